@@ -1,0 +1,1 @@
+"""One TOML table per library. docs/libraries.md describes the format."""
