@@ -1,0 +1,1 @@
+"""The adapter for PyTorch. Its private modules are handed `torch` and never import it."""

@@ -1,0 +1,24 @@
+"""The error, and what an adapter knows about a framework's own."""
+
+from typing import NamedTuple
+
+
+class NondeterminismError(RuntimeError):
+    """An operation cannot give the same result on every run."""
+
+    # It holds a message and nothing else, since DataLoader and Keras rebuild an error as `type(error)(text)`.
+    __module__ = "d9m"
+
+
+class Refusal(NamedTuple):
+    """A framework's refusal to run an op in deterministic mode.
+
+    `op`, `why` and `remedy` serve when no row of the library's table knows the op.
+    """
+
+    library: str
+    text: str  # The one line of the framework's message that refuses.
+    op: str
+    problem: str  # Completes a sentence that begins with the op.
+    why: str
+    remedy: str

@@ -1,0 +1,76 @@
+"""The public calls."""
+
+import operator
+import threading
+from collections.abc import Callable
+from types import TracebackType
+from typing import ParamSpec, SupportsIndex, TypeVar
+
+from d9m import _process
+from d9m._decorate import run_inside
+from d9m._translate import translate
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SEED_LIMIT = 2**32  # NumPy's global stream takes the narrowest range.
+
+
+class guard:
+    """Run a block or a function in the frameworks' deterministic mode, then put every setting back.
+
+    With a `seed`, every global random stream is seeded on entry and put back on exit. An op that cannot run
+    deterministically raises `NondeterminismError`. The mode is process-wide, and lasts until the last open guard ends.
+    """
+
+    def __init__(self, seed: SupportsIndex | None = None) -> None:
+        if callable(seed):
+            raise TypeError("`d9m.guard` takes a seed, not a function: write `@d9m.guard()`, with parentheses")
+        self._seed = None if seed is None else _checked(seed)
+        self._entries: list[tuple[int, _process.Scope]] = []
+
+    def __enter__(self) -> None:
+        self._entries.append((threading.get_ident(), _process.open_scope(self._seed)))
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        # Threads may share this object, and a generator may be finished by another thread than started it.
+        entries = self._entries.copy()
+        entry = ([each for each in entries if each[0] == threading.get_ident()] or entries)[-1]
+        self._entries.remove(entry)
+        _process.close_scope(entry[1])
+        if error is not None and (translated := translate(error)) is not error:
+            raise translated from error
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        seed = self._seed  # Not `self`: cloudpickle copies the closure to workers, and `self` may be open.
+        return run_inside(lambda: guard(seed), function)
+
+
+def enable(seed: SupportsIndex | None = None) -> None:
+    """Open a guard for the rest of the process. It is safe to call again.
+
+    With a `seed`, this also does what `d9m.seed` does.
+    """
+    value = None if seed is None else _checked(seed)
+    _process.open_for_good()
+    if value is not None:
+        _process.reseed(value)
+
+
+def seed(n: SupportsIndex, /) -> None:
+    """Seed every global random stream, including those of libraries that are imported later."""
+    _process.reseed(_checked(n))
+
+
+def _checked(seed: SupportsIndex) -> int:
+    try:
+        value = operator.index(seed)
+    except TypeError:
+        value = None
+    if value is None or isinstance(seed, bool):
+        raise TypeError(f"the seed must be an integer, not {seed!r}")
+    if not 0 <= value < _SEED_LIMIT:
+        raise ValueError(f"the seed must be from 0 to 2**32 - 1, not {value}")
+    return value

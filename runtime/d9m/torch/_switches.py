@@ -1,0 +1,39 @@
+"""PyTorch's deterministic mode."""
+
+import os
+from contextlib import ExitStack
+from types import ModuleType
+
+from d9m._settings import set_attribute, set_variable, wrap
+from d9m._translate import translating
+
+_CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
+_FIXED_WORKSPACES = (":4096:8", ":16:8")
+
+
+def switch_on(torch: ModuleType, undo: ExitStack) -> None:
+    workspace = os.environ.get(_CUBLAS, "")
+    set_variable(_CUBLAS, workspace if workspace in _FIXED_WORKSPACES else _FIXED_WORKSPACES[0], undo)
+
+    # `torch.use_deterministic_algorithms` is this call and `switch_on_inductor`, for which it spends seconds
+    # importing the compiler. We wait until the program imports that.
+    set_mode = torch._C._set_deterministic_algorithms
+    undo.callback(
+        set_mode,
+        torch.are_deterministic_algorithms_enabled(),
+        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    set_mode(True, warn_only=False)
+    set_attribute(torch.backends.cudnn, "deterministic", True, undo)
+    set_attribute(torch.backends.cudnn, "benchmark", False, undo)
+
+    # Where it exists, wrap the one function under `backward` and `grad`: `torch.compile` knows those two by identity.
+    inner = "_engine_run_backward"
+    for name in [inner] if hasattr(torch.autograd, inner) else ["backward", "grad"]:
+        wrap(torch.autograd, name, translating, undo)
+
+
+def switch_on_inductor(config: ModuleType, undo: ExitStack) -> None:
+    """Inductor keeps its settings per thread, so this reaches the calling thread only, as torch's own call does."""
+    if hasattr(config, "deterministic"):
+        set_attribute(config, "deterministic", True, undo)

@@ -1,0 +1,199 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled as is_on
+from tensorflow.python.ops import stateful_random_ops
+
+import d9m
+from d9m.tf._switches import variables_for
+
+
+@pytest.fixture(autouse=True)
+def unseeded(monkeypatch):
+    tf.random.set_seed(None)
+    monkeypatch.setattr(stateful_random_ops, "global_generator", None)
+
+
+def draw():
+    return [
+        float(tf.random.normal([])),
+        float(tf.random.get_global_generator().normal([])),
+        float(keras.random.normal([])),
+        float(keras.initializers.HeNormal()([1])[0]),
+    ]
+
+
+def test_the_mode_is_on_until_the_last_guard_ends():
+    before = tf.GradientTape.gradient, type(tf.function(draw)).__call__
+    with pytest.raises(KeyError), d9m.guard():
+        with d9m.guard():
+            assert is_on()
+        assert is_on()
+        raise KeyError
+    assert not is_on()
+    assert (tf.GradientTape.gradient, type(tf.function(draw)).__call__) == before
+
+
+def test_every_stream_varies_until_it_is_seeded():
+    seeded = d9m.guard(0)(draw)
+    assert all(a != b for a, b in zip(draw(), draw(), strict=True))
+    assert seeded() == seeded()
+    assert all(a != b for a, b in zip(seeded(), d9m.guard(1)(draw)(), strict=True))
+
+
+@pytest.mark.parametrize("used_first", [False, True])
+def test_the_streams_go_on_as_if_a_seeded_guard_had_not_run(used_first):
+    def outer(between):
+        with d9m.guard(1):
+            if used_first:
+                draw()
+            between()
+            return draw()
+
+    assert outer(d9m.guard(1)(draw)) == outer(d9m.guard(2)(draw)) == outer(lambda: None)
+
+
+def test_unseeded_streams_end_unseeded():
+    d9m.guard(0)(draw)()
+    assert stateful_random_ops.global_generator is None
+    assert tf.random.normal([]) != d9m.guard(0)(draw)()[0]
+
+
+def test_a_function_traced_under_one_guard_is_reseeded_by_the_next():
+    noise = tf.function(lambda: tf.random.get_global_generator().normal([]))
+    first, second, other = (float(d9m.guard(seed)(noise)()) for seed in (0, 0, 1))
+    assert first == second != other
+
+
+def test_a_nested_guard_does_not_rewind_a_traced_random_op():
+    noise = tf.function(lambda: tf.random.normal([]))
+    with d9m.guard(0):
+        assert len({float(d9m.guard()(noise)()) for _ in range(3)}) == 3
+
+
+def test_keras_training_varies_until_it_is_guarded():
+    x = np.linspace(0, 1, 32, dtype="float32").reshape(8, 4)
+
+    def train():
+        model = keras.Sequential([keras.layers.Dense(4), keras.layers.Dropout(0.5), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(tf.data.Dataset.from_tensor_slices((x, x[:, 0])).shuffle(8).batch(4), verbose=0, shuffle=False)
+        return b"".join(weights.tobytes() for weights in model.get_weights())
+
+    assert train() != train()
+    assert d9m.guard(0)(train)() == d9m.guard(0)(train)()
+
+
+def clock():
+    return tf.timestamp()
+
+
+def unseeded_op():
+    return tf.random.uniform([2])
+
+
+def global_generator():
+    return tf.random.get_global_generator().normal([])
+
+
+def entropy():
+    return tf.random.Generator.from_non_deterministic_state()
+
+
+def raw_op():
+    return tf.raw_ops.RandomUniform(shape=[2], dtype=tf.float32)
+
+
+def needs_own_seed():
+    return tf.nn.fractional_max_pool(tf.ones([1, 4, 4, 1]), [1, 1.5, 1.5, 1])
+
+
+@pytest.mark.parametrize("how", [lambda function: function, tf.function], ids=["eager", "traced"])
+@pytest.mark.parametrize(
+    ("function", "problem", "remedy"),
+    [
+        (clock, "timestamp` reads the clock", "Python"),
+        (unseeded_op, "`tf.random` has no seed", "d9m.guard(seed=0)"),
+        (global_generator, "get_global_generator` has no seed", "d9m.guard(seed=0)"),
+        (entropy, "from_non_deterministic_state` takes no seed", "from_seed"),
+        (raw_op, "has no seed of its own", "seed"),
+        (needs_own_seed, "fractional_max_pool` has no seed of its own", "seed"),
+    ],
+)
+def test_a_refusal_names_the_op_the_line_and_the_remedy(how, function, problem, remedy):
+    with pytest.raises(d9m.NondeterminismError) as caught, d9m.guard():
+        how(function)()
+    headline, place, advice = str(caught.value).split("\n\n")
+    assert problem in headline
+    line = function.__code__.co_firstlineno + 1
+    assert f"test_tensorflow.py:{line}, in {function.__name__}\n    return tf." in place
+    assert remedy in advice.partition("help:")[2]
+    assert isinstance(caught.value.__cause__, tf.errors.OpError | RuntimeError | ValueError)
+
+
+def test_a_kernel_cached_before_the_guard_is_still_refused():
+    raw_op()
+    with pytest.raises(d9m.NondeterminismError), d9m.guard():
+        raw_op()
+
+
+def test_a_refusal_in_fit_can_be_caught_inside_the_guard():
+    class Clocked(keras.layers.Layer):
+        def call(self, x):
+            return x + tf.cast(tf.timestamp(), x.dtype)
+
+    model = keras.Sequential([keras.layers.Dense(1), Clocked()])
+    model.compile("sgd", "mse")
+    with d9m.guard(0), pytest.raises(d9m.NondeterminismError, match=r", in call\n    return x \+ tf.cast"):
+        model.fit(np.ones((2, 1)), np.ones(2), verbose=0)
+
+
+def test_an_xla_refusal_is_chained_through_keras():
+    model = keras.Sequential([keras.layers.Conv2D(1, 1), keras.layers.MaxPooling2D()])
+    model.compile("sgd", "mse", jit_compile=True)  # Before the guard, inside which Keras turns XLA off.
+    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`max_pool.*jit_compile") as caught, d9m.guard(0):
+        model.fit(np.ones((1, 2, 2, 1)), np.ones((1, 1, 1, 1)), verbose=0)
+    assert isinstance(caught.value.__cause__, tf.errors.UnimplementedError)
+
+
+def test_a_refusal_in_a_gradient_can_be_caught_inside_the_guard():
+    clocked = tf.custom_gradient(lambda x: (x * 1, lambda gradient: gradient * clock()))
+    x = tf.Variable(1.0, dtype=tf.float64)
+    with d9m.guard():
+        with tf.GradientTape() as tape:
+            y = clocked(x)
+        with pytest.raises(d9m.NondeterminismError, match=", in clock\n"):
+            tape.gradient(y, x)
+
+
+def test_another_error_is_untouched():
+    with pytest.raises(tf.errors.InvalidArgumentError), d9m.guard():
+        tf.function(lambda x: tf.debugging.check_numerics(x, "nan"))(tf.constant(np.nan))
+
+
+@pytest.mark.parametrize(
+    ("version", "variables"),
+    [
+        ("1.15.5", ["TF_CUDNN_DETERMINISTIC"]),
+        ("2.0.0", ["TF_CUDNN_DETERMINISTIC"]),
+        ("2.4.1", ["TF_DETERMINISTIC_OPS"]),
+        ("2.7.0-rc1", ["TF_DETERMINISTIC_OPS", "TF_CUDNN_USE_FRONTEND"]),
+        ("2.10.0", []),
+    ],
+)
+def test_old_versions_have_only_environment_variables(version, variables):
+    assert variables_for(version) == variables
+
+
+def test_older_versions_have_nothing():
+    with pytest.raises(d9m.NondeterminismError, match=r"1\.2\.1 has no determinism control"):
+        variables_for("1.2.1")
+
+
+@pytest.mark.skipif(
+    not tf.test.is_built_with_cuda() or not tf.config.list_physical_devices("GPU"), reason="needs a GPU"
+)
+def test_a_gpu_kernel_is_refused():
+    with pytest.raises(d9m.NondeterminismError, match="adjust_contrast"), d9m.guard():
+        tf.image.adjust_contrast(tf.ones([1, 4, 4, 3]), 2.0)
