@@ -100,7 +100,9 @@ def test_nested_guards_translate_once_and_the_error_pickles():
     assert isinstance(copy, RuntimeError)
 
 
-@pytest.mark.parametrize("differentiate", [lambda y, x: y.backward(), torch.autograd.grad], ids=["backward", "grad"])
+@pytest.mark.parametrize(
+    "differentiate", [lambda y, x: y.backward(), lambda y, x: torch.autograd.grad(y, x)], ids=["backward", "grad"]
+)
 def test_a_refusal_in_the_backward_pass_can_be_caught_inside_the_guard(differentiate):
     x = torch.ones(3, requires_grad=True)
     with d9m.guard(), pytest.raises(d9m.NondeterminismError, match=", in put\n"):
