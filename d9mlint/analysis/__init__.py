@@ -1,0 +1,1 @@
+"""Names, values, calls, and what is seeded where. docs/architecture.md is the guide."""

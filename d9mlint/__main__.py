@@ -1,0 +1,5 @@
+import sys
+
+from d9mlint.commands.main import main
+
+sys.exit(main())

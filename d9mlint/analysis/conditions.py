@@ -1,0 +1,187 @@
+"""Matching a call's arguments to a table's row, and deciding the row's `when`."""
+
+import ast
+import itertools
+import operator
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+from typing import Any
+
+from d9mlint.analysis.tables import Row
+from d9mlint.analysis.values import (
+    ABSENT,
+    NONE,
+    TENSORS,
+    UNKNOWN,
+    Arguments,
+    Const,
+    Data,
+    Items,
+    Method,
+    Thing,
+    Value,
+    kind_of,
+    present,
+    rank_of,
+    spread,
+)
+
+COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, group: item in group,
+    ast.NotIn: lambda item, group: item not in group,
+}
+CONFIGURED = "<configured>"
+
+
+class Verdict(Enum):
+    NEVER = 0
+    UNKNOWN = 1
+    SOMETIMES = 2
+    ALWAYS = 3
+
+    @property
+    def possible(self) -> bool:
+        """Known to hold on some path."""
+        return self.value >= 2
+
+
+class Bound:
+    """The arguments of one call, by the names that a row gives them."""
+
+    __slots__ = ("arguments", "receiver", "row")
+
+    def __init__(self, row: Row, arguments: Arguments, receiver: Value | None) -> None:
+        self.row = row
+        self.arguments = arguments
+        self.receiver = receiver
+
+    def given(self, name: str) -> Value | None:
+        """The argument as passed. One that may hide in an unknown `**kwargs` is unknown."""
+        row, arguments = self.row, self.arguments
+        value = arguments.get(row.positional.index(name) if name in row.positional else None, name)
+        if value is None and row.signature.vararg and row.signature.vararg.arg == name:
+            rest = arguments.positional[len(row.positional) :]
+            value = UNKNOWN if arguments.open else rest[0] if len(rest) == 1 else Items.of("tuple", rest)
+        return UNKNOWN if value is None and arguments.open else value
+
+    def get(self, name: str) -> Value:
+        if name == "self":
+            return self.receiver or UNKNOWN
+        value = self.given(name)
+        if value is not None and ABSENT not in spread(value):
+            return value
+        return present(value or ABSENT, self._default(name))
+
+    def seed(self) -> Value | None:
+        return next((value for name in self.row.seed if (value := self.given(name)) is not None), None)
+
+    def verdict(self) -> Verdict:
+        if not self.row.when:
+            return Verdict.ALWAYS
+        names = _names(self.row.condition)
+        choices = itertools.islice(itertools.product(*(spread(self.get(name)) or (UNKNOWN,) for name in names)), 64)
+        results = {_truth(_evaluate(self.row.condition, dict(zip(names, c, strict=True)))) for c in choices}
+        if True in results:
+            return Verdict.ALWAYS if len(results) == 1 else Verdict.SOMETIMES
+        return Verdict.UNKNOWN if None in results else Verdict.NEVER
+
+    def _default(self, name: str) -> Value:
+        if name in self.row.defaults:
+            try:
+                return Const(ast.literal_eval(self.row.defaults[name]))
+            except ValueError:
+                return UNKNOWN
+        if name in self.row.positional:
+            return UNKNOWN
+        if isinstance(self.receiver, Thing) and self.receiver.rows:
+            made_by = max(self.receiver.rows, key=lambda row: name in row.positional or name in row.defaults)
+            return Bound(made_by, constructor_arguments(self.receiver), None).get(name)
+        return NONE
+
+
+def constructor_arguments(thing: Thing) -> Arguments:
+    """What the object was made with, and any `set_params` since."""
+    later = thing.slots.get(CONFIGURED)
+    if later is None:
+        return thing.arguments
+    first = thing.arguments
+    if not isinstance(later, Items):
+        return Arguments(first.positional, {}, True)
+    return Arguments(first.positional, first.keywords | later.entries, first.open)
+
+
+@cache
+def _names(condition: ast.expr) -> tuple[str, ...]:
+    found = (node.id for node in ast.walk(condition) if isinstance(node, ast.Name))
+    return tuple(name for name in dict.fromkeys(found) if name not in ("rank", "sparse"))
+
+
+def _concrete(value: Value) -> Any:
+    """The Python value where it is known, else the abstract one."""
+    if isinstance(value, Const):
+        return value.value
+    if isinstance(value, Items) and value.kind in ("list", "tuple") and value.exact is not None:
+        items = tuple(map(_concrete, value.exact[:8]))
+        return value if any(isinstance(item, Value) for item in items) else items
+    return value
+
+
+def _truth(value: Any) -> bool | None:
+    if isinstance(value, Value):
+        return None if isinstance(value, Data | Items | Method) else True
+    return bool(value)
+
+
+def _evaluate(node: ast.expr, names: dict[str, Value]) -> Any:
+    match node:
+        case ast.Name(name):
+            return _concrete(names.get(name, UNKNOWN))
+        case ast.UnaryOp(ast.Not(), operand):
+            truth = _truth(_evaluate(operand, names))
+            return UNKNOWN if truth is None else not truth
+        case ast.BoolOp(op, operands):
+            truths = [_truth(_evaluate(operand, names)) for operand in operands]
+            decisive = isinstance(op, ast.Or)
+            return decisive if decisive in truths else UNKNOWN if None in truths else not decisive
+        case ast.Compare(left, [op], [right]):
+            return _compare(op, _evaluate(left, names), _evaluate(right, names))
+        case ast.Call(ast.Name("rank"), [ast.Name(name)]):
+            rank = rank_of(names[name])
+            return UNKNOWN if rank is None else rank
+        case ast.Call(ast.Name("sparse"), [ast.Name(name)]):
+            return kind_of(names[name]) == "sparse" or UNKNOWN
+        case ast.Call(ast.Attribute(subject, "startswith"), [prefix]):
+            text = _evaluate(subject, names)
+            return text.startswith(_evaluate(prefix, names)) if isinstance(text, str) else UNKNOWN
+        case ast.Tuple(items) | ast.List(items):
+            return tuple(_evaluate(item, names) for item in items)
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return UNKNOWN
+
+
+def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(right, Value) or (isinstance(left, Value) and not _cannot_equal(left, right, op)):
+        return UNKNOWN
+    try:
+        return COMPARISONS[type(op)](left, right)
+    except TypeError:
+        return False
+
+
+def _cannot_equal(left: Value, right: Any, op: ast.cmpop) -> bool:
+    if isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) or isinstance(left, Method):
+        return False
+    if isinstance(left, Data):
+        return left.kind in TENSORS or (bool(left.kind) and right is None)
+    return not isinstance(left, Items) or right is None

@@ -1,0 +1,86 @@
+"""Where programs start."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from d9mlint.analysis.modules import Modules, is_main_test, statements
+from d9mlint.source.errors import InputError
+from d9mlint.source.files import SourceFile, display
+
+_NEVER_SCRIPTS = {"__init__.py", "setup.py", "conftest.py", "noxfile.py", "hubconf.py"}
+_TEST_NAME = re.compile(r"test_.*|.*_test|tests")
+_TEST_CODE = re.compile(r"^(import|from) (pytest|unittest)\b|^\s*def test_|TestCase\)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A script, or with `function` a function that a launcher calls."""
+
+    file: SourceFile
+    function: str = ""
+    is_task: bool = False
+
+    @property
+    def name(self) -> str:
+        return display(self.file.path) + (f":{self.function}" if self.function else "")
+
+
+def is_test(file: SourceFile) -> bool:
+    """A test suite's file. `test.py` and `test_model.py` are as often evaluation scripts."""
+    path = file.path
+    return path.name == "conftest.py" or bool(_TEST_NAME.fullmatch(path.stem) and _TEST_CODE.search(file.text))
+
+
+def main_guard(file: SourceFile) -> ast.If | None:
+    return next((node for node in file.tree.body if isinstance(node, ast.If) and is_main_test(node.test)), None)
+
+
+def find_entries(modules: Modules) -> list[Entry]:
+    project = modules.project
+    files = [file for file in project.files.values() if not is_test(file)]
+    imported = {path for file in files for path in modules.imports_of(file) if path != file.path}
+    entries = [
+        Entry(file)
+        for file in files
+        if file.path.name not in _NEVER_SCRIPTS
+        and (main_guard(file) or (file.path not in imported and _is_script(file, modules)))
+    ]
+    entries += [entry for target in project.console_scripts for entry in _named(modules, target)]
+    for target in project.settings.entry_points:
+        if not (named := list(_named(modules, target))):
+            place = f"{display(project.root / 'pyproject.toml')}: [tool.d9mlint] entry-points"
+            raise InputError(f"{place}: the project has no `{target}`")
+        entries += named
+    return [entry for entry in dict.fromkeys(entries) if not _is_run_by_guard(entry)]
+
+
+def _is_script(file: SourceFile, modules: Modules) -> bool:
+    """Whether a module that nobody imports does something, as against only defining things."""
+    if file.path.name == "__main__.py":
+        return True
+    if any(isinstance(node, ast.ImportFrom) and node.level for node in modules.outline(file).imports):
+        return False
+    return any(
+        isinstance(node, ast.For | ast.While | ast.With)
+        or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+        for node in statements(file.tree.body, into_functions=False)
+    )
+
+
+def _named(modules: Modules, target: str) -> Iterator[Entry]:
+    root = modules.project.root
+    name, _, function = target.partition(":")
+    chain = [root / name] if name.endswith(".py") else modules.resolve(root / "_", name)
+    if chain and (file := modules.project.files.get(chain[-1]) or modules.project.files.get(chain[-1] / "__init__.py")):
+        function = function.partition("[")[0].strip()
+        if re.search(rf"\b{re.escape(function.partition('.')[0])}\b", file.text):
+            yield Entry(file, function)
+
+
+def _is_run_by_guard(entry: Entry) -> bool:
+    """A console script whose `__main__` block makes the same call is one entry point, not two."""
+    guard = main_guard(entry.file) if entry.function else None
+    call = f"{entry.function}()"
+    return guard is not None and [ast.unparse(node) for node in guard.body] in ([call], [f"sys.exit({call})"])

@@ -1,0 +1,312 @@
+"""What is seeded where: one walk over an entry point's effects, with the state of each stream and switch."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from d9mlint.analysis.effects import (
+    Block,
+    Branch,
+    Call,
+    Draw,
+    Effect,
+    Effects,
+    Gate,
+    Import,
+    Join,
+    Loop,
+    Mark,
+    MaybeSeed,
+    Scoped,
+    Seed,
+    Spawn,
+    Switch,
+    flatten,
+)
+from d9mlint.analysis.tables import Stream, Tables
+from d9mlint.analysis.values import Entropy, Items, Value, is_none, taint_of
+
+E = TypeVar("E", bound=Effect, covariant=True)
+
+SEEDED, UNSEEDED, PARTIAL, ENTROPY, UNKNOWN, DERIVED = "seeded", "unseeded", "partial", "entropy", "unknown", "derived"
+GATE = "gate"
+PROCESSES = ("process", "rank", "pool")
+_MOST_VISITS = 24  # Of one summary. Call graphs share subtrees, so a full walk can take exponential time.
+_WORST_FIRST = {"torch.benchmark": ("on", UNKNOWN, "off", ""), "torch.threads": ("on", "", UNKNOWN, "off")}
+_MODE_WORST_FIRST = ("off", "", "warn", UNKNOWN, "on")
+
+
+@dataclass(eq=False)
+class Worker:
+    spawn: Spawn
+    parent: Context
+    many: bool
+
+
+class Context(NamedTuple):
+    stack: tuple[Call | Import, ...] = ()
+    loops: int = 0
+    arms: tuple[tuple[int, int], ...] = ()  # Each branch on the way here, and the arm taken.
+    conditions: frozenset[str] = frozenset()
+    scopes: frozenset[str] = frozenset()
+    worker: Worker | None = None
+
+    def workers(self) -> Iterator[Worker]:
+        """The innermost first."""
+        worker = self.worker
+        while worker is not None:
+            yield worker
+            worker = worker.parent.worker
+
+    @property
+    def process(self) -> Worker | None:
+        return next((worker for worker in self.workers() if worker.spawn.kind in PROCESSES), None)
+
+    def excludes(self, other: Context) -> bool:
+        mine = dict(self.arms)
+        return any(mine.get(branch, arm) != arm for branch, arm in other.arms)
+
+
+class Status(NamedTuple):
+    """A stream's or a switch's state, the visit that caused it, and the conditions under which a stream is seeded."""
+
+    kind: str
+    cause: Visit[Any] | None = None
+    conditions: frozenset[str] = frozenset()
+
+
+State = dict[Stream | str, Status]  # Never changed in place, so that a visit can keep the one that it saw.
+
+
+@dataclass(eq=False, slots=True)
+class Visit(Generic[E]):
+    effect: E
+    context: Context
+    state: State
+    index: int
+    beside: tuple[Worker, ...] = ()  # The workers that are running meanwhile.
+    stream: Stream | None = None  # For a draw, the stream that decides it, and that stream's status.
+    status: Status = Status(UNKNOWN)
+
+
+@dataclass
+class Trace:
+    visits: dict[type[Effect], list[Visit[Any]]] = field(default_factory=dict)
+    counts: Counter[ast.AST] = field(default_factory=Counter)  # Two or more stands for "repeatedly".
+    final: State = field(default_factory=dict)
+
+    def of(self, kind: type[E]) -> list[Visit[E]]:
+        return self.visits.get(kind, [])
+
+    def marks(self, name: str) -> list[Visit[Mark]]:
+        return [visit for visit in self.of(Mark) if visit.effect.name == name]
+
+
+def entropy_in(source: Value) -> Entropy | None:
+    taint = taint_of(source.item if type(source) is Items else source)
+    return taint if type(taint) is Entropy else None
+
+
+def trace(effects: Effects, tables: Tables, *, is_program: bool) -> Trace:
+    """In a library, as against a program, the caller may have seeded any global stream."""
+    walker = _Walker(tables, Status(UNSEEDED if is_program else UNKNOWN))
+    walker.trace.final = walker.walk(effects, Context(), {})
+    return walker.trace
+
+
+class _Walker:
+    def __init__(self, tables: Tables, initial: Status) -> None:
+        self.trace = Trace()
+        self._globals = [stream for stream in tables.streams.values() if stream.same_as is None]
+        self._initial = initial
+        self._index = 0
+        self._walks: Counter[int] = Counter()
+        self._seeded_by: dict[int, list[Stream]] = {}
+        self._running: tuple[Worker, ...] = ()
+
+    def walk(self, effects: Effects, context: Context, state: State) -> State:
+        for effect in effects:
+            if isinstance(effect, Block):
+                state = self._block(effect, context, state)
+            elif type(effect) is Branch:
+                state = self._branch(effect, context, state)
+            elif type(effect) is Join:
+                self._running = ()
+            elif type(effect) is MaybeSeed:
+                state = self._doubt(state, effect.streams or [*self._globals, "torch.mode", "tensorflow.mode"])
+            else:
+                state = self._leaf(self._visit(effect, context, state))
+        return state
+
+    def _status(self, state: State, key: Stream | str) -> Status:
+        if isinstance(key, str):
+            return state.get(key, Status("" if self._initial.kind == UNSEEDED else UNKNOWN))
+        return state.get(key, self._initial if key.name else Status(UNKNOWN))
+
+    def _visit(self, effect: E, context: Context, state: State) -> Visit[E]:
+        self._index += 1
+        visit = Visit(effect, context, state, self._index, self._running)
+        self.trace.visits.setdefault(type(effect), []).append(visit)
+        return visit
+
+    def _count(self, node: ast.AST, context: Context) -> None:
+        self.trace.counts[node] += 2 if context.loops or context.worker else 1
+
+    def _doubt(self, state: State, keys: Any) -> State:
+        return state | {key: Status(UNKNOWN) for key in keys if self._status(state, key).kind not in (SEEDED, "on")}
+
+    def _leaf(self, visit: Visit[Effect]) -> State:
+        effect, context, state = visit.effect, visit.context, visit.state
+        if type(effect) is Draw:
+            self._count(effect.site.node, context)
+            visit.stream = effect.stream.base
+            visit.status = self._status(state, visit.stream)
+            if visit.status.kind == DERIVED:
+                loader = next(worker for worker in context.workers() if worker.spawn.kind == "loader")
+                visit.stream = loader.spawn.parent_stream
+                visit.status = state["loader"]
+            if visit.status.kind == PARTIAL and visit.status.conditions & context.conditions:
+                visit.status = visit.status._replace(kind=SEEDED)
+        elif type(effect) is Seed:
+            self._count(effect.site.node, context)
+            source = effect.source
+            kind = ENTROPY if source is None or is_none(source) or entropy_in(source) else SEEDED
+            return state | {stream.base: Status(kind, visit) for stream in effect.streams}
+        elif type(effect) is Switch:
+            return state | {effect.switch: Status(effect.position, visit)}
+        elif type(effect) is Gate:
+            self._count(effect.site.node, context)
+            return state | {GATE: Status(GATE, visit)}
+        return state
+
+    def _block(self, block: Block, context: Context, state: State) -> State:
+        if type(block) is Import:
+            key = f"import {id(block.body)}"
+            if key in state:
+                return state
+            inner = context._replace(stack=(*context.stack, block), loops=0, scopes=context.scopes - {"no-grad"})
+            return self.walk(block.body, inner, state | {key: Status(SEEDED)})
+        if type(block) is Call:
+            self._visit(block, context, state)
+            self._count(block.function.node, context)
+            self._walks[id(block.body)] += 1
+            if self._walks[id(block.body)] > _MOST_VISITS:
+                return self._doubt(state, self._seeded(block.body))
+            return self.walk(block.body, context._replace(stack=(*context.stack, block)), state)
+        if type(block) is Loop:
+            before = self._running
+            state = self.walk(block.body, context._replace(loops=context.loops + 1), state)
+            for worker in self._running:
+                worker.many |= worker not in before and worker.spawn.kind != "prefetch"
+            self._running = tuple(w for w in self._running if w in before or w.spawn.kind != "prefetch")
+            return state
+        if type(block) is Spawn:
+            return self._spawn(block, context, state)
+        assert type(block) is Scoped
+        if block.scope == "task":
+            state = {key: status for key, status in state.items() if key not in self._globals}
+        after = self.walk(block.body, context._replace(scopes=context.scopes | {block.scope}), state)
+        if block.scope == "guard":
+            # On exit the guard puts back the switches, and the streams that it seeded.
+            restored = [key for key, status in after.items() if key in _SWITCHES or _is_guards(status)]
+            return after | {key: self._status(state, key) for key in restored}
+        if block.scope == "detached":
+            self._running = ()
+            return state
+        return after
+
+    def _seeded(self, body: Effects) -> list[Stream]:
+        if id(body) not in self._seeded_by:
+            seeds = (effect for effect in flatten(body) if type(effect) is Seed)
+            self._seeded_by[id(body)] = [stream.base for seed in seeds for stream in seed.streams]
+        return self._seeded_by[id(body)]
+
+    def _spawn(self, spawn: Spawn, context: Context, state: State) -> State:
+        worker = Worker(spawn, context, spawn.many)
+        self._visit(spawn, context, state)
+        inner, outer = state, self._running
+        if spawn.kind == "loader":
+            parent = self._status(state, spawn.parent_stream) if spawn.parent_stream else Status(UNKNOWN)
+            inner = state | dict.fromkeys(spawn.derived, Status(DERIVED)) | {"loader": parent}
+        elif spawn.kind in PROCESSES and (spawn.fresh or self.trace.marks("fresh-processes")):
+            # The child runs the imports again, but not the `__main__` block.
+            inner = {
+                k: s for k, s in state.items() if not (s.cause and "main" in s.cause.context.scopes) or _is_object(k)
+            }
+        elif spawn.kind in PROCESSES:
+            inner = {
+                key: status for key, status in state.items() if getattr(key, "name", "") != "random"
+            }  # Fork reseeds it.
+        is_shared = spawn.kind in ("thread", "prefetch", "map")
+        self._running = outer if is_shared else ()
+        after = self.walk(spawn.body, context._replace(worker=worker), inner)
+        self._running = outer if spawn.kind in ("loader", "map") else (*outer, worker)
+        return after if is_shared else state
+
+    def _branch(self, branch: Branch, context: Context, state: State) -> State:
+        self._index += 1
+        number, running, results = self._index, self._running, []
+        for position, arm in enumerate(branch.arms):
+            after = state
+            if arm.body:
+                conditions = context.conditions | {arm.condition} if arm.condition else context.conditions
+                inner = context._replace(arms=(*context.arms, (number, position)), conditions=conditions)
+                started, self._running = self._running, running
+                after = self.walk(arm.body, inner, state)
+                self._running = tuple(dict.fromkeys((*started, *self._running))) if position else self._running
+            if not arm.ends:
+                results.append((arm.condition, after))
+        if all(after is state for _, after in results):
+            return state
+        changed = {
+            key for _, after in results if after is not state for key in after if after[key] is not state.get(key)
+        }
+        # An arm that turns a deterministic mode on is the author's switch, whatever its test looks like.
+        lenient = branch.lenient or any(
+            after.get(k, _OFF).kind == "on" for _, after in results for k in changed & _MODES
+        )
+        joined = dict(state)
+        for key in changed:
+            if _is_object(key) or (key not in self._globals and key not in _SWITCHES):
+                found = [(condition, after[key]) for condition, after in results if key in after]
+            else:
+                found = [(condition, self._status(after, key)) for condition, after in results]
+            joined[key] = _join_switch(key, found, lenient) if isinstance(key, str) else _join(found, branch.lenient)
+        return joined
+
+
+_OFF = Status("off")
+_MODES = {"torch.mode", "torch.cudnn", "tensorflow.mode"}
+_SWITCHES = {*_MODES, *_WORST_FIRST}
+
+
+def _is_guards(status: Status) -> bool:
+    return status.cause is not None and type(status.cause.effect) is Seed and status.cause.effect.row.scope == "guard"
+
+
+def _is_object(key: Stream | str) -> bool:
+    return isinstance(key, Stream) and not key.name
+
+
+def _join(found: list[tuple[str, Status]], lenient: bool) -> Status:
+    by_kind = {status.kind: status for _, status in reversed(found)}
+    if len(by_kind) == 1:
+        return found[0][1]
+    if UNKNOWN in by_kind or DERIVED in by_kind or (lenient and SEEDED in by_kind):
+        return Status(UNKNOWN)
+    if ENTROPY in by_kind:
+        return by_kind[ENTROPY]
+    conditions = {condition for condition, status in found if condition and status.kind == SEEDED}
+    conditions.update(*(status.conditions for _, status in found))
+    return Status(PARTIAL, (by_kind.get(SEEDED) or by_kind[PARTIAL]).cause, frozenset(conditions))
+
+
+def _join_switch(key: str, found: list[tuple[str, Status]], lenient: bool) -> Status:
+    if key not in _SWITCHES:
+        return found[0][1]
+    ranking = _WORST_FIRST.get(key, _MODE_WORST_FIRST)
+    return (max if lenient else min)((status for _, status in found), key=lambda status: ranking.index(status.kind))

@@ -1,0 +1,148 @@
+"""Reading and writing attributes."""
+
+from d9mlint.analysis.effects import MaybeSeed
+from d9mlint.analysis.interpreter import calls, imports, library, variables
+from d9mlint.analysis.interpreter.machine import Machine, Module
+from d9mlint.analysis.values import (
+    BASE,
+    NOTHING,
+    OPEN,
+    PATH,
+    STR,
+    UNKNOWN,
+    Arguments,
+    Cell,
+    Class,
+    Const,
+    Data,
+    Entropy,
+    Function,
+    Instance,
+    Items,
+    Method,
+    Partial,
+    Ref,
+    Super,
+    Thing,
+    Union,
+    Value,
+    Within,
+    join,
+    present,
+    spread,
+)
+from d9mlint.source.files import Site
+
+_PATH_PARTS = {"name": STR, "stem": STR, "suffix": STR, "path": STR, "parent": PATH}
+_THREAD_LOCAL = "threading.local"
+
+
+def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
+    if type(value) is Ref:
+        ref = vm.ref(f"{value.name}.{name}")
+        return vm.flags if ref.name == "absl.flags.FLAGS" else ref
+    if type(value) is Data:
+        if value.kind == "path":
+            return _PATH_PARTS.get(name, UNKNOWN)
+        return Data("", None, value.taint) if type(value.taint) is Entropy else UNKNOWN
+    if type(value) is Instance:
+        return _of_instance(vm, value, name, site)
+    if type(value) is Module:
+        return imports.member(vm, value, name, site)
+    if type(value) is Thing:
+        return _of_thing(vm, value, name)
+    if type(value) is Union:
+        options = [option for option in value.options if type(option) is not Const]
+        return join(get(vm, option, name, site) for option in options) if options else UNKNOWN
+    if type(value) is Class:
+        found = value.find(name)
+        return _bind(vm, found, value, site) if found else STR if name == "__name__" else Method(value, name)
+    if type(value) is Super:
+        cls = value.receiver.cls if type(value.receiver) is Instance else value.receiver
+        found = cls.find(name, after=value.owner) if type(cls) is Class else None
+        return _bind(vm, found, value.receiver, site) if found else Method(value.receiver, name)
+    if type(value) is Function:
+        return value.slots.get(name, UNKNOWN)
+    return Method(value, name) if type(value) is Items else UNKNOWN
+
+
+def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
+    options = spread(owner)
+    for option in options:
+        target = option.scope if type(option) is Module else option
+        if type(target) is Ref:
+            library.assign(vm, vm.ref(f"{target.name}.{name}").name, value, site)
+        elif type(target) is Method and type(target.receiver) is Thing and target.receiver.stream:
+            vm.emit(MaybeSeed((target.receiver.stream,)))  # As in `rng.bit_generator.state = saved`.
+        elif isinstance(target, Cell):
+            if type(target) is Thing:
+                library.assign(vm, f"{target.type}.{name}", value, site)
+                if name == "random_state":
+                    library.configure(vm, target, Arguments([], {name: value}))
+            (vm.heap.store if len(options) == 1 else vm.heap.add)(target, slot(vm, target, name), value)
+
+
+def has(vm: Machine, value: Value, name: str, site: Site) -> bool | None:
+    if not isinstance(value, Instance | Thing):
+        return None
+    found = value.slots.get(slot(vm, value, name)) or (value.cls.find(name) if type(value) is Instance else None)
+    if found is not None:
+        return True if present(found) is found else None
+    is_closed = type(value) is Instance and not value.cls.foreign
+    return False if OPEN not in value.slots and (is_closed or name in vm.modules.outline(site.file).changing) else None
+
+
+def forget(vm: Machine, cell: Cell) -> None:
+    """Unknown values were written over its entries, as from a configuration file."""
+    for key, value in list(cell.slots.items()):
+        if any(type(option) is Const for option in spread(value)):
+            vm.heap.store(cell, key, UNKNOWN)
+    vm.heap.store(cell, OPEN, UNKNOWN)
+
+
+def slot(vm: Machine, owner: Cell, name: str) -> object:
+    if vm.now.thread is None:
+        return name
+    bases = owner.cls.foreign if type(owner) is Instance else [owner.type] if type(owner) is Thing else []
+    return f"{name} in {id(vm.now.thread)}" if _THREAD_LOCAL in bases else name
+
+
+def _of_instance(vm: Machine, instance: Instance, name: str, site: Site) -> Value:
+    own = instance.slots.get(slot(vm, instance, name))
+    if own is not None and (own := present(own)) is not NOTHING:
+        return variables.soften(own) if name in vm.modules.outline(site.file).changing else own
+    found = instance.cls.find(name)
+    if found is not None:
+        return _bind(vm, found, instance, site)
+    if name in ("module", "unwrapped"):  # Wrappers such as DistributedDataParallel are taken as what they wrap.
+        return instance
+    if name == "__class__":
+        return instance.cls
+    base = instance.slots.get(BASE)
+    inherited = _of_thing(vm, base, name) if type(base) is Thing else None
+    return inherited if isinstance(inherited, Thing | Data) else Method(instance, name)
+
+
+def _of_thing(vm: Machine, thing: Thing, name: str) -> Value:
+    if own := thing.slots.get(slot(vm, thing, name)):
+        return present(own)
+    if any(row.attributes.get(name) == "self" for row in thing.rows):
+        return thing
+    if name == "weight" and thing.type.startswith("torch."):
+        return Data("parameter")
+    return Method(thing, name)
+
+
+def _bind(vm: Machine, found: Value, receiver: Value, site: Site) -> Value:
+    function = found
+    while type(function) is Within:
+        function = function.callee
+    if type(function) is not Function or function.binding == "staticmethod":
+        return found
+    if function.binding == "classmethod":
+        return Partial(found, Arguments([receiver.cls if type(receiver) is Instance else receiver]))
+    if type(receiver) is Class:
+        return found
+    if function.binding == "property":
+        return calls.call(vm, found, Arguments([receiver]), site)
+    return Partial(found, Arguments([receiver]))

@@ -1,0 +1,106 @@
+"""Which way a test goes, and what an undecided test says about its arms."""
+
+import ast
+import re
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from d9mlint.analysis.effects import Gate
+from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.names import OPTIONAL, RANDOMNESS, SEED
+from d9mlint.analysis.values import (
+    Class,
+    Const,
+    Function,
+    Instance,
+    Items,
+    Partial,
+    Thing,
+    Union,
+    Value,
+    is_none,
+    join,
+    spread,
+)
+
+T = TypeVar("T")
+_SEEDS = re.compile(r"seed\w*\(|\w\([\w.\[\]'\"]*seed[\w\]'\"]*\)", re.IGNORECASE)
+
+
+class Doubt(NamedTuple):
+    """An undecided test. `fallback` is its text if it asks whether a seed or a generator was given."""
+
+    text: str
+    lenient: bool
+    fallback: str
+
+
+def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
+    if type(value) is Const:
+        root = value.root or value
+        is_off = root.value is None or (type(root.value) is int and root.value <= 0)
+        if not (value.soft or is_off):
+            return bool(value.value)
+        site = vm.site(node)
+        text = site.text + (value.option.name if value.option else "")
+        if SEED.search(text):
+            # A seed option is judged by its default, since that is what a plain run gets.
+            if is_off and (vm.tested is None or vm.tested[1] is not root):
+                vm.tested = (site, root)
+        elif value.soft and not (root.value is None and RANDOMNESS.search(text)):
+            return None
+        return bool(value.value)
+    if type(value) is Union:
+        truths = {truth(vm, option, node) for option in value.options}
+        vm.tested = None
+        return truths.pop() if len(truths) == 1 else None
+    if type(value) is Items:
+        return bool(value.exact) if value.kind == "tuple" and value.exact is not None else None
+    return True if isinstance(value, Function | Class | Instance | Thing | Partial) else None
+
+
+def doubt(vm: Machine, value: Value, node: ast.expr) -> Doubt:
+    text = vm.site(node).text
+    fallback = text if RANDOMNESS.search(text) else ""
+    # A flag that the program sets itself, or a test in a loop, is the usual way to seed only once.
+    once = (type(value) is Const and value.option is None) or vm.frame.loops > 0
+    return Doubt(text, bool(fallback or once or OPTIONAL.search(text)), fallback)
+
+
+def take_gate(vm: Machine, taken: str = "", skipped: str = "") -> Gate | None:
+    """The seed test that was just decided, given the text of the code that runs and of the code that does not."""
+    tested, vm.tested = vm.tested, None
+    if tested is None:
+        return None
+    gate = Gate(*tested, skips_seeding=bool(_SEEDS.search(skipped)) and not _SEEDS.search(taken))
+    if gate.skips_seeding:
+        vm.emit(gate)
+    return gate
+
+
+def behind(vm: Machine, action: Callable[[], T], *, gate: Gate | None = None, fallback: str = "") -> T:
+    now = vm.now
+    saved = now.gate, now.fallback
+    now.gate, now.fallback = gate or now.gate, fallback or now.fallback
+    try:
+        return action()
+    finally:
+        now.gate, now.fallback = saved
+
+
+def narrow(vm: Machine, test: ast.expr, outcome: bool) -> None:
+    """Drop None from a variable where the test has ruled it out."""
+    match test:
+        case ast.UnaryOp(ast.Not(), operand):
+            narrow(vm, operand, not outcome)
+        case ast.Compare(ast.Name() as subject, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
+            if outcome == isinstance(op, ast.IsNot):
+                narrow(vm, subject, True)
+        case ast.Name(name) if outcome:
+            value = vm.frame.scope.slots.get(name)
+            if type(value) is Union:
+                vm.heap.store(vm.frame.scope, name, without_none(value))
+
+
+def without_none(value: Value) -> Value:
+    return join(option for option in spread(value) if not is_none(option))

@@ -1,0 +1,308 @@
+"""Calls into libraries: the result and the effects that the tables give them."""
+
+import ast
+import re
+import sys
+
+from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
+from d9mlint.analysis.effects import Draw, Mark, MaybeSeed, Misuse, Op, Reorder, Seed, Switch
+from d9mlint.analysis.interpreter import calls, results, usage
+from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import workers
+from d9mlint.analysis.models.registry import MODELS, Invocation
+from d9mlint.analysis.names import DETERMINISM, SEED, SEEDING
+from d9mlint.analysis.tables import Row, Stream
+from d9mlint.analysis.values import (
+    ABSENT,
+    BASE,
+    ITEM,
+    UNKNOWN,
+    Arguments,
+    Class,
+    Const,
+    Data,
+    Entropy,
+    Function,
+    Instance,
+    Items,
+    Ref,
+    Thing,
+    Value,
+    is_none,
+    kind_of,
+    rank_of,
+    spread,
+)
+from d9mlint.source.files import Site
+
+_SORTED_LATER = re.compile(r"\.sort_(values|index)\(")
+
+
+def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Value | None = None) -> Value:
+    if model := MODELS.get(name):
+        return model(Invocation(vm, name, arguments, site, receiver, None))
+    rows = vm.tables.rows(name)
+    if not rows and vm.tables.library_of(name) is None:
+        return _call_unlisted(vm, name, arguments, site)
+    judged = [(bound, bound.verdict()) for bound in (Bound(row, arguments, receiver) for row in rows)]
+    active = [bound for bound, verdict in judged if verdict is not Verdict.NEVER]
+    modelled = next((bound for bound in active if bound.row.does in MODELS), None)
+    if modelled:
+        result = MODELS[modelled.row.does](Invocation(vm, name, arguments, site, receiver, modelled))
+    else:
+        result = results.result_of(vm, name, active, rows, arguments, receiver, site)
+    is_new = type(result) is Thing and result.site is site and result is not receiver
+    handled: list[Value] = []
+    start = len(vm.out)
+    for bound, verdict in judged:
+        if verdict is not Verdict.NEVER and not (bound.row.at == "use" and is_new):
+            subject = result if is_new and (bound.row.generator or bound.row.stream) else receiver
+            handled += apply(vm, bound, verdict, name, subject, site)
+    if type(result) is Data:
+        is_entropy = any(bound.row.entropy for bound in active) and not vm.now.fallback
+        draw = next((effect for effect in vm.out[start:] if type(effect) is Draw), None)
+        if is_entropy or draw:
+            result = Data(result.kind, result.rank, Entropy(site, vm.now.gate) if is_entropy else draw)
+    if any(bound.row.does == "use" for bound in active):
+        with vm.repeatedly():
+            for value in (receiver or UNKNOWN, *arguments.values()):
+                usage.use(vm, value, site)
+    elif not (modelled or is_new or any(bound.row.returns in ("self", "first") for bound in active)):
+        for value in arguments.values():
+            if value not in handled:
+                usage.use(vm, value, site, objects=name.partition(".")[0] not in sys.stdlib_module_names)
+    if not modelled and _orders_result(name, active, site):
+        usage.expose_arguments(vm, arguments, site)
+    return result
+
+
+def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> Value:
+    types = receiver.cls.foreign if type(receiver) is Instance else receiver.foreign if type(receiver) is Class else []
+    base = receiver.slots.get(BASE) if type(receiver) is Instance else receiver
+    if type(base) is Thing:
+        types = [base.type, *types]
+    for qualified in (*(f"{type_name}.{name}" for type_name in types), f"?.{name}"):
+        if vm.tables.rows(qualified):
+            return _call_listed_method(vm, qualified, receiver, base, arguments, site)
+    if type(base) is Thing and name in ("append", "extend", "add", "insert", "add_module"):
+        for value in arguments.values():
+            vm.heap.add(base, ITEM, value)
+        return UNKNOWN
+    if type(base) is Thing and vm.tables.library_of(base.type):
+        return call(vm, f"{base.type}.{name}", arguments, site, receiver)
+    if type(base) is Thing and base.type.partition(".")[0] not in sys.stdlib_module_names:
+        for value in (receiver, *arguments.values()):
+            usage.use(vm, value, site)
+    if type(receiver) is Data and (result := results.of_method(receiver, name, arguments)):
+        return result
+    vm.escaped.add(name)
+    if name in vm.modules.seeding_functions:
+        vm.emit(MaybeSeed())
+    return call_unknown(vm, name, arguments, site)
+
+
+def call_object(vm: Machine, thing: Thing, arguments: Arguments, site: Site) -> Value:
+    """A call of a layer, a transform or the like."""
+    name = f"{thing.type}.__call__"
+    rows = vm.tables.rows(name)
+    if any(row.does for row in rows):
+        return call(vm, name, arguments, site, thing)
+    for row in rows:
+        bound = Bound(row, arguments, thing)
+        apply(vm, bound, bound.verdict(), thing.type, thing, site)
+    if any(row.does == "chain" for row in thing.rows) and not (thing.arguments.open or ITEM in thing.slots):
+        value = arguments.first
+        for layer in thing.arguments.positional:
+            if type(layer) is Items:
+                usage.use(vm, layer, site)
+            value = calls.call(vm, layer, Arguments([value]), site)
+        return value
+    usage.use(vm, thing, site)
+    if not thing.type.startswith("torch.nn."):
+        for value in arguments.values():
+            usage.use(vm, value, site, objects=False)
+        return UNKNOWN
+    rules = (Bound(row, thing.arguments, None) for row in thing.rows if row.rank is not None)
+    rank = next((bound.row.rank for bound in rules if bound.verdict() is Verdict.ALWAYS), None)
+    return Data("activation", rank if isinstance(rank, int) else rank_of(arguments.first) if rank == "same" else None)
+
+
+def call_unknown(vm: Machine, name: str, arguments: Arguments, site: Site) -> Value:
+    """Code that we cannot read. If it sounds like seeding, nothing is reported that it may have prevented."""
+    if SEEDING.search(name):
+        vm.emit(MaybeSeed())
+    for value in arguments.values():
+        usage.use(vm, value, site, objects=False)
+    return UNKNOWN
+
+
+def assign(vm: Machine, name: str, value: Value, site: Site) -> None:
+    """An assignment to a library's attribute, or to an environment variable."""
+    for row in vm.tables.rows(f"{name}="):
+        bound = Bound(row, Arguments([], {"value": value}), None)
+        apply(vm, bound, bound.verdict(), name, None, site)
+    if not any(isinstance(option, Function | Ref) for option in spread(value)):
+        _misuse(vm, name, "assigned", site)
+
+
+def discard(vm: Machine, value: Value, site: Site) -> None:
+    """The value of an expression statement."""
+    if type(value) is Ref and not isinstance(site.node, ast.Call):
+        _misuse(vm, value.name, "uncalled", site)
+    elif type(value) is Thing and value.site.node is site.node and value.arguments.values():
+        for row in value.rows:
+            if row.generator and row.mistaken_for:
+                vm.emit(Misuse(site, value.name, row, True, "discarded"))
+
+
+def configure(vm: Machine, thing: Thing, arguments: Arguments) -> None:
+    later = Items("dict")
+    later.slots.update({(key,): value for key, value in constructor_arguments(thing).keywords.items()})
+    later.slots.update({(key,): value for key, value in arguments.keywords.items()})
+    vm.heap.store(thing, CONFIGURED, UNKNOWN if arguments.open else later)
+    if arguments.open or any("__" in key and SEED.search(key) for key in arguments.keywords):
+        thing.arguments = Arguments(open=True)  # A nested estimator may have been given its seed.
+
+
+def scope_of(thing: Thing) -> str:
+    rules = (Bound(row, thing.arguments, None) for row in thing.rows if row.scope)
+    return next((bound.row.scope for bound in rules if bound.verdict().possible), "")
+
+
+def index_tensor(vm: Machine, tensor: Data, key: Value, site: Site) -> Value:
+    """`table[rows]` adds into its gradient once per repeated row."""
+    index = kind_of(key)
+    if (tensor.kind, index) in (("parameter", "indices"), ("parameter", "tensor"), ("activation", "indices")):
+        name = "torch.Tensor.__getitem__"
+        vm.out += [Op(site, name, row, False) for row in vm.tables.rows(name)]
+    return Data("activation" if tensor.kind == "parameter" else tensor.kind, None, tensor.taint)
+
+
+def draw_from(vm: Machine, thing: Thing, site: Site) -> None:
+    if thing.stream and thing.rows:
+        vm.emit(Draw(site, thing.name, thing.rows[0], False, thing.stream))
+
+
+def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value | None, site: Site) -> list[Value]:
+    """Emit one row's effects. Returns the arguments that it has dealt with."""
+    if verdict is Verdict.NEVER:
+        return []
+    row = bound.row
+    where = (site, name, row, bound.arguments.node is site.node)
+    if row.generator and type(subject) is Thing:
+        _make_generator(vm, bound, verdict, subject)
+    if row.stream and type(subject) is Thing:
+        subject.stream = vm.tables.streams[row.stream]
+    if row.seeds:
+        _seed(vm, bound, verdict, _streams(vm, row.seeds, subject), name, site)
+    for switch, position in row.sets.items():
+        is_option = any(type(v) is Const and v.option for v in bound.arguments.values())
+        vm.emit(Switch(*where, switch, position if verdict is Verdict.ALWAYS and not is_option else "unknown"))
+    for mark in row.marks:
+        if verdict.possible or mark in ("gpu", "loads-weights"):
+            vm.emit(Mark(mark, site, row.rank_code if mark == "distributed" else row.library.framework))
+    if not verdict.possible:
+        return []
+    if row.draws:
+        _draw(vm, bound, name, subject, site)
+    if row.op:
+        vm.emit(Op(*where))
+    if row.reorders:
+        vm.emit(Reorder(*where))
+    sent = [bound.get(parameter) for parameter in row.sends]
+    for value in sent:
+        workers.send(vm, value, row.workers, site)
+    return [*sent, *map(bound.get, row.reseeds), *filter(None, [bound.seed()])]
+
+
+def _call_listed_method(
+    vm: Machine, name: str, receiver: Value, base: Value | None, arguments: Arguments, site: Site
+) -> Value:
+    # The rows speak of the library's part of the object, but its user goes on with the whole.
+    subject = base or receiver
+    result = call(vm, name, arguments, site, subject)
+    return receiver if result is subject else result
+
+
+def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> Value:
+    last = name.rpartition(".")[2]
+    is_standard = name.partition(".")[0] in sys.stdlib_module_names
+    if not is_standard and any(SEED.search(key) or DETERMINISM.search(key) for key in arguments.keywords):
+        vm.emit(MaybeSeed())
+    for value in arguments.values():
+        if type(value) is Items:
+            value.needs_set = True
+    if last[:1].isupper():
+        return Thing(name, site, arguments)
+    if not is_standard:
+        for value in arguments.values():
+            usage.use(vm, value, site)
+    return call_unknown(vm, "" if is_standard else last, arguments, site)
+
+
+def _orders_result(name: str, active: list[Bound], site: Site) -> bool:
+    """Whether a call does something with its arguments that depends on the order of their items."""
+    if any(bound.row.order_blind or bound.row.returns == "first" for bound in active):
+        return False
+    top = name.partition(".")[0]
+    if top == "pandas":
+        return not _SORTED_LATER.search(site.file.text, site.file.span(site.node)[0])
+    return top not in sys.stdlib_module_names or any(bound.row.draws or bound.row.does for bound in active)
+
+
+def _streams(vm: Machine, names: list[str], subject: Value | None) -> tuple[Stream, ...]:
+    own = subject.stream if type(subject) is Thing else None
+    return tuple(filter(None, (own if name == "self" else vm.tables.streams[name] for name in names)))
+
+
+def _seed(vm: Machine, bound: Bound, verdict: Verdict, streams: tuple[Stream, ...], name: str, site: Site) -> None:
+    row = bound.row
+    source = Data("int", None, Entropy(site)) if row.entropy else bound.seed() if row.seed else UNKNOWN
+    if source is None and row.seed[0] in row.defaults and not is_none(default := bound.get(row.seed[0])):
+        source = default
+    if not streams:
+        return
+    if verdict is not Verdict.ALWAYS or (vm.now.fallback and (source is None or row.entropy)):
+        vm.emit(MaybeSeed(streams))
+    else:
+        vm.emit(Seed(site, name, row, bound.arguments.node is site.node, streams, source, gate=vm.now.gate))
+
+
+def _make_generator(vm: Machine, bound: Bound, verdict: Verdict, thing: Thing, attribute: str = "") -> None:
+    row, source = bound.row, bound.seed()
+    if type(source) is Thing and source.stream:
+        thing.stream = source.stream
+        return
+    thing.stream = Stream()
+    if not verdict.possible or (source is None and (row.generator == "fixed" or vm.now.fallback)):
+        source = UNKNOWN
+    direct = bound.arguments.node is thing.site.node
+    vm.emit(Seed(thing.site, thing.name, row, direct, (thing.stream,), source, True, vm.now.gate, attribute))
+    for name, type_name in row.attributes.items():
+        if type_name != "self":
+            part = thing.slots[name] = Thing(type_name, thing.site)
+            part.rows = vm.tables.rows(type_name)
+            for part_row in part.rows:
+                _make_generator(vm, Bound(part_row, Arguments(), None), verdict, part, name)
+
+
+def _draw(vm: Machine, bound: Bound, name: str, subject: Value | None, site: Site) -> None:
+    row = bound.row
+    where = (site, name, row, bound.arguments.node is site.node)
+    streams = _streams(vm, [row.draws], subject)
+    source = None if row.generator or row.seeds else bound.seed()
+    choices = [option for option in spread(source) if option is not ABSENT and not is_none(option)] if source else []
+    if choices:
+        streams = tuple(option.stream for option in choices if type(option) is Thing and option.stream)
+        if not streams and not any(type(option) is Ref for option in choices):
+            streams = (Stream(),)
+            vm.emit(Seed(*where, streams, source, True, vm.now.gate))
+    if SEED.search(vm.now.fallback):
+        return  # As in `if seed is None: seed = randint(...)`, where we cannot tell whether a seed was given.
+    vm.out += [Draw(*where, stream, vm.now.gate) for stream in streams]
+
+
+def _misuse(vm: Machine, name: str, how: str, site: Site) -> None:
+    row: Row | None = next((row for row in vm.tables.rows(name) if row.seeds or "on" in row.sets.values()), None)
+    if row is not None:
+        vm.emit(Misuse(site, name, row, False, how))

@@ -1,0 +1,167 @@
+"""The interpreter's state, and the ways to nest effects."""
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from d9mlint.analysis.effects import Arm, Block, Branch, Effect, Effects, Exposed, Gate, Loop
+from d9mlint.analysis.interpreter.heap import Heap, Writes
+from d9mlint.analysis.modules import Modules
+from d9mlint.analysis.tables import Tables
+from d9mlint.analysis.values import (
+    UNKNOWN,
+    Class,
+    Const,
+    Disorder,
+    Function,
+    Instance,
+    Items,
+    Ref,
+    Scope,
+    Value,
+    join,
+    spread,
+)
+from d9mlint.source.files import Located, Site
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False, slots=True)
+class Module(Value):
+    """A module or package of the project. A namespace package and an unreadable file have no scope."""
+
+    path: Path
+    scope: Scope | None = None
+    effects: Effects = field(default_factory=list)
+    loading: bool = True
+
+
+@dataclass(slots=True)
+class Frame:
+    scope: Scope
+    function: Function | None = None
+    cls: Class | None = None
+    enclosing: Scope | None = None  # In a class body, the scope that its methods close over.
+    returns: list[Value] = field(default_factory=list)
+    yields: Items | None = None
+    loops: int = 0
+    suspended: bool = False  # A context manager has reached its `yield`.
+
+
+class Walk(NamedTuple):
+    """A loop, or a set of workers, whose order varies. Cells made before `since` outlive one step of it."""
+
+    disorder: Disorder
+    since: int
+    item: Value
+
+
+@dataclass(slots=True)
+class Summaries:
+    """The result and effects of each call so far. A function is read anew for at most `limit` sets of arguments."""
+
+    limit: int
+    by_call: dict[object, tuple[Value, Effects]] = field(default_factory=dict)
+    latest: dict[ast.AST, tuple[Value, Effects]] = field(default_factory=dict)
+    counts: Counter[object] = field(default_factory=Counter)
+
+
+@dataclass(slots=True)
+class Situation:
+    """What holds for the code being read and for all that it calls. An imported module starts afresh."""
+
+    summaries: Summaries
+    walks: tuple[Walk, ...] = ()
+    looping: int = 0
+    thread: object = None
+    dataset: Value = UNKNOWN  # The dataset of the DataLoader worker that is being read.
+    gate: Gate | None = None
+    fallback: str = ""  # The open test of a seed or generator that could not be decided.
+
+
+class Machine:
+    frame: Frame
+
+    def __init__(self, modules: Modules, tables: Tables) -> None:
+        self.modules = modules
+        self.tables = tables
+        self.heap = Heap()
+        self.out: Effects = []
+        self.now = Situation(Summaries(1))
+        self.loaded: dict[Path, Module] = {}
+        self.active: list[object] = []
+        self.using: set[Value] = set()
+        self.tested: tuple[Site, Const] | None = None
+        self.reached: set[ast.AST] = set()
+        self.escaped: set[object] = set()  # Functions and method names that code we cannot read may call.
+        self.functions: dict[ast.AST, Function] = {}
+        self.classes: dict[ast.AST, tuple[Class, Site]] = {}
+        self.tasks: dict[ast.AST, Function] = {}
+        self.flags = Instance(Class())  # absl's FLAGS
+        self._refs: dict[str, Ref] = {}
+
+    def site(self, node: Located) -> Site:
+        return Site(self.frame.scope.file, node)
+
+    def ref(self, name: str) -> Ref:
+        ref = self._refs.get(name)
+        if ref is None:
+            ref = self._refs[name] = Ref(self.tables.canonical(name))
+        return ref
+
+    def emit(self, effect: Effect) -> None:
+        self.out.append(effect)
+
+    def expose(self, disorder: Disorder | None, site: Site) -> None:
+        if disorder is not None:
+            self.out.append(Exposed(disorder, site))
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Collect effects in a block, which is dropped if it stays empty."""
+        outer, self.out = self.out, block.body
+        try:
+            yield
+        finally:
+            self.out = outer
+        if block.body:
+            outer.append(block)
+
+    @contextmanager
+    def repeatedly(self) -> Iterator[Loop]:
+        loop, now = Loop([]), self.now
+        now.looping += 1
+        try:
+            with self.inside(loop):
+                yield loop
+        finally:
+            now.looping -= 1
+
+    def try_arm(self, arm: Arm, action: Callable[[], T]) -> tuple[T, Writes]:
+        outer, self.out = self.out, arm.body
+        try:
+            return self.heap.trial(action)
+        finally:
+            self.out = outer
+
+    def either(self, actions: Sequence[Callable[[], Value]], *, lenient: bool = True) -> Value:
+        """One of the actions happens."""
+        arms = [Arm() for _ in actions]
+        trials = [self.try_arm(arm, action) for arm, action in zip(arms, actions, strict=True)]
+        self.heap.merge([writes for _, writes in trials])
+        if any(arm.body for arm in arms):
+            self.emit(Branch(arms, lenient))
+        return join(result for result, _ in trials)
+
+    def for_each(self, value: Value, action: Callable[[Value], Value]) -> Value:
+        """Apply an action to whichever option the value is."""
+        options = spread(value)
+        if len(options) == 1:
+            return action(options[0])
+        return self.either([partial(action, option) for option in options]) if options else UNKNOWN

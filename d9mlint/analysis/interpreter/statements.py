@@ -1,0 +1,305 @@
+"""The effect of each kind of statement."""
+
+import ast
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
+from typing import Any
+
+from d9mlint.analysis.effects import Arm, Branch, Effects, Scoped
+from d9mlint.analysis.interpreter import (
+    contexts,
+    deciding,
+    definitions,
+    expressions,
+    imports,
+    library,
+    operators,
+    ordering,
+    sequences,
+    variables,
+)
+from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.modules import is_main_test, statements, targets
+from d9mlint.analysis.names import dotted
+from d9mlint.analysis.values import (
+    NONE,
+    UNKNOWN,
+    Const,
+    Data,
+    Function,
+    Instance,
+    Items,
+    Ref,
+    Value,
+    join,
+    kind_of,
+    spread,
+)
+
+_EXITS = {"sys.exit", "exit", "quit", "os._exit", "parser.error"}
+
+
+class Outcome(Enum):
+    NEXT = 0
+    JUMP = 1  # `break` or `continue`
+    RETURN = 2
+    RAISE = 3
+
+
+def run_block(vm: Machine, body: Sequence[ast.stmt]) -> Outcome:
+    out, frame = vm.out, vm.frame
+    outcome = None
+    for node in body:
+        handler = _HANDLERS.get(type(node))
+        outcome = handler(vm, node) if handler else None
+        if frame.suspended:
+            outcome = Outcome.RETURN
+        if outcome is not None and outcome is not Outcome.NEXT:
+            break
+    if vm.out is not out:  # After an early return, the rest of the block went into the other arm.
+        vm.out = out
+        _prune(out)
+    return outcome or Outcome.NEXT
+
+
+def _prune(effects: Effects) -> None:
+    last = effects[-1] if effects else None
+    if type(last) is Branch:
+        for arm in last.arms:
+            _prune(arm.body)
+        if not any(arm.body for arm in last.arms):
+            effects.pop()
+
+
+def _fork(vm: Machine, paths: Sequence[tuple[Arm, Callable[[], Outcome]]], lenient: bool) -> Outcome:
+    """Run each path from the same state, and go on from those that come back."""
+    frame, suspended = vm.frame, False
+    trials = []
+    for arm, action in paths:
+        outcome, writes = vm.try_arm(arm, action)
+        suspended, frame.suspended = suspended or frame.suspended, False
+        arm.ends = outcome is Outcome.RAISE
+        if not arm.ends:
+            trials.append((arm, outcome, writes))
+    # A path that returns leaves its mark on objects, but not on the variables of those that go on.
+    vm.heap.merge([w for _, outcome, w in trials if outcome is not Outcome.RETURN], only=frame.scope)
+    vm.heap.merge([writes for _, _, writes in trials], without=frame.scope)
+    open_arms = [arm for arm, outcome, _ in trials if outcome is Outcome.NEXT]
+    continues_in_arm = len(open_arms) == 1 and len(trials) > 1
+    if continues_in_arm or any(arm.body for arm, _ in paths):
+        vm.emit(Branch([arm for arm, _ in paths], lenient))
+    if continues_in_arm:
+        vm.out = open_arms[0].body
+    frame.suspended = suspended and not open_arms
+    return min((outcome for _, outcome, _ in trials), key=lambda outcome: outcome.value, default=Outcome.RAISE)
+
+
+def _if(vm: Machine, node: ast.If) -> Outcome:
+    if vm.frame.function is None and is_main_test(node.test):
+        name = variables.load(vm, "__name__")
+        if type(name) is Const and name.value == "__main__":
+            with vm.inside(Scoped([], "main")):
+                return run_block(vm, node.body)
+        return run_block(vm, node.orelse)
+    vm.tested = None
+    value = expressions.evaluate(vm, node.test)
+    truth = deciding.truth(vm, value, node.test)
+    if truth is not None:
+        taken, skipped = (node.body, node.orelse) if truth else (node.orelse, node.body)
+        gate = deciding.take_gate(vm, *_texts(vm, node, taken, skipped)) if vm.tested else None
+        return deciding.behind(vm, partial(run_block, vm, taken), gate=gate)
+    if dotted(node.test).endswith("TYPE_CHECKING"):
+        return run_block(vm, node.orelse)
+    doubt = deciding.doubt(vm, value, node.test)
+
+    def path(outcome: bool) -> Outcome:
+        deciding.narrow(vm, node.test, outcome)
+        return run_block(vm, node.body if outcome else node.orelse)
+
+    paths = [(Arm([], doubt.text), partial(path, True)), (Arm([], f"not {doubt.text}"), partial(path, False))]
+    return deciding.behind(vm, partial(_fork, vm, paths, doubt.lenient), fallback=doubt.fallback)
+
+
+def _texts(vm: Machine, node: ast.If, taken: list[ast.stmt], skipped: list[ast.stmt]) -> list[str]:
+    function = vm.frame.function
+    if taken and isinstance(taken[-1], ast.Return) and function and not isinstance(function.node, ast.Lambda):
+        skipped = [*skipped, *(later for later in function.node.body if later.lineno > node.lineno)]
+    return ["\n".join(vm.site(statement).text for statement in block) for block in (taken, skipped)]
+
+
+def _match(vm: Machine, node: ast.Match) -> Outcome:
+    expressions.evaluate(vm, node.subject)
+    for case in node.cases:
+        for pattern in ast.walk(case.pattern):
+            if isinstance(pattern, ast.MatchAs | ast.MatchStar) and pattern.name:
+                variables.store(vm, pattern.name, UNKNOWN)
+    bodies = [case.body for case in node.cases]
+    return _fork(vm, [(Arm(), partial(run_block, vm, body)) for body in (*bodies, [])], lenient=True)
+
+
+def _for(vm: Machine, node: ast.For | ast.AsyncFor) -> Outcome:
+    source = expressions.evaluate(vm, node.iter)
+    exact = source.exact if type(source) is Items and source.kind in ("list", "tuple") else None
+    if exact and len(exact) <= 8 and all(isinstance(item, Ref | Function) for item in exact):
+        for item in exact:  # As in `for seed in (random.seed, np.random.seed): seed(0)`.
+            variables.assign(vm, node.target, item)
+            run_block(vm, node.body)
+        return Outcome.NEXT
+    with vm.repeatedly() as loop:
+        item, disorder = sequences.iterate(vm, source, vm.site(node.iter))
+        variables.assign(vm, node.target, item)
+        with ordering.walking(vm, disorder, item):
+            _repeat(vm, node.body)
+    if disorder and ordering.loop_depends_on_order(vm, node, disorder, loop.body):
+        vm.expose(disorder, vm.site(node))
+    return _optional(vm, node.orelse)
+
+
+def _while(vm: Machine, node: ast.While) -> Outcome:
+    with vm.repeatedly():
+        _repeat(vm, [ast.copy_location(ast.Expr(node.test), node.test), *node.body])
+    return _optional(vm, node.orelse)
+
+
+def _repeat(vm: Machine, body: list[ast.stmt]) -> None:
+    """One pass stands for all, so what the body assigns is no longer certain at its top."""
+    scope, before = vm.frame.scope, {}
+    for statement in statements(body, into_functions=False):
+        for target in targets(statement):
+            if type(target) is ast.Name and (value := scope.slots.get(target.id)) is not None:
+                is_counter = type(statement) is ast.AugAssign and type(value) is Const
+                before[target.id] = Data(kind_of(value)) if is_counter else variables.soften(value)
+                vm.heap.store(scope, target.id, before[target.id])
+    vm.frame.loops += 1
+    run_block(vm, body)
+    vm.frame.loops -= 1
+    for name, value in before.items():
+        if any(type(option) is Const for option in spread(value)):
+            vm.heap.store(scope, name, join((variables.soften(scope.slots[name]), value)))
+
+
+def _optional(vm: Machine, body: list[ast.stmt]) -> Outcome:
+    if not body:
+        return Outcome.NEXT
+    return _fork(vm, [(Arm(), partial(run_block, vm, body)), (Arm(), lambda: Outcome.NEXT)], lenient=True)
+
+
+def _try(vm: Machine, node: ast.Try) -> Outcome:
+    outcome = run_block(vm, [*node.body, *node.orelse])
+    if vm.frame.suspended:
+        return outcome
+    handlers = [h for h in node.handlers if not _is_import_fallback(vm, node, h)]
+    if handlers:
+        paths: list[tuple[Arm, Callable[[], Outcome]]] = [(Arm(), lambda: outcome)]
+        for handler in handlers:
+            if handler.name:
+                variables.store(vm, handler.name, UNKNOWN)
+            paths.append((Arm(), partial(run_block, vm, handler.body)))
+        outcome = _fork(vm, paths, lenient=True)
+    final = run_block(vm, node.finalbody)
+    return outcome if final is Outcome.NEXT else final
+
+
+def _is_import_fallback(vm: Machine, node: ast.Try, handler: ast.ExceptHandler) -> bool:
+    """A handler for a missing library. One that we have a table for is taken to be there."""
+    first = node.body[0]
+    if not isinstance(first, ast.Import | ast.ImportFrom):
+        return False
+    name = first.names[0].name if isinstance(first, ast.Import) else first.module or ""
+    level = first.level if isinstance(first, ast.ImportFrom) else 0
+    is_known = vm.tables.library_of(name) or vm.modules.resolve(vm.frame.scope.file.path, name, level)
+    return bool(is_known) or not any(isinstance(s, ast.Import | ast.ImportFrom) for s in handler.body)
+
+
+def _with(vm: Machine, node: ast.With | ast.AsyncWith, index: int = 0) -> Outcome:
+    if index == len(node.items):
+        return run_block(vm, node.body)
+    item = node.items[index]
+    with contexts.entered(vm, expressions.evaluate(vm, item.context_expr), vm.site(item.context_expr)) as value:
+        if item.optional_vars:
+            variables.assign(vm, item.optional_vars, value)
+        return _with(vm, node, index + 1)
+
+
+def _assign(vm: Machine, node: ast.Assign) -> None:
+    value = expressions.evaluate(vm, node.value)
+    for target in node.targets:
+        variables.assign(vm, target, value)
+        if type(target) is ast.Name and type(value) in (Const, Instance) and vm.frame.cls is None:
+            variables.note_seed(vm, target.id, value, vm.site(node))
+
+
+def _annotated_assign(vm: Machine, node: ast.AnnAssign) -> None:
+    if node.value:
+        value = expressions.evaluate(vm, node.value)
+        variables.assign(
+            vm, node.target, definitions.annotated(node.annotation) or value if value is UNKNOWN else value
+        )
+
+
+def _augmented_assign(vm: Machine, node: ast.AugAssign) -> None:
+    old, change = expressions.evaluate(vm, node.target), expressions.evaluate(vm, node.value)
+    if type(old) is Items and old.kind != "tuple":
+        old.needs_set = True
+        if old.kind == "dict":
+            sequences.update(vm, old, change)
+        elif isinstance(node.op, ast.Add | ast.BitOr):
+            sequences.append(vm, old, *sequences.iterate(vm, change, vm.site(node.value)))
+        return
+    new = operators.binary(node.op, old, change)
+    if type(new) is Const and (vm.now.looping or type(node.target) is not ast.Name):
+        new = Data(kind_of(new))
+    if vm.now.walks and type(node.target) is ast.Attribute:
+        ordering.accumulate(vm, expressions.evaluate(vm, node.target.value), new, vm.site(node))
+    variables.assign(vm, node.target, new)
+
+
+def _expression(vm: Machine, node: ast.Expr) -> Outcome | None:
+    if type(node.value) is ast.Constant:
+        return None
+    library.discard(vm, expressions.evaluate(vm, node.value), vm.site(node.value))
+    return Outcome.RAISE if type(node.value) is ast.Call and dotted(node.value.func) in _EXITS else None
+
+
+def _return(vm: Machine, node: ast.Return) -> Outcome:
+    value: Value = expressions.evaluate(vm, node.value) if node.value else NONE
+    vm.frame.returns.append(value)
+    return Outcome.RETURN
+
+
+def _declare(vm: Machine, node: ast.Global | ast.Nonlocal) -> None:
+    scope = vm.frame.scope
+    for name in node.names:
+        owner = scope.module if isinstance(node, ast.Global) else scope.parent
+        while owner and owner.parent and name not in owner.slots:
+            owner = owner.parent
+        scope.outer = {**(scope.outer or {}), name: owner or scope}
+
+
+_HANDLERS: dict[type[ast.stmt], Callable[[Machine, Any], Outcome | None]] = {
+    ast.AnnAssign: _annotated_assign,
+    ast.Assign: _assign,
+    ast.AsyncFor: _for,
+    ast.AsyncFunctionDef: lambda vm, node: definitions.define_function(vm, node),
+    ast.AsyncWith: _with,
+    ast.AugAssign: _augmented_assign,
+    ast.Break: lambda vm, node: Outcome.JUMP,
+    ast.ClassDef: lambda vm, node: definitions.define_class(vm, node),
+    ast.Continue: lambda vm, node: Outcome.JUMP,
+    ast.Expr: _expression,
+    ast.For: _for,
+    ast.FunctionDef: lambda vm, node: definitions.define_function(vm, node),
+    ast.Global: _declare,
+    ast.If: _if,
+    ast.Import: lambda vm, node: imports.run_import(vm, node),
+    ast.ImportFrom: lambda vm, node: imports.run_import_from(vm, node),
+    ast.Match: _match,
+    ast.Nonlocal: _declare,
+    ast.Raise: lambda vm, node: Outcome.RAISE,
+    ast.Return: _return,
+    ast.Try: _try,
+    getattr(ast, "TryStar", ast.Try): _try,
+    ast.While: _while,
+    ast.With: _with,
+}

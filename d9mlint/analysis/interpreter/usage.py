@@ -1,0 +1,123 @@
+"""What a library does with the objects that it is handed: it calls functions, runs hooks and draws from generators."""
+
+import ast
+from fnmatch import fnmatchcase
+
+from d9mlint.analysis.conditions import Bound, constructor_arguments
+from d9mlint.analysis.effects import Scoped
+from d9mlint.analysis.interpreter import calls, library, sequences
+from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models.registry import ON_USE, Invocation
+from d9mlint.analysis.values import (
+    BASE,
+    ITEM,
+    UNKNOWN,
+    Arguments,
+    Data,
+    Function,
+    Instance,
+    Items,
+    Partial,
+    Thing,
+    Union,
+    Value,
+    Within,
+    join,
+    spread,
+)
+from d9mlint.source.files import Site
+
+_PROTOCOLS = ("__call__", "__iter__", "__getitem__")
+_MOST_NESTED = 40
+
+
+def use(vm: Machine, value: Value, site: Site, *, objects: bool = True) -> None:
+    """With `objects` false, only functions are taken to be run."""
+    if not isinstance(value, Union | Items | Function | Partial | Within | Instance | Thing):
+        return
+    if value in vm.using or len(vm.using) > _MOST_NESTED:
+        return
+    vm.using.add(value)
+    try:
+        if type(value) is Union:
+            for option in value.options:
+                use(vm, option, site, objects=objects)
+        elif type(value) is Items:
+            if value.deferred:
+                vm.emit(value.deferred)
+            for part in (*(value.literal or ()), *value.slots.values()):
+                use(vm, part, site, objects=objects)
+        elif isinstance(value, Function | Partial | Within):
+            with vm.repeatedly():
+                result = calls.call(vm, value, Arguments(open=True), site)
+                if type(result) is Items and result.deferred:
+                    vm.emit(result.deferred)
+        elif objects and type(value) is Instance:
+            _run_hooks(vm, value, site)
+        elif objects and type(value) is Thing:
+            _use_thing(vm, value, site)
+    finally:
+        vm.using.discard(value)
+
+
+def item_of(vm: Machine, thing: Thing, site: Site) -> Value:
+    if thing.type.endswith(("ModuleList", "ModuleDict", "Sequential")):
+        parts = [*thing.arguments.values(), thing.slots.get(ITEM, Union(()))]
+        items = [o.value if o.kind == "dict" else o.item for part in parts for o in spread(part) if type(o) is Items]
+        return join([*items, *(o for part in parts for o in spread(part) if type(o) is not Items)] or [UNKNOWN])
+    use(vm, thing, site)
+    return Data("tensor") if thing.type == "torch.utils.data.DataLoader" else UNKNOWN
+
+
+def keyword_site(thing: Thing, suffix: str) -> Site:
+    """Where the call that made a thing passes a keyword."""
+    node = thing.site.node
+    keywords = node.keywords if isinstance(node, ast.Call) else []
+    return next((thing.site.at(k.value) for k in keywords if (k.arg or "").endswith(suffix)), thing.site)
+
+
+def expose_arguments(vm: Machine, arguments: Arguments, site: Site) -> None:
+    for value in arguments.values():
+        for option in spread(value):
+            if type(option) is Items and option.kind not in ("dict", "set"):
+                inner = [item.order for item in option.literal or () if type(item) is Items and item.kind != "dict"]
+                vm.expose(next(filter(None, (option.order, *inner)), None), site)
+
+
+def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
+    arguments = constructor_arguments(thing)
+    handled: list[Value] = []
+    for row in thing.rows:
+        bound = Bound(row, arguments, thing.receiver)
+        if row.at == "use":
+            handled += library.apply(vm, bound, bound.verdict(), thing.name, thing, thing.site)
+        if row.does in ON_USE:
+            ON_USE[row.does](Invocation(vm, thing.name, arguments, thing.site, thing, bound))
+            return
+    if thing.stream and not any(row.seed_with.get("after") for row in thing.rows):
+        # A generator that is seeded by a later call, as an environment is, may be seeded by whoever receives it.
+        library.draw_from(vm, thing, site)
+    parts = (*arguments.values(), thing.receiver, thing.slots.get(ITEM))
+    with vm.inside(Scoped([], "pipeline" if thing.type == "tensorflow.data.Dataset" else "")):
+        for part in parts:
+            if part is not None and part not in handled:
+                use(vm, part, site)
+
+
+def _run_hooks(vm: Machine, instance: Instance, site: Site) -> None:
+    cls = instance.cls
+    patterns = [pattern for base in cls.foreign for pattern in vm.tables.hooks.get(base, ())]
+    if "threading.Thread" in cls.foreign or "multiprocessing.Process" in cls.foreign:
+        return
+    defined = list(dict.fromkeys(name for known in cls.lineage for name in known.slots))
+    hooks = [name for pattern in patterns for name in defined if fnmatchcase(name, pattern)]
+    if "forward" in hooks and len(hooks) > 1:  # The other hooks call it, with better arguments than we could give.
+        hooks.remove("forward")
+    with vm.repeatedly():
+        for name in dict.fromkeys(hooks or [name for name in _PROTOCOLS if cls.find(name)]):
+            given = Arguments([Data("int")] if name == "__getitem__" else [], open=True)
+            result = calls.call_method(vm, instance, name, given, site)
+            if name.endswith(("dataloader", "__iter__")):
+                sequences.iterate(vm, result, site)
+    use(vm, instance.slots.get(BASE, UNKNOWN), site)
+    use(vm, instance.slots.get("<modules>", UNKNOWN), site)

@@ -1,0 +1,27 @@
+"""What names say about the author's intent, for the places where values are not known."""
+
+import ast
+import re
+
+SEED = re.compile(r"seed|random_?state", re.IGNORECASE)
+DETERMINISM = re.compile(r"determin(ism|istic)|reproduc", re.IGNORECASE)
+SEEDING = re.compile(f"{SEED.pattern}|{DETERMINISM.pattern}", re.IGNORECASE)
+RANDOMNESS = re.compile(f"{SEEDING.pattern}|rng|generator", re.IGNORECASE)
+NEGATED = re.compile(r"(^|_)(no|non|not|disable|un)_?(determin|reproduc)", re.IGNORECASE)
+# A test for an optional library, as in `if is_torch_available():`. One for a GPU is a real second path.
+OPTIONAL = re.compile(
+    r"^(?!.*(cuda|gpu|mps|xpu|accel)).*(available|sys\.modules|find_spec|hasattr|\b_?ha(s|ve)_|version|benchmark)",
+    re.IGNORECASE | re.DOTALL,
+)
+LOGGING = re.compile(
+    r"(^|\.)_?(log|logger|logging|warnings)\.\w+$|(^|\.)(tqdm\.write|set_description|set_postfix)$", re.I
+)
+
+
+def dotted(node: ast.AST) -> str:
+    """`a.b.c` for a name or an attribute. A part that is no name is left empty."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])

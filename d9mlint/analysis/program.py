@@ -1,0 +1,171 @@
+"""The whole analysis: a run for each entry point, and one for the code that none of them reaches."""
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+from d9mlint.analysis.effects import Arm, Effects, Scoped, Seed, flatten
+from d9mlint.analysis.entries import Entry, find_entries, is_test
+from d9mlint.analysis.flow import Trace, entropy_in, trace
+from d9mlint.analysis.interpreter import attributes, calls, imports, usage
+from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation, Summaries
+from d9mlint.analysis.models import iterables, language, options, workers  # noqa: F401  They register themselves.
+from d9mlint.analysis.modules import Modules
+from d9mlint.analysis.names import SEED
+from d9mlint.analysis.tables import Stream, Tables
+from d9mlint.analysis.values import Arguments, Class, Const, Function, Instance, Scope, Value, is_none
+from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.project import Project
+
+_CONTEXTS_IN_PROGRAM = 12
+_CONTEXTS_IN_LIBRARY = 1
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A function that an entry script could call to seed these streams."""
+
+    name: str
+    takes_seed: bool
+    streams: frozenset[Stream]
+
+
+@dataclass(eq=False)
+class Run:
+    """What happens from one entry point. The run with no entry holds the code that no entry point reaches."""
+
+    entry: Entry | None
+    trace: Trace
+    helpers: list[Helper] = field(default_factory=list)
+
+
+class Program:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.tables = Tables(project)
+        self.modules = Modules(project, self.tables)
+        self._vm = Machine(self.modules, self.tables)
+        self.runs = [self._run(entry) for entry in find_entries(self.modules)]
+        self.runs += self._run_the_rest()
+        self._closures: dict[SourceFile, set[Path]] = {}
+
+    @cached_property
+    def counts(self) -> Counter[ast.AST]:
+        """The most times that any run passes each seed, draw and function. Library code may run any number."""
+        counts: Counter[ast.AST] = Counter()
+        for run in self.runs:
+            counts |= run.trace.counts if run.entry else Counter(dict.fromkeys(run.trace.counts, 2))
+        return counts
+
+    def files_of(self, entry: Entry) -> set[Path]:
+        """The entry point's file and all that it imports."""
+        if entry.file not in self._closures:
+            found, pending = {entry.file.path}, [entry.file]
+            while pending:
+                new = self.modules.imports_of(pending.pop()) - found
+                found |= new
+                pending += filter(None, map(self.project.files.get, new))
+            self._closures[entry.file] = found
+        return self._closures[entry.file]
+
+    def _begin(self, file: SourceFile, contexts: int) -> Site:
+        vm = self._vm
+        vm.frame, vm.out, vm.now = Frame(Scope(file, None)), [], Situation(Summaries(contexts))
+        return _top_of(file)
+
+    def _run(self, entry: Entry, task: Function | None = None) -> Run:
+        vm, helpers = self._vm, []
+        site = self._begin(entry.file, _CONTEXTS_IN_PROGRAM)
+        with vm.heap.run():
+            if entry.function:
+                main: Value = imports.load(vm, entry.file.path, site)
+                for name in entry.function.split("."):
+                    main = attributes.get(vm, main, name, site)
+                with vm.inside(Scoped([], "main")), vm.inside(Scoped([], "task" if task else "")):
+                    if task:
+                        calls.call(vm, task, Arguments(open=True), site)
+                    else:
+                        options.run_main(vm, main, site)
+            else:
+                imports.run_module(vm, vm.frame.scope, "__main__")
+                helpers = list(self._seed_helpers(vm.frame.scope, site))
+        return Run(entry, trace(vm.out, self.tables, is_program=True), helpers)
+
+    def _seed_helpers(self, scope: Scope, site: Site) -> Iterator[Helper]:
+        vm = self._vm
+        for name, function in list(scope.slots.items()):
+            if (
+                type(function) is not Function
+                or not SEED.search(name)
+                or function.node in vm.reached
+                or function.binding
+            ):
+                continue
+            parameters = function.parameters
+            if all(parameter in function.defaults for parameter in parameters[1:]):
+                arm, arguments = Arm(), Arguments([Const(1)] if parameters else [])
+                vm.try_arm(arm, partial(calls.call, vm, function, arguments, site))
+                seeds = [effect for effect in flatten(arm.body) if type(effect) is Seed and not effect.made]
+                if seeds and all(s.source and not is_none(s.source) and not entropy_in(s.source) for s in seeds):
+                    streams = frozenset(stream.base for seed in seeds for stream in seed.streams)
+                    yield Helper(name, bool(parameters), streams)
+
+    def _run_the_rest(self) -> list[Run]:
+        vm = self._vm
+        scripts = {run.entry.file for run in self.runs if run.entry and not run.entry.function}
+        files = [file for file in self.project.files.values() if not is_test(file)]
+        if not files:
+            return []
+        # A flat module that a program loads is that program's own, so a function in it that nobody calls is dead.
+        loaded = {module.scope.file for module in vm.loaded.values() if module.scope} | scripts
+        closed = {file for file in loaded if not self.modules.is_package(file.path.parent)}
+        effects: Effects = []
+        for file in files:
+            if file not in loaded:
+                site = self._begin(file, _CONTEXTS_IN_LIBRARY)
+                imports.load(vm, file.path, site)
+                effects += vm.out
+        runs = []
+        for task in list(vm.tasks.values()):
+            runs.append(self._run(Entry(task.scope.file, task.name, is_task=True), task))
+        self._begin(files[0], _CONTEXTS_IN_LIBRARY)
+        vm.out = effects
+        wanted = set(files)
+
+        def is_open(function: Function) -> bool:
+            file = function.scope.file
+            is_live = file not in closed or function in vm.escaped or function.name in vm.escaped
+            return function.node not in vm.reached and file in wanted and is_live
+
+        with vm.heap.run():
+            for cls, site in list(vm.classes.values()):
+                self._run_class(cls, site, is_open)
+            for function in list(vm.functions.values()):
+                if function.owner is None and is_open(function):
+                    with vm.inside(Scoped([], "detached")):
+                        site = Site(function.scope.file, function.node)
+                        usage.use(vm, calls.call(vm, function, Arguments(open=True), site), site, objects=False)
+        return [*runs, Run(None, trace(effects, self.tables, is_program=False))]
+
+    def _run_class(self, cls: Class, site: Site, is_open: Callable[[Function], bool]) -> None:
+        vm = self._vm
+        methods = [method for method in cls.slots.values() if type(method) is Function]
+        if not any(map(is_open, methods)):
+            return
+        with vm.inside(Scoped([], "detached")):
+            if constructor := next((m for m in methods if m.name == "__init__"), None):
+                vm.now.summaries.counts.pop(constructor, None)  # The methods need an object of their own.
+            instance = calls.call(vm, cls, Arguments(open=True), site)
+            # A caller seeds an object before using it.
+            for method in sorted(methods, key=lambda method: not SEED.search(method.name)):
+                if is_open(method) and type(instance) is Instance:
+                    at = Site(site.file, method.node)
+                    bound = attributes.get(vm, instance, method.name, at)
+                    usage.use(vm, bound, at, objects=False)
+
+
+def _top_of(file: SourceFile) -> Site:
+    return Site(file, file.tree.body[0] if file.tree.body else ast.Pass(lineno=1, col_offset=0))

@@ -1,0 +1,55 @@
+"""Results that are taken in the order in which they finish."""
+
+import ast
+from collections.abc import Iterator
+
+from d9mlint.analysis.effects import Reorder
+from d9mlint.analysis.values import Disorder
+from d9mlint.checks.exposure import exposures, reaching
+from d9mlint.checks.facts import Facts
+from d9mlint.checks.finding import Edit, Finding, Fix, Replace, SetArgument, some
+from d9mlint.checks.kernels import is_ever_on, mend, settings_of
+from d9mlint.checks.wording import called
+
+_NOTE = "Results now come in the order that the work was given, so one slow task holds up those after it."
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for run, visit in exposures(facts, "completion"):
+        disorder = visit.effect.disorder
+        name = disorder.name.rpartition(".")[2]
+        subject = f"`{name}()` gives results" if name else "These workers add their results"
+        edit = _in_order(disorder)
+        yield Finding(
+            disorder.site,
+            f"{subject} in the order that they finish{reaching(visit.effect)}",
+            "Take the results in the order that the work was given, or sort them",
+            [Fix("Take the results in order", (edit,), _NOTE)] if edit else [],
+        ).concerning(run, visit)
+    for run in facts.runs:
+        for reorder in run.trace.of(Reorder):
+            effect = reorder.effect
+            if not (effect.row.library.framework == "tensorflow" and is_ever_on(run, "tensorflow.mode")):
+                subject = called(effect) if effect.direct else f"`{effect.site.text}`"
+                yield Finding(
+                    effect.site,
+                    f"{subject} lets results come in the order that they finish",
+                    f"Use {settings_of(effect)}",
+                    some(mend(effect, _NOTE)),
+                ).concerning(run, reorder)
+
+
+def _in_order(disorder: Disorder) -> Edit | None:
+    site = disorder.site
+    match site.node:
+        case ast.Call(ast.Attribute(pool, "imap_unordered") as method):
+            return Replace(site.at(method), site.at(method).text.removesuffix("_unordered")) if pool else None
+        case ast.Call(_, [futures], []) if disorder.name == "concurrent.futures.as_completed":
+            is_ordered = disorder.source is not None and disorder.source.kind in ("list", "tuple", "dict")
+            # `result()` waits for its future, but `done()` and the like would now find it running.
+            only_waits = not any(word in site.file.text for word in (".done()", ".running()", ".cancel()"))
+            if is_ordered and only_waits and not disorder.stepped:
+                return Replace(site, site.at(futures).text)
+        case ast.Call() if disorder.name == "joblib.Parallel":
+            return SetArgument(site, "return_as", None, '"generator"')
+    return None

@@ -1,0 +1,129 @@
+"""A seed that differs between runs: the clock, a process id, `hash(str)`, None, or an option that defaults to one."""
+
+import ast
+from collections.abc import Iterator
+
+from d9mlint.analysis.effects import Gate, Seed
+from d9mlint.analysis.flow import SEEDED, Visit, entropy_in
+from d9mlint.analysis.program import Run
+from d9mlint.analysis.values import Const, Entropy
+from d9mlint.checks.facts import Cause, Facts, is_parameter_default, seed_expression
+from d9mlint.checks.finding import Edit, Finding, Fix, Replace, code, some
+from d9mlint.checks.generators import fixed_default, give_seed, seed_for
+from d9mlint.checks.ineffective_seed import gate_of
+from d9mlint.checks.placement import runs_at_most_once
+from d9mlint.checks.seeding import REPEATS, argument_of, at_start, fresh_seed
+from d9mlint.checks.wording import called
+from d9mlint.source.files import Site
+
+_HELP = "Use a fixed seed by default, and pass another one for a run that should differ"
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for gap in facts.gaps(Cause.SKIPPED):
+        assert gap.evidence is not None
+        gate: Gate = gap.evidence.effect
+        if gate.seed.value != 0:
+            default = fixed_default(facts, gap.run, gate.seed) if facts.is_once(gate.site.node) else None
+            message = f"The seed {_default(gate.seed)}, so seeding is skipped and {called(gap.first.effect)} varies"
+            fixes = some(default, at_start(facts, [gap]))
+            yield Finding(gate.site, message, _HELP, fixes).concerning(gap.run, gap.first, gap.evidence)
+    for gap in facts.gaps(Cause.DRAWN_SEED):
+        assert gap.evidence is not None
+        draw = gap.first.effect
+        if not (draw.gate and draw.gate.seed.value == 0):
+            fixes = _mend_origin(facts, gap.run, gap.evidence, draw.site, draw.gate)
+            message = f"The seed is drawn by {called(draw)}, which nothing has seeded"
+            yield Finding(draw.site, message, _HELP, fixes).concerning(gap.run, gap.first, gap.evidence)
+    for run, seed, visit in (*facts.entropy_seeds(), *_in_libraries(facts)):
+        gate_taken = gate_of(seed.effect)
+        is_plain_generator = seed.effect.made and seed.effect.source is None
+        if not is_plain_generator and not (gate_taken and gate_taken.seed.value == 0):
+            yield _from_entropy(facts, run, seed).concerning(run, seed, visit)
+
+
+def _in_libraries(facts: Facts) -> Iterator[tuple[Run, Visit[Seed], None]]:
+    """A library's caller draws next, so there a global stream's seed is wrong with no draw in sight."""
+    for run in facts.runs:
+        for seed in run.trace.of(Seed) if run.entry is None else ():
+            source = seed.effect.source
+            if not seed.effect.made and source and entropy_in(source) and not gate_of(seed.effect):
+                yield run, seed, None
+
+
+def _default(value: Const) -> str:
+    site = value.option.site if value.option else value.site
+    return f"{'defaults to' if value.option else 'is'} {value.value}" + (f" ({site.place})" if site else "")
+
+
+def _from_entropy(facts: Facts, run: Run, seed: Visit[Seed]) -> Finding:
+    effect, source = seed.effect, seed.effect.source
+    entropy = entropy_in(source) if source else None
+    if effect.row.entropy:
+        message = f"{called(effect)} reseeds from entropy; it does not read the seed"
+        return Finding(effect.site, message, "Seed with a fixed number", _mend_reseed(facts, run, seed))
+    if entropy:
+        fixes = _mend_hash(entropy) if entropy.hashed else _mend_origin(facts, run, seed, entropy.site, entropy.gate)
+        message = f"The seed of {called(effect)} comes from `{entropy.site.text}`, which differs between runs"
+        return Finding(effect.site, message, _HELP, fixes)
+    lapse = (
+        f"The seed of {called(effect)} {_default(source)}" if type(source) is Const else f"{called(effect)} has no seed"
+    )
+    return Finding(effect.site, f"{lapse}, so it takes fresh entropy", _HELP, _mend_none(facts, run, seed))
+
+
+def _fix(edit: Edit | None) -> list[Fix]:
+    return [Fix("Use a fixed seed", (edit,), REPEATS)] if edit else []
+
+
+def _mend_origin(facts: Facts, run: Run, seed: Visit[Seed], origin: Site, gate: Gate | None) -> list[Fix]:
+    effect = seed.effect
+    is_once = facts.is_once(effect.site.node)
+    if gate and is_once and (default := fixed_default(facts, run, gate.seed)):
+        return [default]
+    expression = seed_expression(origin, effect)
+    if expression and not is_once and runs_at_most_once(origin):
+        # One value, made at the top level, serves all the calls: it only has to be fixed.
+        return _fix(Replace(expression, str(fresh_seed(facts, run, origin.node))))
+    target = expression or (argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None)
+    text = seed_for(facts, run, seed, target) if target else None
+    return _fix(Replace(target, text)) if target and text else []
+
+
+def _mend_hash(entropy: Entropy) -> list[Fix]:
+    site = entropy.site
+    if not (isinstance(site.node, ast.Call) and site.text.startswith("hash(") and len(site.node.args) == 1):
+        return []
+    stable = code("{zlib.crc32}(str({value}).encode())", value=site.at(site.node.args[0]).text)
+    return [Fix("Use a checksum, which is not salted", (Replace(site, stable),), REPEATS)]
+
+
+def _mend_reseed(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
+    effect = seed.effect
+    stream = effect.streams[0]
+    was_seeded = stream in seed.state and seed.state[stream].kind == SEEDED
+    if effect.direct and (was_seeded or not isinstance(effect.site.parent, ast.Expr)):
+        return _fix(give_seed(effect, ""))
+    text = seed_for(facts, run, seed) if effect.direct and stream.seed_code else None
+    return _fix(Replace(effect.site, code(stream.seed_code, seed=text))) if text else []
+
+
+def _mend_none(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
+    effect, source = seed.effect, seed.effect.source
+    argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
+    is_once = facts.is_once(effect.site.node) and not run.trace.marks("distributed")
+    fixes = []
+    if type(source) is Const and is_once and not (is_parameter_default(source) and _is_shared(facts, source)):
+        fixes += some(fixed_default(facts, run, source))
+    if text := seed_for(facts, run, seed):
+        if argument is None or isinstance(argument.node, ast.Constant):
+            fixes += _fix(give_seed(effect, text))
+        elif isinstance(argument.node, ast.Name | ast.Attribute | ast.Subscript):
+            fixes += _fix(Replace(argument, f"{text} if {argument.text} is None else {argument.text}"))
+    return fixes
+
+
+def _is_shared(facts: Facts, default: Const) -> bool:
+    """Whether a package's other callers would get the new default too."""
+    assert default.site is not None
+    return facts.program.modules.is_package(default.site.file.path.parent)

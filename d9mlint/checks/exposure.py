@@ -1,0 +1,43 @@
+"""What the rules about order share."""
+
+import ast
+from collections.abc import Iterator
+
+from d9mlint.analysis.effects import Exposed
+from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.program import Run
+from d9mlint.checks.facts import Facts
+from d9mlint.source.files import Site
+
+
+def exposures(facts: Facts, kind: str) -> Iterator[tuple[Run, Visit[Exposed]]]:
+    for run in facts.runs:
+        for visit in run.trace.of(Exposed):
+            disorder = visit.effect.disorder
+            if disorder.kind == kind and not disorder.settled:
+                yield run, visit
+
+
+def reaching(exposed: Exposed) -> str:
+    """Where the order comes to matter, if that is not where it arises."""
+    origin = exposed.disorder.site
+    return "" if exposed.site.place == origin.place else f", and {exposed.site.place} depends on that order"
+
+
+def is_builtin(name: str, site: Site) -> bool:
+    """Whether nothing in the file binds a built-in's name."""
+    return not any(
+        (isinstance(node, ast.Name) and node.id == name and not isinstance(node.ctx, ast.Load))
+        or (isinstance(node, ast.arg) and node.arg == name)
+        or (isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name)
+        or (isinstance(node, ast.alias) and (node.asname or node.name) == name)
+        for node in site.file.parents
+    )
+
+
+def list_call_around(site: Site) -> Site | None:
+    """The name `list` in `list(expression)`, which a fix can turn into `sorted`."""
+    match site.parent:
+        case ast.Call(ast.Name("list") as name, [argument], []) if argument is site.node:
+            return site.at(name)
+    return None

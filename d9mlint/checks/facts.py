@@ -1,0 +1,189 @@
+"""What the rules share: the draws that matter, and why each stream is unseeded where it is."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Seed
+from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, UNSEEDED, Visit, entropy_in
+from d9mlint.analysis.names import SEED, dotted
+from d9mlint.analysis.program import Program, Run
+from d9mlint.analysis.tables import Stream
+from d9mlint.analysis.values import Const, is_none, taint_of
+from d9mlint.checks.relevance import is_incidental
+from d9mlint.source.files import Site
+
+
+class Cause(Enum):
+    NEVER = auto()
+    SOME_PATHS = auto()
+    LATE = auto()
+    SKIPPED = auto()  # A test of the seed turned seeding off.
+    MISTAKEN = auto()  # Another call or statement was meant to seed it.
+    DRAWN_SEED = auto()  # The draw picks the seed itself.
+    IN_PROCESS = auto()
+
+
+@dataclass
+class Gap:
+    """The draws from one global stream that come, in one process of one run, while nothing has seeded it."""
+
+    run: Run
+    stream: Stream
+    draws: list[Visit[Draw]]
+    cause: Cause
+    evidence: Visit[Any] | None
+
+    @property
+    def first(self) -> Visit[Draw]:
+        return self.draws[0]
+
+    @property
+    def seeder(self) -> Stream:
+        """The stream whose seed call suits the draws: Keras has one of its own for Python's `random`."""
+        return next((d.effect.stream for d in self.draws if d.effect.stream.same_as is self.stream), self.stream)
+
+
+class Facts:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.runs = program.runs
+        self.tables = program.tables
+        self.settings = program.project.settings
+        self.taken_seeds: dict[object, tuple[set[Run], int]] = {}
+        self._draws: dict[Run, list[Visit[Draw]]] = {}
+        self._incidental: dict[object, bool] = {}
+
+    def is_once(self, node: ast.AST) -> bool:
+        return self.program.counts[node] <= 1
+
+    def draws(self, run: Run) -> list[Visit[Draw]]:
+        """The draws that count in this program. See also `matters`, which costs more."""
+        if run not in self._draws:
+            trains = run.entry is None or bool(run.trace.marks("gradient"))
+            loads = [load for load in run.trace.marks("loads-weights") if not (trains and load.context.arms)]
+            overwritten = max((load.index for load in loads), default=0)
+            self._draws[run] = [
+                draw
+                for draw in run.trace.of(Draw)
+                if draw.stream
+                and not (draw.effect.row.purpose == "weights" and draw.index < overwritten)
+                and not (draw.effect.row.purpose == "training" and (not trains or "no-grad" in draw.context.scopes))
+            ]
+        return self._draws[run]
+
+    def matters(self, draw: Visit[Draw]) -> bool:
+        effect = draw.effect
+        if not effect.direct or effect.row.at == "use" or effect.row.purpose:
+            return True
+        callers = tuple(frame.site for frame in draw.context.stack if isinstance(frame, Call))
+        key = (effect.site.node, callers[-3:])
+        if key not in self._incidental:
+            self._incidental[key] = is_incidental(effect.site, callers)
+        return not self._incidental[key]
+
+    def gaps(self, *causes: Cause) -> list[Gap]:
+        return [gap for gap in self._gaps if gap.cause in causes]
+
+    def entropy_seeds(self) -> Iterator[tuple[Run, Visit[Seed], Visit[Draw]]]:
+        """Each seed call or generator that takes entropy and is then drawn from, with its first draw."""
+        for run in self.runs:
+            seen = set()
+            for draw in self.draws(run):
+                seed = draw.status.cause
+                if draw.status.kind == ENTROPY and seed and seed.effect not in seen and self.matters(draw):
+                    seen.add(seed.effect)
+                    yield run, seed, draw
+
+    @cached_property
+    def _gaps(self) -> list[Gap]:
+        gaps = []
+        for run in self.runs:
+            picks = {t: s for s in run.trace.of(Seed) if s.effect.source and (t := taint_of(s.effect.source))}
+            groups: dict[tuple[Stream, object], list[Visit[Draw]]] = {}
+            for draw in self.draws(run):
+                if draw.stream and draw.stream.name and draw.status.kind in (UNSEEDED, PARTIAL) and self.matters(draw):
+                    seed = picks.get(draw.effect)
+                    if seed and self._is_picked_seed(draw, seed):
+                        gaps.append(Gap(run, draw.stream, [draw], Cause.DRAWN_SEED, seed))
+                    else:
+                        process = draw.context.process
+                        groups.setdefault((draw.stream, process and process.spawn.site), []).append(draw)
+            gaps += [Gap(run, stream, draws, *_cause(run, stream, draws)) for (stream, _), draws in groups.items()]
+        return gaps
+
+    def _is_picked_seed(self, draw: Visit[Draw], seed: Visit[Seed]) -> bool:
+        is_scalar = draw.effect.direct and seed_expression(draw.effect.site, seed.effect) is not None
+        return not seed.effect.made and is_scalar and (self.is_once(draw.effect.site.node) or bool(draw.effect.gate))
+
+
+def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, Visit[Any] | None]:
+    first = draws[0]
+    if first.context.process:
+        return Cause.IN_PROCESS, None
+    gate = first.state.get(GATE)
+    if gate and gate.cause and is_authors_default(gate.cause.effect):
+        return Cause.SKIPPED, gate.cause
+    if first.status.kind == PARTIAL:
+        return Cause.SOME_PATHS, first.status.cause
+    for misuse in run.trace.of(Misuse):
+        row = misuse.effect.row
+        if misuse.index < first.index and stream.name in (row.mistaken_for if row.generator else row.seeds):
+            return Cause.MISTAKEN, misuse
+    seeds = [seed for seed in run.trace.of(Seed) if not seed.effect.made and not seed.context.excludes(first.context)]
+    for seed in seeds:
+        is_fixed = seed.effect.source and not is_none(seed.effect.source) and not entropy_in(seed.effect.source)
+        if seed.index > first.index and is_fixed and not seed.context.worker:
+            if any(seeded.base is stream for seeded in seed.effect.streams):
+                return Cause.LATE, seed
+    wanted = {draw.effect.stream.name for draw in draws}
+    for seed in seeds:
+        if seed.index < first.index and seed.effect.source and wanted & set(seed.effect.row.mistaken_for):
+            return Cause.MISTAKEN, seed
+    return Cause.NEVER, None
+
+
+def is_authors_default(gate: Gate) -> bool:
+    """False for `def f(seed=None)`, which leaves seeding to the caller and does not ask for entropy."""
+    seed = gate.seed
+    return seed.value is not None or bool(seed.option or (seed.site and not is_parameter_default(seed)))
+
+
+def is_parameter_default(value: Const) -> bool:
+    return value.site is not None and isinstance(value.site.parent, ast.arguments)
+
+
+def seed_expression(origin: Site, seed: Seed) -> Site | None:
+    """The whole expression that turns a varying value into a seed, if that is all the value is for."""
+    node = origin.node
+    for parent in origin.file.ancestors(node):
+        if parent is seed.site.node or (isinstance(parent, ast.keyword) and SEED.search(parent.arg or "")):
+            return origin.at(node)
+        if isinstance(parent, ast.keyword) and origin.file.parents[parent] is seed.site.node:
+            return origin.at(node)
+        if not isinstance(parent, ast.expr) or not _adds_nothing(parent, node):
+            break
+        node = parent
+    statement = origin.at(node).statement
+    if isinstance(statement.node, ast.Return):
+        functions = (n for n in origin.file.ancestors(node) if isinstance(n, ast.FunctionDef))
+        return origin.at(node) if SEED.search(getattr(next(functions, None), "name", "")) else None
+    before = origin.file.text[origin.file.span(statement.node)[0] : origin.file.span(node)[0]]
+    return origin.at(node) if SEED.search(before) else None
+
+
+def _adds_nothing(parent: ast.expr, node: ast.expr) -> bool:
+    """Whether an expression is made of the node, constants and conversions alone."""
+    if isinstance(parent, ast.Attribute | ast.Subscript):
+        return parent.value is node
+    if isinstance(parent, ast.Call):
+        converts = dotted(parent.func).rpartition(".")[2] in ("int", "round", "abs", "hash", "from_bytes", "unpack")
+        return parent.func is node or converts
+    if isinstance(parent, ast.BinOp):
+        other = parent.right if parent.left is node else parent.left
+        varying = {"time", "os", "int", "datetime", "np"}
+        return all(name.id in varying for name in ast.walk(other) if isinstance(name, ast.Name))
+    return False

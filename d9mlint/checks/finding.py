@@ -1,0 +1,117 @@
+"""What a check produces: findings, and the edits that would mend them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.program import Run
+from d9mlint.source.files import Site
+
+NAME_MARK = "\0"  # Encloses a qualified name in a fix's code. No Python source can hold it.
+
+
+def code(template: str, **fields: object) -> str:
+    """Fill in a template. Any other `{name}` is a qualified name, to be spelled as the file spells it."""
+    return re.sub(r"\{([\w.]+)\}", lambda m: str(fields.get(m[1], f"{NAME_MARK}{m[1]}{NAME_MARK}")), template)
+
+
+def shown(text: str) -> str:
+    """Code as it appears in a message."""
+    return text.replace(NAME_MARK, "")
+
+
+@dataclass(frozen=True)
+class Replace:
+    site: Site
+    code: str
+
+
+@dataclass(frozen=True)
+class Wrap:
+    """Pass an expression to a function: `callee(expression, extra)`."""
+
+    site: Site
+    callee: str
+    extra: str = ""
+
+
+@dataclass(frozen=True)
+class SetArgument:
+    """Replace an argument of a call, or add it: by keyword unless it comes next in order and `bare` is set."""
+
+    site: Site
+    keyword: str
+    position: int | None
+    code: str
+    bare: bool = False
+
+
+@dataclass(frozen=True)
+class Insert:
+    """New statements before or after the one at the site."""
+
+    site: Site
+    lines: tuple[str, ...]
+    after: bool = False
+
+
+@dataclass(frozen=True)
+class Remove:
+    site: Site
+
+
+Edit = Replace | Wrap | SetArgument | Insert | Remove
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Edits to one file. `note` tells the user what changes for them."""
+
+    title: str
+    edits: tuple[Edit, ...]
+    note: str = ""
+    unsafe: bool = False
+
+    @property
+    def path(self) -> Path:
+        return self.edits[0].site.file.path
+
+
+@dataclass
+class Finding:
+    """`fixes` are alternatives, the best first. `subject` tells apart two findings of one rule at one place."""
+
+    site: Site
+    message: str
+    help: str
+    fixes: list[Fix] = field(default_factory=list)
+    subject: str = ""
+    run: Run | None = None
+    related: set[Path] = field(default_factory=set)
+    rule: str = ""
+
+    def concerning(self, run: Run, *visits: Visit[Any] | None) -> "Finding":
+        """Tie the finding to an entry point, and to the files on the way to these visits."""
+        self.run = run
+        for visit in filter(None, visits):
+            self.related.update(frame.site.file.path for frame in visit.context.stack)
+            self.related.add(visit.effect.site.file.path)
+        return self
+
+
+def some(*fixes: Fix | None) -> list[Fix]:
+    return [fix for fix in fixes if fix is not None]
+
+
+def first_of_each(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding per cause, however many entry points lead to it."""
+    found: dict[object, Finding] = {}
+    for finding in findings:
+        kept = found.setdefault((finding.site.node, finding.subject), finding)
+        kept.related |= finding.related
+        if finding.run and finding.run.entry and kept is not finding:
+            kept.related.add(finding.run.entry.file.path)
+    return list(found.values())

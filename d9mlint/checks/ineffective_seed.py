@@ -1,0 +1,99 @@
+"""Code that is meant to seed a stream, and does not."""
+
+import ast
+from collections.abc import Iterator
+
+from d9mlint.analysis.effects import Draw, Gate, Misuse, Seed
+from d9mlint.analysis.flow import Visit, entropy_in
+from d9mlint.analysis.program import Run
+from d9mlint.checks.facts import Cause, Facts, Gap
+from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
+from d9mlint.checks.generators import accept_zero
+from d9mlint.checks.seeding import REPEATS, argument_of, at_start, beside_other_seeds
+from d9mlint.checks.wording import called, seed_call
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for run in facts.runs:
+        for misuse in run.trace.of(Misuse):
+            if misuse.effect.row.seeds:
+                yield _not_called(facts, misuse.effect).concerning(run, misuse)
+        yield from _under_xla(facts, run)
+    for gap in facts.gaps(Cause.MISTAKEN):
+        assert gap.evidence is not None
+        if isinstance(gap.evidence.effect, Seed) or gap.evidence.effect.how == "discarded":
+            yield _wrong_call(facts, gap).concerning(gap.run, gap.first, gap.evidence)
+    for run, gate, draw in _gates(facts):
+        if gate.seed.value == 0:
+            yield Finding(
+                gate.site,
+                f"The seed is 0, which `{gate.site.text}` takes for no seed",
+                "Test the seed with `is not None`",
+                some(accept_zero(gate)),
+            ).concerning(run, draw)
+
+
+def _gates(facts: Facts) -> Iterator[tuple[Run, Gate, Visit[Draw]]]:
+    for gap in facts.gaps(Cause.SKIPPED, Cause.DRAWN_SEED):
+        gate = gap.evidence.effect if gap.evidence and gap.cause is Cause.SKIPPED else gap.first.effect.gate
+        if gate:
+            yield gap.run, gate, gap.first
+    for run, seed, draw in facts.entropy_seeds():
+        if gate := gate_of(seed.effect):
+            yield run, gate, draw
+
+
+def gate_of(seed: Seed) -> Gate | None:
+    """The test of a seed that led to entropy."""
+    entropy = entropy_in(seed.source) if seed.source else None
+    return entropy.gate if entropy else seed.gate
+
+
+def _not_called(facts: Facts, misuse: Misuse) -> Finding:
+    site, statement = misuse.site, misuse.site.statement
+    if misuse.how == "uncalled":
+        edit = Replace(site, f"{site.text}({facts.settings.seed})")
+        message = f"`{site.text}` is named but never called, so it seeds nothing"
+        return Finding(site, message, "Call it with a seed", [Fix("Call it", (edit,), REPEATS)])
+    fixes = []
+    if isinstance(statement.node, ast.Assign) and statement.node.targets == [site.node]:
+        edit = Replace(statement, f"{site.text}({site.at(statement.node.value).text})")
+        fixes.append(Fix("Call it", (edit,), REPEATS))
+    message = f"Assigning to `{site.text}` replaces the function and seeds nothing"
+    return Finding(site, message, f"Call it: `{site.text}(seed)`", fixes)
+
+
+def _wrong_call(facts: Facts, gap: Gap) -> Finding:
+    assert gap.evidence is not None
+    effect, draw = gap.evidence.effect, gap.first.effect
+    fixes = some(at_start(facts, [gap]))
+    if isinstance(effect, Seed):
+        fixes[:0] = some(beside_other_seeds(facts, [gap], [gap.evidence]))
+        lapse = "does not seed"
+    else:
+        argument = argument_of(effect.site, effect.row, effect.row.seed)
+        if argument and not gap.evidence.context.loops:
+            call = code(gap.seeder.seed_code, seed=argument.text)
+            fixes.insert(0, Fix(f"Use `{shown(call)}`", (Replace(effect.site, call),), REPEATS))
+        lapse = "makes a generator that is thrown away, and does not seed"
+    return Finding(
+        effect.site,
+        f"{called(effect)} {lapse} {gap.seeder.title}, which {called(draw)} draws from at {draw.site.place}",
+        f"Call {seed_call(gap.seeder)}",
+        fixes,
+    )
+
+
+def _under_xla(facts: Facts, run: Run) -> Iterator[Finding]:
+    reported = set()
+    for draw in facts.draws(run):
+        row = draw.effect.row
+        if "xla" in draw.context.scopes and row.draws == "tensorflow" and row.library.library == "tensorflow":
+            function = draw.context.stack[-1:]
+            if function not in reported:
+                reported.add(function)
+                yield Finding(
+                    draw.effect.site,
+                    f"XLA compiles {called(draw.effect)} to a generator of its own, which ignores TensorFlow's seeds",
+                    "Use `tf.random.stateless_*` or a seeded `tf.random.Generator`, or drop `jit_compile`",
+                ).concerning(run, draw)

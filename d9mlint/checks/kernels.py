@@ -1,0 +1,86 @@
+"""What the rules about kernels share: which ops run on which device, and what the switches say there."""
+
+import ast
+from typing import Any
+
+from d9mlint.analysis.effects import LibraryEffect, Op, Switch
+from d9mlint.analysis.flow import UNKNOWN, Status, Visit
+from d9mlint.analysis.program import Run
+from d9mlint.checks.facts import Facts
+from d9mlint.checks.finding import Edit, Fix, Replace
+from d9mlint.checks.seeding import set_argument
+
+TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow"}
+
+
+def uses_gpu(facts: Facts, run: Run, framework: str) -> bool:
+    if facts.settings.device:
+        return facts.settings.device == "cuda"
+    if any(not mark.context.arms for mark in run.trace.marks("no-gpu")):
+        return False
+    if framework == "tensorflow":  # It takes a GPU unasked.
+        builds = {name for name in facts.program.project.requirements if name in ("tensorflow", "tensorflow-gpu")}
+        return "tensorflow-cpu" not in facts.program.project.requirements or bool(builds)
+    runs = [run] if run.entry else facts.runs
+    return any(mark.effect.detail == framework for other in runs for mark in other.trace.marks("gpu"))
+
+
+def live_ops(facts: Facts, run: Run) -> list[Visit[Op]]:
+    """The ops that go wrong on a device that this run can use, given whether it takes their gradient."""
+    trains = any(other.trace.marks("gradient") for other in ([run] if run.entry else facts.runs))
+    on_gpu = {framework: uses_gpu(facts, run, framework) for framework in TITLES}
+    found = []
+    for visit in run.trace.of(Op):
+        row, scopes = visit.effect.row, visit.context.scopes
+        if row.phase == "backward" and (
+            not trains or "pipeline" in scopes or ("no-grad" in scopes and not is_layer(visit))
+        ):
+            continue
+        gpu = on_gpu.get(row.library.framework, False) and not _is_in_pipeline(visit)
+        threads = visit.state.get("torch.threads", Status(""))
+        if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
+            found.append(visit)
+    return found
+
+
+def is_layer(op: Visit[Op]) -> bool:
+    """A layer is seen where it is made, and runs later."""
+    return op.effect.name.rpartition(".")[2][:1].isupper() or op.effect.name.endswith(
+        ("from_pretrained", "from_config")
+    )
+
+
+def switch_at(run: Run, op: Visit[Any], switch: str) -> Status:
+    """A switch as it stands when the op runs: for a layer or a backward kernel, at the next gradient."""
+    state = op.state
+    if isinstance(op.effect, Op) and (op.effect.row.phase == "backward" or is_layer(op)):
+        later = (mark for mark in run.trace.marks("gradient") if mark.index > op.index)
+        gradient = next((mark for mark in later if mark.context.process is op.context.process), None)
+        if gradient is None and switch.endswith("mode") and is_ever_on(run, switch):
+            return Status(UNKNOWN)
+        state = gradient.state if gradient else state
+    return state.get(switch, Status(""))
+
+
+def is_ever_on(run: Run, switch: str) -> bool:
+    return any(v.effect.switch == switch and v.effect.position in ("on", UNKNOWN) for v in run.trace.of(Switch))
+
+
+def settings_of(effect: LibraryEffect) -> str:
+    """The row's `mend`, for a message."""
+    return ", ".join(f"`{text}`" if name == "value" else f"`{name}={text}`" for name, text in effect.row.mend.items())
+
+
+def mend(effect: LibraryEffect, note: str = "", *, unsafe: bool = False) -> Fix | None:
+    site, statement = effect.site, effect.site.statement.node
+    edits: list[Edit] = []
+    if effect.direct:
+        edits += [set_argument(site, effect.row, name, text) for name, text in effect.row.mend.items()]
+    elif isinstance(statement, ast.Assign) and statement.targets == [site.node] and "value" in effect.row.mend:
+        edits.append(Replace(site.at(statement.value), effect.row.mend["value"]))
+    return Fix(f"Use {settings_of(effect)}", tuple(edits), note, unsafe) if edits else None
+
+
+def _is_in_pipeline(op: Visit[Op]) -> bool:
+    """`tf.data` runs its functions on the CPU."""
+    return "pipeline" in op.context.scopes or any(w.spawn.kind in ("map", "loader") for w in op.context.workers())

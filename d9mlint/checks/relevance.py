@@ -1,0 +1,84 @@
+"""Whether a random value reaches a result, as against an id, a scratch name or a pause."""
+
+import ast
+import re
+from collections.abc import Sequence
+
+from d9mlint.analysis.names import LOGGING, dotted
+from d9mlint.source.files import Located, Site, SourceFile
+
+_INCIDENTAL_NAME = re.compile(
+    r"(run|job|session|request|trace|exp|experiment)_?(id|name|tag)s?\b|(\b|_)(port|nonce|secret|password|uid|uuid)\b"
+    r"|(tmp|temp|scratch)_?(dir|name|path|file)",
+    re.IGNORECASE,
+)
+_PAUSES = re.compile(r"(^|\.)(sleep|wait|call_later|Timer|bind)$")
+_NAMING = re.compile(r"(^|\.)(makedirs|mkdir|mkdtemp|remove|unlink|rmtree|open|save\w*|write_\w+|to_csv|exists)$")
+_PASSES_ON = re.compile(r"(^|\.)(int|float|str|hex|abs|min|max|round|join|format|Path|timedelta|zfill|lower|upper)$")
+_INCIDENTAL_KEYWORDS = {"timeout", "delay", "countdown", "port", "name", "id", "suffix", "prefix", "dir", "log_dir"}
+_TRANSPARENT = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.ListComp, ast.GeneratorExp, ast.Starred, ast.FormattedValue)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+
+
+def is_incidental(site: Site, callers: Sequence[Site], *, is_hash: bool = False) -> bool:
+    """Follow a call's value through the statements that use it. A use that is not known to be harmless is a result.
+
+    A hash is also harmless where it only stands for its argument's identity, as in a lookup or an equality test.
+    """
+    return not isinstance(site.parent, ast.Expr) and _Tracer().follow(site, tuple(callers), False, is_hash)
+
+
+class _Tracer:
+    def __init__(self) -> None:
+        self._seen: set[ast.AST] = set()
+
+    def follow(self, site: Site, callers: tuple[Site, ...], is_text: bool, is_identity: bool) -> bool:
+        node, parent = site.node, site.parent
+        if node in self._seen:
+            return True
+        self._seen.add(node)
+
+        def onward(next_node: Located, text: bool = is_text) -> bool:
+            return self.follow(site.at(next_node), callers, text, False)
+
+        if isinstance(parent, ast.JoinedStr):
+            return onward(parent, True)
+        if isinstance(parent, _TRANSPARENT) or (isinstance(parent, ast.IfExp) and node is not parent.test):
+            is_format = isinstance(parent, ast.BinOp) and isinstance(getattr(parent.left, "value", None), str)
+            return onward(parent, is_text or is_format)
+        if isinstance(parent, ast.keyword):
+            call = site.file.parents[parent]
+            return parent.arg in _INCIDENTAL_KEYWORDS or bool(LOGGING.search(dotted(getattr(call, "func", call))))
+        if isinstance(parent, ast.Call):
+            callee = dotted(parent.func)
+            is_name = is_text and bool(_NAMING.search(callee))
+            to_stderr = any(keyword.arg == "file" and "stderr" in dotted(keyword.value) for keyword in parent.keywords)
+            if is_name or to_stderr or _PAUSES.search(callee) or LOGGING.search(callee):
+                return True
+            if node is parent.func or _PASSES_ON.search(callee):
+                return onward(parent, is_text or callee.endswith(("str", "hex", "format")) or callee == ".join")
+            return is_identity and callee.endswith((".add", ".get", ".setdefault", ".discard"))
+        if isinstance(parent, ast.Assign | ast.AugAssign | ast.AnnAssign):
+            target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
+            if _INCIDENTAL_NAME.search(site.at(target).text):
+                return True
+            uses = _uses(site.file, target) if isinstance(target, ast.Name) else []
+            return bool(uses) and all(self.follow(site.at(use), callers, is_text, is_identity) for use in uses)
+        if isinstance(parent, ast.Return | ast.Lambda) and callers:
+            function = next(n for n in (parent, *site.file.ancestors(parent)) if isinstance(n, (ast.Lambda, *_SCOPES)))
+            if _INCIDENTAL_NAME.search(getattr(function, "name", "")):
+                return True
+            caller = callers[-1]
+            is_its_caller = isinstance(caller.node, ast.Call) and not isinstance(parent, ast.Lambda)
+            return is_its_caller and self.follow(caller, callers[:-1], is_text, is_identity)
+        if isinstance(parent, ast.Compare):
+            return is_identity and isinstance(parent.ops[0], ast.Eq | ast.NotEq | ast.In | ast.NotIn)
+        if isinstance(parent, ast.Subscript):
+            return is_identity if node is parent.slice else onward(parent)
+        return is_identity and isinstance(parent, ast.SetComp | ast.DictComp | ast.Expr)
+
+
+def _uses(file: SourceFile, target: ast.Name) -> list[ast.Name]:
+    scope = next(node for node in file.ancestors(target) if isinstance(node, _SCOPES))
+    names = (node for node in ast.walk(scope) if isinstance(node, ast.Name))
+    return [name for name in names if name.id == target.id and isinstance(name.ctx, ast.Load)]

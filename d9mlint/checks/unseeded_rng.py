@@ -1,0 +1,25 @@
+"""A draw from a global stream that an entry point never seeds, or seeds on some paths only."""
+
+from collections.abc import Iterator
+
+from d9mlint.checks.facts import Cause, Facts
+from d9mlint.checks.finding import Finding
+from d9mlint.checks.seeding import seed_fixes
+from d9mlint.checks.wording import called, seed_call
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for gap in facts.gaps(Cause.NEVER, Cause.SOME_PATHS):
+        entry, draw = gap.run.entry, gap.first
+        assert entry is not None
+        lapse = "seeds on some paths only" if gap.cause is Cause.SOME_PATHS else "never seeds"
+        if entry.is_task:
+            lapse = "does not seed for itself"
+        via = "takes its workers' seeds from" if draw.effect.stream.base is not gap.stream else "draws from"
+        yield Finding(
+            draw.effect.site,
+            f"{called(draw.effect)} {via} {gap.seeder.title}, which `{entry.name}` {lapse}",
+            f"Call {seed_call(gap.seeder)} once, at the start of `{entry.name}`",
+            seed_fixes(facts, gap),
+            subject=f"{gap.stream.name} in {entry.name}",
+        ).concerning(gap.run, draw, gap.evidence)

@@ -1,0 +1,59 @@
+"""Directory order that reaches a result."""
+
+import ast
+from collections.abc import Iterator
+
+from d9mlint.analysis.names import dotted
+from d9mlint.analysis.values import Disorder
+from d9mlint.checks.exposure import exposures, is_builtin, list_call_around, reaching
+from d9mlint.checks.facts import Facts
+from d9mlint.checks.finding import Edit, Finding, Fix, Insert, Replace, Wrap, some
+
+_NOTE = "Listings are now in name order: one that is sliced with no shuffle now splits by name."
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for run, visit in exposures(facts, "listing"):
+        disorder = visit.effect.disorder
+        node = disorder.site.node
+        name = dotted(node.func).lstrip(".") if isinstance(node, ast.Call) else disorder.name
+        is_walk = disorder.name.endswith("walk")
+        yield Finding(
+            disorder.site,
+            f"`{name}()` lists in an order that varies between file systems{reaching(visit.effect)}",
+            "Sort the folders and the files in place, in the loop" if is_walk else "Wrap the call in `sorted()`",
+            some(_sort_walk(disorder) if is_walk else _sort(disorder)),
+        ).concerning(run, visit)
+
+
+def _sort(disorder: Disorder) -> Fix | None:
+    site = disorder.site
+    is_direct = isinstance(site.node, ast.Call) and disorder.is_written
+    if not is_direct or not is_builtin("sorted", site):
+        return None
+    key = "key=lambda entry: entry.name" if disorder.name == "os.scandir" else ""
+    edit: Edit = Wrap(site, "sorted", key)
+    if isinstance(site.parent, ast.withitem):
+        # The context manager stays; its variable is rebound to the sorted entries.
+        statement, target = site.statement.node, site.parent.optional_vars
+        if not (isinstance(statement, ast.With) and isinstance(target, ast.Name)):
+            return None
+        edit = Insert(site.at(statement.body[0]), (f"{target.id} = sorted({target.id}, {key})",))
+    elif disorder.stepped:
+        edit = Replace(site, f"iter(sorted({', '.join(filter(None, (site.text, key)))}))")
+    elif not key and (name := list_call_around(site)):
+        edit = Replace(name, "sorted")
+    return Fix("Sort the listing", (edit,), _NOTE)
+
+
+def _sort_walk(disorder: Disorder) -> Fix | None:
+    site = disorder.site
+    match site.parent:
+        case ast.For(ast.Tuple([_, ast.Name(folders), ast.Name(files)]), _, body) if "topdown" not in site.text:
+            if folders != files:
+                lines = [line for line in (f"{folders}.sort()", f"{files}.sort()") if line not in site.statement.text]
+                return Fix("Sort the walk", (Insert(site.at(body[0]), tuple(lines)),), _NOTE) if lines else None
+        case ast.comprehension(ast.Tuple([_, _, _])) if is_builtin("sorted", site):
+            walk = f"sorted((root, sorted(dirs), sorted(files)) for root, dirs, files in {site.text})"
+            return Fix("Sort the walk", (Replace(site, walk),), _NOTE)
+    return None

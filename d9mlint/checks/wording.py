@@ -1,0 +1,19 @@
+"""Phrases that several rules use."""
+
+import ast
+
+from d9mlint.analysis.effects import LibraryEffect
+from d9mlint.analysis.names import dotted
+from d9mlint.analysis.tables import Stream
+from d9mlint.checks.finding import code, shown
+
+
+def called(effect: LibraryEffect) -> str:
+    """The call, in backticks, as the author wrote it."""
+    node = effect.site.node
+    name = dotted(node.func if isinstance(node, ast.Call) else node).lstrip(".")
+    return f"`{name}()`" if name else f"`{effect.name.removeprefix('?.')}`"
+
+
+def seed_call(stream: Stream) -> str:
+    return f"`{shown(code(stream.seed_code, seed='seed'))}`" if stream.seed_code else "its seed function"

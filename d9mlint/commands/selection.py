@@ -1,0 +1,75 @@
+"""Which findings are the user's business: those that touch a named file and are not suppressed."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from d9mlint.analysis.effects import Seed, Switch
+from d9mlint.analysis.names import SEEDING
+from d9mlint.analysis.program import Program
+from d9mlint.checks import RULES, run_checks
+from d9mlint.checks.finding import Finding
+from d9mlint.report.location import range_of
+from d9mlint.source.discovery import git
+from d9mlint.source.files import SourceFile
+from d9mlint.source.project import Complain, Project
+from d9mlint.source.suppressions import read_suppressions
+
+# The rules whose findings a change to seeding code can bring about.
+_ABOUT_SEEDING = {
+    "unseeded-rng",
+    "late-seed",
+    "ineffective-seed",
+    "entropy-seed",
+    "unseeded-generator",
+    "worker-rng",
+    "determinism-off",
+}
+
+
+class Selection:
+    def __init__(self, project: Project, complain: Complain) -> None:
+        self._named = project.named
+        self._lost_seeding = set(_lost_seeding(project)) if project.named < set(project.files) else set()
+        self._suppressions: dict[SourceFile, dict[int, set[str]]] = {}
+        for path in sorted(project.named & set(project.files)):
+            self._suppressions[project.files[path]] = read_suppressions(project.files[path], RULES, complain)
+
+    def findings(self, project: Project) -> list[Finding]:
+        program, kept = Program(project), []
+        for finding in run_checks(program):
+            if self._touches_named_file(program, finding) and not self._is_suppressed(finding):
+                finding.fixes = [fix for fix in finding.fixes if fix.path in self._named]
+                kept.append(finding)
+        return kept
+
+    def _touches_named_file(self, program: Program, finding: Finding) -> bool:
+        path, run = finding.site.file.path, finding.run
+        if path in self._named:
+            return True
+        if program.project.is_excluded(path):
+            return False
+        related = set(finding.related)
+        if run and run.entry and finding.rule in _ABOUT_SEEDING:
+            visits = (*run.trace.of(Seed), *run.trace.of(Switch), *run.trace.marks("seed-helper"))
+            related |= {run.entry.file.path, *(visit.effect.site.file.path for visit in visits)}
+            related |= self._lost_seeding & program.files_of(run.entry)
+        return not self._named.isdisjoint(related)
+
+    def _is_suppressed(self, finding: Finding) -> bool:
+        file = finding.site.file
+        if file not in self._suppressions:
+            self._suppressions[file] = read_suppressions(file, RULES, lambda _: None)
+        place = range_of(finding.site)
+        return any(finding.rule in self._suppressions[file].get(row, ()) for row in (place.row, place.end_row))
+
+
+def _lost_seeding(project: Project) -> Iterator[Path]:
+    """The files from which this change removes seeding code. Nothing else ties them to the draws that it served."""
+    base = os.environ.get("PRE_COMMIT_FROM_REF", "HEAD")
+    options = ("--no-color", "--no-ext-diff", "--relative", "--no-prefix", "-U0", "--end-of-options")
+    diff = git(project.root, "-c", "core.quotePath=false", "diff", *options, base, "--", "*.py") or ""
+    for name, body in re.findall(r"^\+\+\+ (.*?)\t?\n((?:[-+@\\].*\n)*)", diff, re.MULTILINE):
+        if any(line.startswith("-") and SEEDING.search(line) for line in body.split("\n")):
+            yield project.root / name

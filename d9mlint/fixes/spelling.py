@@ -1,0 +1,163 @@
+"""Qualified names as a file spells them, with a new import where it has none."""
+
+import ast
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from d9mlint.analysis.tables import Tables
+from d9mlint.checks.finding import NAME_MARK
+from d9mlint.source.files import Site, SourceFile
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+# These paths lead to the same functions for the analyzer, but not every function is there.
+_PARTIAL_ALIASES = ("compat", ".python.")
+
+
+@dataclass(frozen=True)
+class NewImport:
+    """An import statement, and the top-level statement that it goes before, or else after."""
+
+    line: str
+    anchor: ast.stmt
+    after: bool
+
+
+class Speller:
+    def __init__(self, file: SourceFile, tables: Tables) -> None:
+        self._file = file
+        self._tables = tables
+
+    def spell(self, code: str, site: Site, *, after: bool = False) -> tuple[str, list[NewImport]]:
+        parts, imports = code.split(NAME_MARK), []
+        row = (site.node.end_lineno or 0) + 1 if after else site.statement.node.lineno
+        for index in range(1, len(parts), 2):
+            name = parts[index]
+            known = [spelled for spelled in self._spellings(name, site, row) if spelled]
+            if known:
+                parts[index] = min(known, key=lambda spelled: (spelled.startswith("_"), spelled.count(".")))
+            else:
+                parts[index], new = self._import(name, site, row)
+                imports.append(new)
+        return "".join(parts), imports
+
+    def _spellings(self, name: str, site: Site, row: int) -> Iterator[str]:
+        names = [name]
+        for alias, target in self._tables.aliases.items():
+            if (
+                f"{name}.".startswith(f"{target}.")
+                and "." not in target
+                and not any(p in alias for p in _PARTIAL_ALIASES)
+            ):
+                if alias.count(".") <= 1 and not alias.startswith(f"{target}."):
+                    names.append(alias + name.removeprefix(target))
+        blocks = [self._file.tree, *self._file.ancestors(site.node)]
+        for statement in (
+            node for block in dict.fromkeys(blocks) for node in _own_imports(block, site) if node.lineno < row
+        ):
+            for local, qualified in _bindings(statement):
+                if self._is_unambiguous(local, qualified, statement, site):
+                    yield from (local + n.removeprefix(qualified) for n in names if f"{n}.".startswith(f"{qualified}."))
+
+    def _is_unambiguous(self, local: str, qualified: str, statement: ast.stmt, site: Site) -> bool:
+        if any(other != qualified for other in self._imported.get(local, ())):
+            return False
+        scopes = [self._file.tree, *(n for n in self._file.ancestors(site.node) if isinstance(n, _FUNCTIONS))]
+        if any(self._assigned[scope, local] for scope in scopes):
+            return False
+        return not any(star.lineno > statement.lineno and self._may_bind(star, local) for star in self._stars)
+
+    def _may_bind(self, star: ast.ImportFrom, local: str) -> bool:
+        return self._tables.provides(self._tables.canonical(f"{star.module}.{local}"))
+
+    def _import(self, name: str, site: Site, row: int) -> tuple[str, NewImport]:
+        module, _, rest = name.partition(".")
+        library = self._tables.by_module.get(module)
+        local = (library.import_as if library else "") or module
+        while self._is_taken(local, module):
+            local = module if local != module and not local.startswith("_") else f"_{local}"
+        line = f"import {module}" if local == module else f"import {module} as {local}"
+        return f"{local}.{rest}", NewImport(line, *self._place_for(module, site, row))
+
+    def _is_taken(self, local: str, module: str) -> bool:
+        is_assigned = any(name == local for _, name in self._assigned)
+        is_imported = any(other != module for other in self._imported.get(local, ()))
+        return is_assigned or is_imported or any(self._may_bind(star, local) for star in self._stars)
+
+    def _place_for(self, module: str, site: Site, row: int) -> tuple[ast.stmt, bool]:
+        """Among the imports that come before the code: standard modules in order, and others last."""
+        body = self._file.tree.body
+        imports = [node for node in body if isinstance(node, _IMPORTS) and node.lineno < row]
+        ordinary = [node for node in imports if _first_name(node) != "__future__"]
+        if module in sys.stdlib_module_names:
+            for node in ordinary:
+                name = _first_name(node)
+                if name not in sys.stdlib_module_names or isinstance(node, ast.ImportFrom) or name > module:
+                    return node, False
+        elif later := [n for n in ordinary if isinstance(n, ast.Import) and _sorts_after(_first_name(n), module)]:
+            if module == "d9m":  # It imports no framework, so it need not wait for settings in the environment.
+                return later[0], False
+        if imports:
+            return imports[-1], True
+        has_docstring = ast.get_docstring(self._file.tree) is not None
+        return body[0], has_docstring
+
+    @cached_property
+    def _imported(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for node in self._file.parents:
+            for local, qualified in _bindings(node):
+                found.setdefault(local, set()).add(qualified)
+        return found
+
+    @cached_property
+    def _stars(self) -> list[ast.ImportFrom]:
+        return [node for node in self._file.tree.body if isinstance(node, ast.ImportFrom) and node.names[0].name == "*"]
+
+    @cached_property
+    def _assigned(self) -> Counter[tuple[ast.AST, str]]:
+        """The names that each scope binds by other means than an import."""
+        found: Counter[tuple[ast.AST, str]] = Counter()
+        for node in self._file.parents:
+            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+                name = node.id
+            elif isinstance(node, ast.arg):
+                name = node.arg
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                name = node.name
+            else:
+                continue
+            scopes = (*_FUNCTIONS, ast.ClassDef, ast.Module)
+            found[next(scope for scope in self._file.ancestors(node) if isinstance(scope, scopes)), name] += 1
+        return found
+
+
+def _own_imports(block: ast.AST, site: Site) -> Iterator[ast.stmt]:
+    """The imports that are sure to have run, in a block that holds the site."""
+    for field in ("body", "orelse", "finalbody"):
+        body = getattr(block, field, None)
+        if isinstance(body, list) and body and not isinstance(block, ast.ClassDef):
+            if body[0].lineno <= site.node.lineno <= (body[-1].end_lineno or 0) or isinstance(block, ast.Module):
+                yield from (node for node in body if isinstance(node, _IMPORTS))
+
+
+def _bindings(node: ast.AST) -> Iterator[tuple[str, str]]:
+    """Each name that an import binds, and what it then stands for."""
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            top = alias.name.partition(".")[0]
+            yield (alias.asname, alias.name) if alias.asname else (top, top)
+    elif isinstance(node, ast.ImportFrom):
+        for alias in node.names:
+            yield alias.asname or alias.name, f"{'.' * node.level}{node.module}.{alias.name}"
+
+
+def _first_name(node: ast.Import | ast.ImportFrom) -> str:
+    return (node.names[0].name if isinstance(node, ast.Import) else node.module or ".").partition(".")[0]
+
+
+def _sorts_after(name: str, module: str) -> bool:
+    return name not in sys.stdlib_module_names and name > module

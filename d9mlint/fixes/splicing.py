@@ -1,0 +1,151 @@
+"""A fix's edits as replacements in the file's text. Nothing outside them changes."""
+
+import ast
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from d9mlint.analysis.tables import Tables
+from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument
+from d9mlint.fixes import syntax
+from d9mlint.fixes.spelling import NewImport, Speller
+from d9mlint.fixes.syntax import CannotEdit
+from d9mlint.source.files import Site, SourceFile
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+
+
+@dataclass(frozen=True)
+class Splice:
+    """At one offset, splices go in order of `rank`, so that an import comes before the code that needs it."""
+
+    start: int
+    end: int
+    text: str
+    rank: int = 2
+
+    def overlaps(self, other: "Splice") -> bool:
+        return self != other and self.start < other.end and other.start < self.end
+
+
+class Splicer:
+    def __init__(self, file: SourceFile, tables: Tables) -> None:
+        self._file = file
+        self._speller = Speller(file, tables)
+
+    def splices(self, fix: Fix) -> list[Splice]:
+        """Raises `CannotEdit` where the code's layout leaves no room for the fix."""
+        imports: list[NewImport] = []
+        found = [self._splice(edit, imports) for edit in fix.edits]
+        return [*(self._import(new) for new in dict.fromkeys(imports)), *found]
+
+    def _splice(self, edit: Edit, imports: list[NewImport]) -> Splice:
+        def spell(code: str) -> str:
+            text, new = self._speller.spell(code, edit.site, after=isinstance(edit, Insert) and edit.after)
+            imports.extend(new)
+            return text
+
+        if isinstance(edit, Insert):
+            return self._insert(edit.site, [syntax.statement(spell(line)) for line in edit.lines], edit.after)
+        if isinstance(edit, Remove):
+            return self._remove(edit.site)
+        if any(isinstance(node, ast.JoinedStr) for node in self._file.ancestors(edit.site.node)) and (
+            "\n" in edit.site.statement.text and sys.version_info < (3, 12)
+        ):
+            raise CannotEdit  # Before 3.12, positions inside an f-string that spans lines are not reliable.
+        old = edit.site.text
+        plain = re.sub(r"\r\n?", "\n", old)
+        if isinstance(edit, Replace):
+            new = re.sub(r"\r\n?", "\n", spell(edit.code))
+        elif isinstance(edit, SetArgument):
+            new = syntax.set_argument(plain, edit.keyword, edit.position, spell(edit.code), bare=edit.bare)
+        else:
+            new = syntax.wrap(plain, edit.callee, edit.extra)
+        ends = iter(re.findall(r"\r\n|\r|\n", old))
+        return Splice(*self._file.span(edit.site.node), re.sub("\n", lambda _: next(ends, self._file.newline), new))
+
+    def _insert(self, site: Site, lines: list[str], after: bool, rank: int = 2, padded: bool = True) -> Splice:
+        file, node = self._file, site.node
+        first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
+        last = node.end_lineno or first
+        start, end = file.span(node)
+        indent = file.text[file.line_starts[node.lineno - 1] : start]
+        if indent.strip() or not re.fullmatch(r"\s*(#.*\s*)?", file.text[end : file.line_starts[last]]):
+            if isinstance(node, _DEFINITIONS) or hasattr(node, "body"):
+                raise CannotEdit
+            joined = "; ".join(lines)  # The statement shares its line, as in `if x: f()` or `a; b`.
+            return Splice(end, end, f"; {joined}", rank) if after else Splice(start, start, f"{joined}; ", rank)
+        text = "".join(f"{indent.lstrip(chr(12))}{line}{file.newline}" for line in lines)
+        if after:
+            offset = file.line_starts[last]
+            if not file.lines[last - 1].endswith(("\n", "\r")):
+                text = file.newline + text.removesuffix(file.newline)
+            elif padded and not indent and not isinstance(node, ast.Expr) and not self._is_tight(last + 1):
+                text = file.newline + text
+            return Splice(offset, offset, text, rank)
+        while first > 1 and self._is_comment_on_next(first - 1, indent):
+            first -= 1
+        if padded and not indent and isinstance(node, _DEFINITIONS):
+            return self._before_definition(first, text)
+        offset = file.line_starts[first - 1]
+        return Splice(offset, offset, text, rank + 1)
+
+    def _before_definition(self, row: int, text: str) -> Splice:
+        """Directly after the code above, so that the blank lines stay with the definition."""
+        file = self._file
+        while row > 1 and not file.lines[row - 2].strip():
+            row -= 1
+        offset = file.line_starts[row - 1]
+        return Splice(offset, offset, file.newline + text if row > 1 else text + file.newline * 2, 3)
+
+    def _is_tight(self, row: int) -> bool:
+        return row <= len(self._file.lines) and bool(self._file.lines[row - 1].strip())
+
+    def _is_comment_on_next(self, row: int, indent: str) -> bool:
+        line = self._file.lines[row - 1]
+        is_in_string = any(
+            isinstance(node, ast.Constant) and node.lineno < row <= (node.end_lineno or 0)
+            for node in self._file.parents
+        )
+        is_header = all(earlier.startswith("#") for earlier in self._file.lines[:row])  # A shebang or a licence.
+        return line.startswith(f"{indent}#") and not is_in_string and not is_header
+
+    def _remove(self, site: Site) -> Splice:
+        file = self._file
+        start, end = file.span(site.node)
+        line_start, line_end = file.line_starts[site.node.lineno - 1], file.line_starts[site.node.end_lineno or 0]
+        rest = file.text[end:line_end].strip()
+        if file.text[line_start:start].strip() or (rest and not rest.startswith("#")):
+            raise CannotEdit
+        if rest:  # The comment stays.
+            return Splice(start, file.text.index("#", end), "")
+        return Splice(line_start, line_end, "")
+
+    def _import(self, new: NewImport) -> Splice:
+        splice = self._insert(Site(self._file, new.anchor), [new.line], new.after, rank=0, padded=False)
+        anchor, newline = new.anchor, self._file.newline
+        is_standard = new.line.split()[1] in sys.stdlib_module_names
+        if not splice.text.endswith(newline):
+            return splice
+        # Keep the customary blank line between standard imports, other imports and code.
+        if isinstance(anchor, _IMPORTS):
+            top = (anchor.names[0].name if isinstance(anchor, ast.Import) else anchor.module or "").partition(".")[0]
+            if (top in sys.stdlib_module_names and top != "__future__") == is_standard:
+                return splice
+        if new.after:
+            return Splice(splice.start, splice.end, newline + splice.text, splice.rank)
+        body = self._file.tree.body
+        previous = body[body.index(anchor) - 1] if anchor is not body[0] else None
+        if isinstance(previous, _IMPORTS):
+            return self._insert(Site(self._file, previous), [new.line], True, rank=0, padded=False)
+        return Splice(splice.start, splice.end, splice.text + newline, splice.rank)
+
+
+def apply(text: str, splices: Iterable[Splice]) -> str:
+    parts, position = [], 0
+    for splice in sorted(dict.fromkeys(splices), key=lambda s: (s.start, s.end > s.start, s.rank)):
+        parts += [text[position : splice.start], splice.text]
+        position = splice.end
+    return "".join([*parts, text[position:]])

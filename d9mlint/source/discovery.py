@@ -1,0 +1,64 @@
+"""Which project a path belongs to, and which Python files that project has."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from d9mlint.source.errors import InputError
+from d9mlint.source.files import display
+
+_SKIPPED = {".git", ".hg", ".nox", ".tox", "__pycache__", "dist-packages", "node_modules", "site-packages"}
+
+
+def project_root(path: Path) -> Path:
+    folder = path if path.is_dir() else path.parent
+    for candidate in (folder, *folder.parents):
+        if os.path.isfile(candidate / "pyproject.toml") or os.path.exists(candidate / ".git"):
+            return candidate
+        if _is_foreign(candidate):  # An installed library is no part of the project around its environment.
+            return folder
+    return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
+
+
+def python_files(folder: Path, complain: Callable[[InputError], None]) -> list[Path]:
+    """The Python files below a folder. The folder itself is taken even if it would be skipped from above."""
+    ignored = _ignored_by_git(folder)
+
+    def walk(directory: Path) -> Iterator[Path]:
+        try:
+            entries = sorted(os.scandir(directory), key=lambda entry: entry.name)
+        except OSError as error:
+            complain(InputError(f"{display(directory)}: cannot read: {error.strerror}"))
+            return
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                path = Path(entry.path)
+                if path not in ignored and not _is_foreign(path):
+                    if os.path.exists(path / ".git"):
+                        ignored.update(_ignored_by_git(path))
+                    yield from walk(path)
+            elif entry.name.endswith(".py") and os.path.isfile(entry.path) and Path(entry.path) not in ignored:
+                yield Path(entry.path)
+
+    return list(walk(folder))
+
+
+def git(folder: Path, *arguments: str) -> str | None:
+    """What a git command prints, or None where there is no git, no repository or an error."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+    except OSError:
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None
+
+
+def _is_foreign(folder: Path) -> bool:
+    return folder.name in _SKIPPED or os.path.isfile(folder / "pyvenv.cfg") or os.path.isdir(folder / "conda-meta")
+
+
+def _ignored_by_git(folder: Path) -> set[Path]:
+    if git(folder, "check-ignore", "-q", ".") is not None:
+        return set()
+    listed = git(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
+    return {folder / name for name in listed.split("\0") if name}
