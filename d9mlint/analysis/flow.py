@@ -79,6 +79,7 @@ class Status(NamedTuple):
     conditions: frozenset[str] = frozenset()
 
 
+_NOT_KNOWN = Status(UNKNOWN)
 State = dict[Stream | str, Status]  # Never changed in place, so that a visit can keep the one that it saw.
 
 
@@ -90,7 +91,8 @@ class Visit(Generic[E]):
     index: int
     beside: tuple[Worker, ...] = ()  # The workers that are running meanwhile.
     stream: Stream | None = None  # For a draw, the stream that decides it, and that stream's status.
-    status: Status = Status(UNKNOWN)
+    status: Status = _NOT_KNOWN
+    is_derived: bool = False  # A DataLoader gave this worker a stream of its own, seeded from `stream`.
 
 
 @dataclass
@@ -126,6 +128,7 @@ class _Walker:
         self._index = 0
         self._walks: Counter[int] = Counter()
         self._seeded_by: dict[int, list[Stream]] = {}
+        self._saved: dict[object, Status] = {}
         self._running: tuple[Worker, ...] = ()
 
     def walk(self, effects: Effects, context: Context, state: State) -> State:
@@ -147,7 +150,7 @@ class _Walker:
             return state.get(key, Status("" if self._initial.kind == UNSEEDED else UNKNOWN))
         return state.get(key, self._initial if key.name else Status(UNKNOWN))
 
-    def _visit(self, effect: E, context: Context, state: State) -> Visit[E]:
+    def _visit(self, effect: Effect, context: Context, state: State) -> Visit[Effect]:
         self._index += 1
         visit = Visit(effect, context, state, self._index, self._running)
         self.trace.visits.setdefault(type(effect), []).append(visit)
@@ -162,18 +165,25 @@ class _Walker:
     def _leaf(self, visit: Visit[Effect]) -> State:
         effect, context, state = visit.effect, visit.context, visit.state
         if type(effect) is Draw:
-            self._count(effect.site.node, context)
             visit.stream = effect.stream.base
             visit.status = self._status(state, visit.stream)
+            cause = visit.status.cause
+            if not (cause and cause.index == visit.index - 1 and cause.effect.site == effect.site):
+                self._count(effect.site.node, context)  # A call that makes a generator and draws from it counts once.
+            if effect.row.purpose == "state":
+                self._saved[effect] = visit.status
             if visit.status.kind == DERIVED:
                 loader = next(worker for worker in context.workers() if worker.spawn.kind == "loader")
                 visit.stream = loader.spawn.parent_stream
-                visit.status = state["loader"]
+                visit.status, visit.is_derived = state["loader"], True
             if visit.status.kind == PARTIAL and visit.status.conditions & context.conditions:
                 visit.status = visit.status._replace(kind=SEEDED)
         elif type(effect) is Seed:
-            self._count(effect.site.node, context)
+            if not effect.attribute:
+                self._count(effect.site.node, context)
             source = effect.source
+            if source and (saved := self._saved.get(taint_of(source))):
+                return state | {stream.base: saved for stream in effect.streams}
             kind = ENTROPY if source is None or is_none(source) or entropy_in(source) else SEEDED
             return state | {stream.base: Status(kind, visit) for stream in effect.streams}
         elif type(effect) is Switch:

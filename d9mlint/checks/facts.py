@@ -70,6 +70,7 @@ class Facts:
                 draw
                 for draw in run.trace.of(Draw)
                 if draw.stream
+                and draw.effect.row.purpose != "state"
                 and not (draw.effect.row.purpose == "weights" and draw.index < overwritten)
                 and not (draw.effect.row.purpose == "training" and (not trains or "no-grad" in draw.context.scopes))
             ]
@@ -133,17 +134,26 @@ def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, V
         row = misuse.effect.row
         if misuse.index < first.index and stream.name in (row.mistaken_for if row.generator else row.seeds):
             return Cause.MISTAKEN, misuse
-    seeds = [seed for seed in run.trace.of(Seed) if not seed.effect.made and not seed.context.excludes(first.context)]
+    seeds = [
+        seed
+        for seed in run.trace.of(Seed)
+        if not (seed.effect.made or _restores(seed.effect) or seed.context.excludes(first.context))
+    ]
     for seed in seeds:
         is_fixed = seed.effect.source and not is_none(seed.effect.source) and not entropy_in(seed.effect.source)
         if seed.index > first.index and is_fixed and not seed.context.worker:
             if any(seeded.base is stream for seeded in seed.effect.streams):
                 return Cause.LATE, seed
     wanted = {draw.effect.stream.name for draw in draws}
-    for seed in seeds:
+    for seed in reversed(seeds):
         if seed.index < first.index and seed.effect.source and wanted & set(seed.effect.row.mistaken_for):
             return Cause.MISTAKEN, seed
     return Cause.NEVER, None
+
+
+def _restores(seed: Seed) -> bool:
+    taint = taint_of(seed.source) if seed.source else None
+    return type(taint) is Draw and taint.row.purpose == "state"
 
 
 def is_authors_default(gate: Gate) -> bool:
@@ -159,6 +169,7 @@ def is_parameter_default(value: Const) -> bool:
 def seed_expression(origin: Site, seed: Seed) -> Site | None:
     """The whole expression that turns a varying value into a seed, if that is all the value is for."""
     node = origin.node
+    assert isinstance(node, ast.expr)
     for parent in origin.file.ancestors(node):
         if parent is seed.site.node or (isinstance(parent, ast.keyword) and SEED.search(parent.arg or "")):
             return origin.at(node)

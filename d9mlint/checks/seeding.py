@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from d9mlint.analysis.effects import Call, Seed
-from d9mlint.analysis.flow import SEEDED, Visit
+from d9mlint.analysis.flow import SEEDED, Status, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.tables import Row, Stream
 from d9mlint.analysis.values import PER_WORKER, Const, kind_of, taint_of
@@ -86,13 +86,14 @@ def beside_other_seeds(facts: Facts, gaps: list[Gap], among: Iterable[Visit[Seed
         argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
         if not (argument and effect.source and isinstance(effect.site.parent, ast.Expr)) or effect.made:
             continue
-        if not all(stream.name for stream in effect.streams) or not _is_usable(seed, argument):
+        if effect.row.implicit or not all(stream.name for stream in effect.streams) or not _is_usable(seed, argument):
             continue
         process = seed.context.process
         runs_once = facts.is_once(effect.site.node) or (process and seed.context.loops <= process.parent.loops + 1)
         is_own = taint_of(effect.source) is PER_WORKER
         is_alike = (process.many if process else bool(_rank_mark(run))) and not is_own
-        if precedes(seed, draws) and runs_once and not is_alike:
+        still_holds = any(draws[0].state.get(stream.base, Status("")).cause is seed for stream in effect.streams)
+        if precedes(seed, draws) and runs_once and still_holds and not is_alike:
             if lines := seed_lines((gap.seeder for gap in gaps), argument.text):
                 return _seeding(lines, Insert(effect.site.statement, tuple(lines), after=True))
     return None
@@ -150,8 +151,9 @@ def _is_usable(seed: Visit[Seed], argument: Site) -> bool:
 def _is_only_a_worker(run: Run, draw: Visit[Any]) -> bool:
     process = draw.context.process
     assert process is not None
-    node = draw.context.stack[len(process.parent.stack)].function.node
-    return all(call.context.worker is process for call in run.trace.of(Call) if call.effect.function.node is node)
+    frame = draw.context.stack[len(process.parent.stack)]
+    calls = (call for call in run.trace.of(Call) if isinstance(frame, Call) and call.effect.function is frame.function)
+    return all(call.context.worker is process for call in calls)
 
 
 def _through_helper(run: Run, place: Place, streams: list[Stream], seed: str) -> list[str]:

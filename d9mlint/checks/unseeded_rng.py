@@ -15,7 +15,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         lapse = "seeds on some paths only" if gap.cause is Cause.SOME_PATHS else "never seeds"
         if entry.is_task:
             lapse = "does not seed for itself"
-        via = "takes its workers' seeds from" if draw.effect.stream.base is not gap.stream else "draws from"
+        via = "runs in workers seeded from" if draw.is_derived else "draws from"
         yield Finding(
             draw.effect.site,
             f"{called(draw.effect)} {via} {gap.seeder.title}, which `{entry.name}` {lapse}",

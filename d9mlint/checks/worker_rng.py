@@ -43,7 +43,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding | None:
     kind, seed, stream = worker.spawn.kind, draw.status.cause, draw.stream
     assert stream is not None
-    if stream is not draw.effect.stream.base:  # The loader gave this worker a stream of its own.
+    if draw.is_derived:
         return None
     is_inside = seed is not None and worker in seed.context.workers()
     # Generators that are made in a loop are taken to be one for each worker.

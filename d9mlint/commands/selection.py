@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from d9mlint.analysis.effects import Seed, Switch
+from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import SEEDING
 from d9mlint.analysis.program import Program
 from d9mlint.checks import RULES, run_checks
@@ -52,7 +54,11 @@ class Selection:
             return False
         related = set(finding.related)
         if run and run.entry and finding.rule in _ABOUT_SEEDING:
-            visits = (*run.trace.of(Seed), *run.trace.of(Switch), *run.trace.marks("seed-helper"))
+            visits: tuple[Visit[Any], ...] = (
+                *run.trace.of(Seed),
+                *run.trace.of(Switch),
+                *run.trace.marks("seed-helper"),
+            )
             related |= {run.entry.file.path, *(visit.effect.site.file.path for visit in visits)}
             related |= self._lost_seeding & program.files_of(run.entry)
         return not self._named.isdisjoint(related)

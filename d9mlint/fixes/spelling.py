@@ -97,9 +97,14 @@ class Speller:
                 name = _first_name(node)
                 if name not in sys.stdlib_module_names or isinstance(node, ast.ImportFrom) or name > module:
                     return node, False
-        elif later := [n for n in ordinary if isinstance(n, ast.Import) and _sorts_after(_first_name(n), module)]:
-            if module == "d9m":  # It imports no framework, so it need not wait for settings in the environment.
-                return later[0], False
+        else:
+            # Only into the last run of imports: code between two runs may set what the library reads as it loads.
+            for node in ordinary:
+                rest = body[body.index(node) : body.index(imports[-1])]
+                is_third_party = _first_name(node) not in sys.stdlib_module_names
+                sorts_after = isinstance(node, ast.ImportFrom) or _first_name(node) > module
+                if is_third_party and sorts_after and all(isinstance(other, _IMPORTS) for other in rest):
+                    return node, False
         if imports:
             return imports[-1], True
         has_docstring = ast.get_docstring(self._file.tree) is not None
@@ -157,7 +162,3 @@ def _bindings(node: ast.AST) -> Iterator[tuple[str, str]]:
 
 def _first_name(node: ast.Import | ast.ImportFrom) -> str:
     return (node.names[0].name if isinstance(node, ast.Import) else node.module or ".").partition(".")[0]
-
-
-def _sorts_after(name: str, module: str) -> bool:
-    return name not in sys.stdlib_module_names and name > module

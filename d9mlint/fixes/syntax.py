@@ -62,7 +62,7 @@ def _follow(last: cst.Arg, new: cst.Arg, call: cst.Call) -> tuple[cst.Arg, cst.A
     opening = call.whitespace_before_args
     if isinstance(closing, cst.ParenthesizedWhitespace) and isinstance(opening, cst.ParenthesizedWhitespace):
         # A comment stays with the argument that it follows.
-        between = closing.with_changes(last_line=opening.last_line)
+        between: cst.BaseParenthesizableWhitespace = closing.with_changes(last_line=opening.last_line)
         closing = closing.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
     else:
         between = cst.SimpleWhitespace(" ")

@@ -42,6 +42,8 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
         ref = vm.ref(f"{value.name}.{name}")
         return vm.flags if ref.name == "absl.flags.FLAGS" else ref
     if type(value) is Data:
+        if name == "columns":
+            return Items("list", STR)
         if value.kind == "path":
             return _PATH_PARTS.get(name, UNKNOWN)
         return Data("", None, value.taint) if type(value.taint) is Entropy else UNKNOWN
@@ -128,6 +130,8 @@ def _of_thing(vm: Machine, thing: Thing, name: str) -> Value:
         return present(own)
     if any(row.attributes.get(name) == "self" for row in thing.rows):
         return thing
+    if name == "columns" and thing.type.startswith("pandas."):
+        return Items("list", STR)
     if name == "weight" and thing.type.startswith("torch."):
         return Data("parameter")
     return Method(thing, name)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from d9mlint.analysis.effects import Join, Scoped
-from d9mlint.analysis.interpreter import calls, library, sequences, usage
+from d9mlint.analysis.effects import Call, Effects, Join, Mark, Scoped, children
+from d9mlint.analysis.interpreter import calls, library, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.values import UNKNOWN, Arguments, Instance, Items, Thing, Value, spread
 from d9mlint.source.files import Site
@@ -20,13 +21,28 @@ def entered(vm: Machine, manager: Value, site: Site) -> Iterator[Value]:
         with vm.inside(block):
             usage.use(vm, thing, site)
             yield thing
-            if vm.frame.suspended:  # The caller's block runs while this one is still open.
+            if _yields(block.body):  # The caller's block runs while this one is still open.
                 block.scope = ""
     elif type(manager) is Instance and manager.cls.find("__enter__"):
         yield calls.call_method(vm, manager, "__enter__", Arguments(), site)
     elif type(manager) is Items and manager.from_manager:
-        yield sequences.iterate(vm, manager, site)[0]
+        call = manager.deferred
+        body = call.body if isinstance(call, Call) else []
+        cut = next((index + 1 for index, effect in enumerate(body) if _yields([effect])), len(body))
+        if isinstance(call, Call):
+            vm.emit(replace(call, body=body[:cut]))
+        yield manager.item
+        vm.out += body[cut:]
     else:
         yield manager if spread(manager) else UNKNOWN
         if type(manager) is Thing and manager.type.startswith(("concurrent.", "multiprocessing.")):
             vm.emit(Join())
+
+
+def _yields(effects: Effects) -> bool:
+    """Whether a context manager hands over to its caller in these effects, and not in a function that they call."""
+    return any(
+        (type(effect) is Mark and effect.name == "yield")
+        or (type(effect) is not Call and any(map(_yields, children(effect))))
+        for effect in effects
+    )

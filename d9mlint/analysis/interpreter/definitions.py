@@ -112,7 +112,9 @@ def _decorate(vm: Machine, defined: Function | Class, decorators: list[ast.expr]
                 value.binding = _BINDINGS[decorator.name]
             continue
         vm.escaped.add(defined)
-        if (type(decorator) is Items and decorator.from_manager) or (type(decorator) is Thing and any(row.scope for row in decorator.rows)):
+        if (type(decorator) is Items and decorator.from_manager) or (
+            type(decorator) is Thing and any(row.scope for row in decorator.rows)
+        ):
             value = Within(value, decorator)
         elif isinstance(decorator, Function | Partial | Class | Instance) or _is_modelled(vm, decorator):
             result = calls.call(vm, decorator, Arguments([value]), vm.site(node))

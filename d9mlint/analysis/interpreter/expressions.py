@@ -276,7 +276,8 @@ def _yield(vm: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
         frame.yields = Items("iterator")
         frame.yields.born = frame.scope.born
     sequences.append(vm, frame.yields, value, disorder)
-    frame.suspended = frame.function is not None and frame.function.binding == "contextmanager"
+    if frame.function and frame.function.binding == "contextmanager":
+        vm.emit(Mark("yield", vm.site(node)))
     return UNKNOWN
 
 

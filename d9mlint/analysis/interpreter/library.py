@@ -35,6 +35,7 @@ from d9mlint.analysis.values import (
 )
 from d9mlint.source.files import Site
 
+_ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspect.", "logging.", "typing.")
 _SORTED_LATER = re.compile(r"\.sort_(values|index)\(")
 
 
@@ -234,6 +235,8 @@ def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> 
             value.needs_set = True
     if last[:1].isupper():
         return Thing(name, site, arguments)
+    if name.startswith(_ONLY_LOOK):
+        return UNKNOWN
     if not is_standard:
         for value in arguments.values():
             usage.use(vm, value, site)

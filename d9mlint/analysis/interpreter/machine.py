@@ -51,7 +51,6 @@ class Frame:
     returns: list[Value] = field(default_factory=list)
     yields: Items | None = None
     loops: int = 0
-    suspended: bool = False  # A context manager has reached its `yield`.
 
 
 class Walk(NamedTuple):

@@ -32,6 +32,8 @@ def hash_basis(value: Value) -> str:
     for option in spread(value):
         if kind_of(option) in ("str", "bytes", "path"):
             return "text"
+        if kind_of(option) == "parameter":
+            return "address"
         if type(option) is Items and option.kind == "tuple":
             if basis := next(filter(None, map(hash_basis, option.exact or [])), ""):
                 return basis
@@ -43,7 +45,7 @@ def hash_basis(value: Value) -> str:
                 fields = (option.slots[name] for name in cls.fields if name in option.slots)
                 if any(kind_of(field) == "str" for field in fields) and not cls.find("__hash__"):
                     return "enum"
-            elif not (cls.foreign or cls.compared or cls.find("__hash__")):
+            elif not ({*cls.foreign} - {"torch.nn.Module"} or cls.compared or cls.find("__hash__")):
                 return "address"
     return ""
 

@@ -71,6 +71,8 @@ def iterate(vm: Machine, value: Value, site: Site) -> tuple[Value, Disorder | No
 
 
 def get_item(vm: Machine, container: Value, key: Value, site: Site) -> Value:
+    if type(key) is Items:
+        vm.expose(key.order, site)
     if type(container) is Data:
         if container.kind in TENSORS:
             return library.index_tensor(vm, container, key, site)

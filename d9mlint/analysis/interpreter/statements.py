@@ -8,6 +8,7 @@ from typing import Any
 
 from d9mlint.analysis.effects import Arm, Branch, Effects, Scoped
 from d9mlint.analysis.interpreter import (
+    calls,
     contexts,
     deciding,
     definitions,
@@ -25,6 +26,7 @@ from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
     NONE,
     UNKNOWN,
+    Arguments,
     Const,
     Data,
     Function,
@@ -48,13 +50,11 @@ class Outcome(Enum):
 
 
 def run_block(vm: Machine, body: Sequence[ast.stmt]) -> Outcome:
-    out, frame = vm.out, vm.frame
+    out = vm.out
     outcome = None
     for node in body:
         handler = _HANDLERS.get(type(node))
         outcome = handler(vm, node) if handler else None
-        if frame.suspended:
-            outcome = Outcome.RETURN
         if outcome is not None and outcome is not Outcome.NEXT:
             break
     if vm.out is not out:  # After an early return, the rest of the block went into the other arm.
@@ -74,11 +74,10 @@ def _prune(effects: Effects) -> None:
 
 def _fork(vm: Machine, paths: Sequence[tuple[Arm, Callable[[], Outcome]]], lenient: bool) -> Outcome:
     """Run each path from the same state, and go on from those that come back."""
-    frame, suspended = vm.frame, False
+    frame = vm.frame
     trials = []
     for arm, action in paths:
         outcome, writes = vm.try_arm(arm, action)
-        suspended, frame.suspended = suspended or frame.suspended, False
         arm.ends = outcome is Outcome.RAISE
         if not arm.ends:
             trials.append((arm, outcome, writes))
@@ -91,7 +90,6 @@ def _fork(vm: Machine, paths: Sequence[tuple[Arm, Callable[[], Outcome]]], lenie
         vm.emit(Branch([arm for arm, _ in paths], lenient))
     if continues_in_arm:
         vm.out = open_arms[0].body
-    frame.suspended = suspended and not open_arms
     return min((outcome for _, outcome, _ in trials), key=lambda outcome: outcome.value, default=Outcome.RAISE)
 
 
@@ -187,8 +185,6 @@ def _optional(vm: Machine, body: list[ast.stmt]) -> Outcome:
 
 def _try(vm: Machine, node: ast.Try) -> Outcome:
     outcome = run_block(vm, [*node.body, *node.orelse])
-    if vm.frame.suspended:
-        return outcome
     handlers = [h for h in node.handlers if not _is_import_fallback(vm, node, h)]
     if handlers:
         paths: list[tuple[Arm, Callable[[], Outcome]]] = [(Arm(), lambda: outcome)]
@@ -246,6 +242,10 @@ def _augmented_assign(vm: Machine, node: ast.AugAssign) -> None:
             sequences.update(vm, old, change)
         elif isinstance(node.op, ast.Add | ast.BitOr):
             sequences.append(vm, old, *sequences.iterate(vm, change, vm.site(node.value)))
+        return
+    if type(old) is Instance:
+        if old.cls.find(method := f"__i{type(node.op).__name__.lower()[:3]}__"):
+            calls.call_method(vm, old, method, Arguments([change]), vm.site(node))
         return
     new = operators.binary(node.op, old, change)
     if type(new) is Const and (vm.now.looping or type(node.target) is not ast.Name):

@@ -67,10 +67,10 @@ def _of_set(vm: Machine, items: Items, name: str, arguments: Arguments, site: Si
         if disorder and vm.frame.loops:  # A lone `pop` usually takes the only item.
             vm.expose(disorder, site)
         return item
-    others = [
-        sequences.iterate(vm, other, site)[0] for other in arguments.values() if name.endswith(("update", "nion"))
-    ]
-    for other in arguments.values():
+    starred = arguments.keywords.get("*")
+    operands = [*arguments.positional, *([starred.item] if type(starred) is Items else [])]
+    others = [sequences.iterate(vm, other, site)[0] for other in operands if name.endswith(("update", "union"))]
+    for other in operands:
         if type(other) is Items:
             other.needs_set = True
     if name == "update":
