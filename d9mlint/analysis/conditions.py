@@ -88,7 +88,7 @@ class Bound:
         if not self.row.when:
             return Verdict.ALWAYS
         names = _names(self.row.condition)
-        choices = itertools.islice(itertools.product(*(spread(self.get(name)) or (UNKNOWN,) for name in names)), 64)
+        choices = itertools.islice(itertools.product(*(_options(self.get(name)) for name in names)), 64)
         results = {_truth(_evaluate(self.row.condition, dict(zip(names, c, strict=True)))) for c in choices}
         if True in results:
             return Verdict.ALWAYS if len(results) == 1 else Verdict.SOMETIMES
@@ -123,6 +123,14 @@ def constructor_arguments(thing: Thing) -> Arguments:
 def _names(condition: ast.expr) -> tuple[str, ...]:
     found = (node.id for node in ast.walk(condition) if isinstance(node, ast.Name))
     return tuple(name for name in dict.fromkeys(found) if name not in ("rank", "sparse"))
+
+
+def _options(value: Value) -> tuple[Value, ...]:
+    """A tensor's rank counts only if every path agrees on it: code that reshapes by rank has a path for each."""
+    options = spread(value)
+    if len(options) > 1 and any(rank_of(option) for option in options):
+        return (Data(kind_of(value), rank_of(value)),)
+    return options or (UNKNOWN,)
 
 
 def _concrete(value: Value) -> Any:

@@ -43,6 +43,7 @@ class Seed(LibraryEffect):
 class Draw(LibraryEffect):
     stream: Stream
     gate: "Gate | None" = None
+    is_last: bool = False  # The stream was made for this call alone, from a seed that it was passed.
 
 
 @dataclass(eq=False, slots=True)
@@ -149,7 +150,7 @@ class Scoped(Block):
     """Code that runs in a special setting.
 
     That is `main`, `no-grad`, `xla`, `guard`, an input `pipeline`, a worker's `initializer`, a `task` in a worker that
-    outlives it, or one `detached` function of a library.
+    outlives it, one `detached` function of a library, or an `untimed` callback, which may run at any later time.
     """
 
     scope: str

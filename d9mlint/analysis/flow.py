@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -25,7 +25,7 @@ from d9mlint.analysis.effects import (
     Seed,
     Spawn,
     Switch,
-    flatten,
+    children,
 )
 from d9mlint.analysis.tables import Stream, Tables
 from d9mlint.analysis.values import Entropy, Items, Value, is_none, taint_of
@@ -36,6 +36,8 @@ SEEDED, UNSEEDED, PARTIAL, ENTROPY, UNKNOWN, DERIVED = "seeded", "unseeded", "pa
 GATE = "gate"
 PROCESSES = ("process", "rank", "pool")
 _MOST_VISITS = 24  # Of one summary. Call graphs share subtrees, so a full walk can take exponential time.
+_MOST_VISITS_IN_LIBRARY = 2
+_MOST_IMPORTS = 4  # Of one module, on paths that exclude each other.
 _WORST_FIRST = {"torch.benchmark": ("on", UNKNOWN, "off", ""), "torch.threads": ("on", "", UNKNOWN, "off")}
 _MODE_WORST_FIRST = ("off", "", "warn", UNKNOWN, "on")
 
@@ -127,7 +129,8 @@ class _Walker:
         self._initial = initial
         self._index = 0
         self._walks: Counter[int] = Counter()
-        self._seeded_by: dict[int, list[Stream]] = {}
+        self._seeded_by: dict[int, set[Stream]] = {}
+        self._imports: dict[object, list[tuple[tuple[int, int], ...]]] = {}
         self._saved: dict[object, Status] = {}
         self._running: tuple[Worker, ...] = ()
 
@@ -159,8 +162,9 @@ class _Walker:
     def _count(self, node: ast.AST, context: Context) -> None:
         self.trace.counts[node] += 2 if context.loops or context.worker else 1
 
-    def _doubt(self, state: State, keys: Any) -> State:
-        return state | {key: Status(UNKNOWN) for key in keys if self._status(state, key).kind not in (SEEDED, "on")}
+    def _doubt(self, state: State, keys: Iterable[Stream | str]) -> State:
+        changes = {key: _NOT_KNOWN for key in keys if self._status(state, key).kind not in (SEEDED, UNKNOWN, "on")}
+        return state | changes if changes else state
 
     def _leaf(self, visit: Visit[Effect]) -> State:
         effect, context, state = visit.effect, visit.context, visit.state
@@ -178,6 +182,8 @@ class _Walker:
                 visit.status, visit.is_derived = state["loader"], True
             if visit.status.kind == PARTIAL and visit.status.conditions & context.conditions:
                 visit.status = visit.status._replace(kind=SEEDED)
+            if effect.is_last:
+                return {key: status for key, status in state.items() if key is not effect.stream}
         elif type(effect) is Seed:
             if not effect.attribute:
                 self._count(effect.site.node, context)
@@ -195,16 +201,19 @@ class _Walker:
 
     def _block(self, block: Block, context: Context, state: State) -> State:
         if type(block) is Import:
-            key = f"import {id(block.body)}"
-            if key in state:
+            earlier = self._imports.setdefault((id(block.body), context.process), [])
+            if len(earlier) >= _MOST_IMPORTS or any(context.arms[: len(arms)] == arms for arms in earlier):
                 return state
+            earlier.append(context.arms)
             inner = context._replace(stack=(*context.stack, block), loops=0, scopes=context.scopes - {"no-grad"})
-            return self.walk(block.body, inner, state | {key: Status(SEEDED)})
+            return self.walk(block.body, inner, state)
         if type(block) is Call:
             self._visit(block, context, state)
             self._count(block.function.node, context)
             self._walks[id(block.body)] += 1
-            if self._walks[id(block.body)] > _MOST_VISITS:
+            if self._walks[id(block.body)] > (
+                _MOST_VISITS if self._initial.kind == UNSEEDED else _MOST_VISITS_IN_LIBRARY
+            ):
                 return self._doubt(state, self._seeded(block.body))
             return self.walk(block.body, context._replace(stack=(*context.stack, block)), state)
         if type(block) is Loop:
@@ -229,11 +238,16 @@ class _Walker:
             return state
         return after
 
-    def _seeded(self, body: Effects) -> list[Stream]:
-        if id(body) not in self._seeded_by:
-            seeds = (effect for effect in flatten(body) if type(effect) is Seed)
-            self._seeded_by[id(body)] = [stream.base for seed in seeds for stream in seed.streams]
-        return self._seeded_by[id(body)]
+    def _seeded(self, body: Effects) -> set[Stream]:
+        """The streams that a summary seeds, other than those that it makes."""
+        found = self._seeded_by.get(id(body))
+        if found is None:
+            found = self._seeded_by[id(body)] = set()
+            for effect in body:
+                if type(effect) is Seed and not effect.made:
+                    found.update(stream.base for stream in effect.streams)
+                found.update(*map(self._seeded, children(effect)))
+        return found
 
     def _spawn(self, spawn: Spawn, context: Context, state: State) -> State:
         worker = Worker(spawn, context, spawn.many)
@@ -295,7 +309,8 @@ _SWITCHES = {*_MODES, *_WORST_FIRST}
 
 
 def _is_guards(status: Status) -> bool:
-    return status.cause is not None and type(status.cause.effect) is Seed and status.cause.effect.row.scope == "guard"
+    effect = status.cause.effect if status.cause else None
+    return isinstance(effect, Seed) and effect.row.scope == "guard"
 
 
 def _is_object(key: Stream | str) -> bool:

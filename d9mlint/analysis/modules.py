@@ -6,27 +6,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from d9mlint.analysis.names import SEEDING
+from d9mlint.analysis.names import SEEDING, dotted
 from d9mlint.analysis.tables import Tables
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
 
-_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_CLAUSES = {ast.ExceptHandler, ast.match_case}
+_DEFINITIONS = {ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef}
+_BLOCKS = {  # The last block first, since they go on a stack.
+    kind: [name for name in ("cases", "finalbody", "orelse", "handlers", "body") if name in kind._fields]
+    for kind in (*ast.stmt.__subclasses__(), *_CLAUSES)
+}
 _CONSTRUCTORS = ("__init__", "__post_init__")
 
 
 def statements(body: list[ast.stmt], *, into_functions: bool = True) -> Iterator[ast.stmt]:
     """Every statement in a block. Far cheaper than `ast.walk`, which visits each expression too."""
-    pending = body[::-1]
+    pending: list[Any] = body[::-1]
     while pending:
         node = pending.pop()
-        if isinstance(node, ast.stmt):
+        blocks = _BLOCKS.get(type(node))
+        if type(node) not in _CLAUSES:
             yield node
-        if hasattr(node, "body") or isinstance(node, ast.Match):
-            if into_functions or not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                for name in reversed(_BLOCKS):
-                    pending += reversed(getattr(node, name, ()))
+        if blocks and (into_functions or type(node) not in _DEFINITIONS):
+            for name in blocks:
+                pending += reversed(getattr(node, name))
 
 
 def targets(statement: ast.stmt) -> Iterator[ast.expr]:
@@ -67,6 +73,7 @@ class Modules:
             folder for parent in {path.parent for path in self._paths} for folder in (parent, *parent.parents)
         }
         self._outlines: dict[SourceFile, Outline] = {}
+        self._may_seed: dict[str, bool] = {}
         self._tops: dict[tuple[Path, str], Path | None] = {}
         self._children: dict[tuple[Path, str], Path | None] = {}
 
@@ -131,19 +138,21 @@ class Modules:
         names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]
         return {name.partition(".")[0] for name in names}
 
+    def may_seed(self, name: str) -> bool:
+        """Whether any of the project's functions of this name calls something that sounds like seeding."""
+        if name not in self._may_seed:
+            bodies = (function.body for function in self._functions.get(name, ()))
+            calls = (s.value for body in bodies for s in statements(body) if isinstance(s, ast.Expr))
+            self._may_seed[name] = any(isinstance(c, ast.Call) and SEEDING.search(dotted(c.func)) for c in calls)
+        return self._may_seed[name]
+
     @cached_property
-    def seeding_functions(self) -> set[str]:
-        """Names of the project's functions that call something that sounds like seeding."""
-        names = set()
+    def _functions(self) -> dict[str, list[ast.FunctionDef | ast.AsyncFunctionDef]]:
+        found: dict[str, list[ast.FunctionDef | ast.AsyncFunctionDef]] = {}
         for file in self.project.files.values():
-            if SEEDING.search(file.text):
-                for function in self.outline(file).functions:
-                    for statement in statements(function.body):
-                        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-                            callee = statement.value.func
-                            if SEEDING.search(getattr(callee, "attr", "") or getattr(callee, "id", "")):
-                                names.add(function.name)
-        return names
+            for function in self.outline(file).functions:
+                found.setdefault(function.name, []).append(function)
+        return found
 
     def _search(self, folder: Path, name: str) -> Path | None:
         base = folder
@@ -175,15 +184,16 @@ def _outline(file: SourceFile) -> Outline:
     outline = Outline()
     constructing_until = 0
     for node in statements(file.tree.body):
-        if isinstance(node, ast.Assign | ast.AugAssign):
-            if node.lineno > constructing_until:
+        if type(node) is ast.Assign or type(node) is ast.AugAssign:
+            target = node.targets[0] if type(node) is ast.Assign else node.target
+            if type(target) is not ast.Name and node.lineno > constructing_until:
                 outline.changing.update(t.attr for t in targets(node) if isinstance(t, ast.Attribute))
-        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        elif type(node) is ast.FunctionDef or type(node) is ast.AsyncFunctionDef:
             outline.functions.append(node)
             if node.name in _CONSTRUCTORS:
                 constructing_until = node.end_lineno or 0
-        elif isinstance(node, ast.Import | ast.ImportFrom):
+        elif type(node) is ast.Import or type(node) is ast.ImportFrom:
             outline.imports.append(node)
-        elif isinstance(node, ast.Global | ast.Nonlocal):
+        elif type(node) is ast.Global or type(node) is ast.Nonlocal:
             outline.changing.update(node.names)
     return outline

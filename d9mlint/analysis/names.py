@@ -9,10 +9,8 @@ SEEDING = re.compile(f"{SEED.pattern}|{DETERMINISM.pattern}", re.IGNORECASE)
 RANDOMNESS = re.compile(f"{SEEDING.pattern}|rng|generator", re.IGNORECASE)
 NEGATED = re.compile(r"(^|_)(no|non|not|disable|un)_?(determin|reproduc)", re.IGNORECASE)
 # A test for an optional library, as in `if is_torch_available():`. One for a GPU is a real second path.
-OPTIONAL = re.compile(
-    r"^(?!.*(cuda|gpu|mps|xpu|accel)).*(available|sys\.modules|find_spec|hasattr|\b_?ha(s|ve)_|version|benchmark)",
-    re.IGNORECASE | re.DOTALL,
-)
+OPTIONAL = re.compile(r"available|AVAILABLE|sys\.modules|find_spec|hasattr|has_|HAS_|have_|HAVE_|version|benchmark")
+DEVICE = re.compile(r"cuda|gpu|mps|xpu|accel", re.IGNORECASE)
 LOGGING = re.compile(
     r"(^|\.)_?(log|logger|logging|warnings)\.\w+$|(^|\.)(tqdm\.write|set_description|set_postfix)$", re.I
 )

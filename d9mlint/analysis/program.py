@@ -12,6 +12,7 @@ from d9mlint.analysis.entries import Entry, find_entries, is_test
 from d9mlint.analysis.flow import Trace, entropy_in, trace
 from d9mlint.analysis.interpreter import attributes, calls, imports, usage
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation, Summaries
+from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.models import iterables, language, options, workers  # noqa: F401  They register themselves.
 from d9mlint.analysis.modules import Modules
 from d9mlint.analysis.names import SEED
@@ -22,6 +23,7 @@ from d9mlint.source.project import Project
 
 _CONTEXTS_IN_PROGRAM = 12
 _CONTEXTS_IN_LIBRARY = 1
+_TASKS = (".task", "shared_task", "@job", ".enqueue(")
 
 
 @dataclass(frozen=True)
@@ -71,14 +73,14 @@ class Program:
             self._closures[entry.file] = found
         return self._closures[entry.file]
 
-    def _begin(self, file: SourceFile, contexts: int) -> Site:
+    def _begin(self, file: SourceFile, summaries: Summaries) -> Site:
         vm = self._vm
-        vm.frame, vm.out, vm.now = Frame(Scope(file, None)), [], Situation(Summaries(contexts))
+        vm.frame, vm.out, vm.now = Frame(Scope(file, None)), [], Situation(summaries)
         return _top_of(file)
 
     def _run(self, entry: Entry, task: Function | None = None) -> Run:
         vm, helpers = self._vm, []
-        site = self._begin(entry.file, _CONTEXTS_IN_PROGRAM)
+        site = self._begin(entry.file, Summaries(_CONTEXTS_IN_PROGRAM))
         with vm.heap.run():
             if entry.function:
                 main: Value = imports.load(vm, entry.file.path, site)
@@ -123,15 +125,16 @@ class Program:
         loaded = {module.scope.file for module in vm.loaded.values() if module.scope} | scripts
         closed = {file for file in loaded if not self.modules.is_package(file.path.parent)}
         effects: Effects = []
+        leads = Leads(self.modules, self.tables)
         for file in files:
-            if file not in loaded:
-                site = self._begin(file, _CONTEXTS_IN_LIBRARY)
+            if file not in loaded and (leads.in_file(file) or any(word in file.text for word in _TASKS)):
+                site = self._begin(file, Summaries(_CONTEXTS_IN_LIBRARY))
                 imports.load(vm, file.path, site)
                 effects += vm.out
         runs = []
         for task in list(vm.tasks.values()):
             runs.append(self._run(Entry(task.scope.file, task.name, is_task=True), task))
-        self._begin(files[0], _CONTEXTS_IN_LIBRARY)
+        self._begin(files[0], Summaries(_CONTEXTS_IN_LIBRARY, leads))
         vm.out = effects
         wanted = set(files)
 
@@ -142,9 +145,14 @@ class Program:
 
         with vm.heap.run():
             for cls, site in list(vm.classes.values()):
-                self._run_class(cls, site, is_open)
+                if any(
+                    leads.in_code(site.file, node)
+                    for node in ast.iter_child_nodes(site.node)
+                    if isinstance(node, ast.FunctionDef)
+                ):
+                    self._run_class(cls, site, is_open)
             for function in list(vm.functions.values()):
-                if function.owner is None and is_open(function):
+                if function.owner is None and is_open(function) and leads.in_code(function.scope.file, function.node):
                     with vm.inside(Scoped([], "detached")):
                         site = Site(function.scope.file, function.node)
                         usage.use(vm, calls.call(vm, function, Arguments(open=True), site), site, objects=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Exposed
 from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.names import LOGGING, dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.facts import Facts
 from d9mlint.source.files import Site
@@ -14,8 +15,18 @@ def exposures(facts: Facts, kind: str) -> Iterator[tuple[Run, Visit[Exposed]]]:
     for run in facts.runs:
         for visit in run.trace.of(Exposed):
             disorder = visit.effect.disorder
-            if disorder.kind == kind and not disorder.settled:
+            if disorder.kind == kind and not disorder.settled and not _is_message(visit.effect.site):
                 yield run, visit
+
+
+def _is_message(site: Site) -> bool:
+    for node in (site.node, *site.file.ancestors(site.node)):
+        name = dotted(node.func) if isinstance(node, ast.Call) else ""
+        if isinstance(node, ast.Raise | ast.Assert) or LOGGING.search(name) or name.endswith(("message", "echo")):
+            return True
+        if isinstance(node, ast.stmt):
+            break
+    return False
 
 
 def reaching(exposed: Exposed) -> str:

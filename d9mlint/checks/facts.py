@@ -65,12 +65,16 @@ class Facts:
         if run not in self._draws:
             trains = run.entry is None or bool(run.trace.marks("gradient"))
             loads = [load for load in run.trace.marks("loads-weights") if not (trains and load.context.arms)]
+            prints = {mark.effect.detail for mark in run.trace.marks("prints")}
+            # A script that exports, profiles or smoke-tests a model feeds it noise, and no value is its result.
+            inspects = not trains and bool(run.trace.marks("inspects") or prints == {"shape"})
             overwritten = max((load.index for load in loads), default=0)
             self._draws[run] = [
                 draw
                 for draw in run.trace.of(Draw)
                 if draw.stream
                 and draw.effect.row.purpose != "state"
+                and not (inspects and draw.effect.row.library.framework)
                 and not (draw.effect.row.purpose == "weights" and draw.index < overwritten)
                 and not (draw.effect.row.purpose == "training" and (not trains or "no-grad" in draw.context.scopes))
             ]
@@ -107,6 +111,8 @@ class Facts:
             groups: dict[tuple[Stream, object], list[Visit[Draw]]] = {}
             for draw in self.draws(run):
                 if draw.stream and draw.stream.name and draw.status.kind in (UNSEEDED, PARTIAL) and self.matters(draw):
+                    if "untimed" in draw.context.scopes and _is_seeded_later(run, draw):
+                        continue
                     seed = picks.get(draw.effect)
                     if seed and self._is_picked_seed(draw, seed):
                         gaps.append(Gap(run, draw.stream, [draw], Cause.DRAWN_SEED, seed))
@@ -149,6 +155,11 @@ def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, V
         if seed.index < first.index and seed.effect.source and wanted & set(seed.effect.row.mistaken_for):
             return Cause.MISTAKEN, seed
     return Cause.NEVER, None
+
+
+def _is_seeded_later(run: Run, draw: Visit[Draw]) -> bool:
+    later = (seed.effect for seed in run.trace.of(Seed) if seed.index > draw.index and not seed.context.process)
+    return not draw.context.process and any(stream.base is draw.stream for seed in later for stream in seed.streams)
 
 
 def _restores(seed: Seed) -> bool:

@@ -12,7 +12,7 @@ def called(effect: LibraryEffect) -> str:
     """The call, in backticks, as the author wrote it."""
     node = effect.site.node
     name = dotted(node.func if isinstance(node, ast.Call) else node).lstrip(".")
-    return f"`{name}()`" if name else f"`{effect.name.removeprefix('?.')}`"
+    return f"`{name}()`" if name and not name.endswith("__init__") else f"`{effect.name.removeprefix('?.')}`"
 
 
 def seed_call(stream: Stream) -> str:

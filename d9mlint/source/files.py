@@ -98,7 +98,9 @@ class Site(NamedTuple):
 
 
 def split_lines(text: str) -> list[str]:
-    return _LINE.findall(text)
+    lines = text.splitlines(keepends=True)
+    is_plain = "\r" not in text and len(lines) == text.count("\n") + (not text.endswith("\n"))
+    return lines if is_plain else _LINE.findall(text)
 
 
 def display(path: Path) -> str:
@@ -148,7 +150,7 @@ def write_source(old: SourceFile, new: SourceFile) -> None:
         if target.read_bytes() != old.text.encode(old.encoding):
             raise InputError(f"{name}: not fixed: the file changed while it was being checked")
         status = target.stat()
-        if not (status.st_mode & 0o222 and os.access(target, os.W_OK)):
+        if not os.access(target, os.W_OK):
             raise InputError(f"{name}: not fixed: the file is read-only")
         handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=".d9mlint-", suffix=".tmp")
         with os.fdopen(handle, "wb") as stream:

@@ -50,6 +50,7 @@ from d9mlint.source.files import Site
 
 _DEEPEST = 400
 _BUDGET = 30_000  # Calls read for one entry point, after which each function is read only once.
+_NEAR = 2
 _SHORT = 12  # Lines. Helpers and decorators this short are cheap, and their result depends most on their arguments.
 
 
@@ -126,6 +127,8 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
         return UNKNOWN
     now, node = vm.now, function.node
     known = now.summaries
+    if known.leads and len(vm.active) >= _NEAR and not known.leads.in_code(function.scope.file, node):
+        return UNKNOWN
     given = (*map(fingerprint, arguments.values()), *arguments.keywords, arguments.open)
     key = (function, site.node, given, now.walks, now.thread, now.fallback, now.looping > 0)
     summary = known.by_call.get(key)
@@ -133,7 +136,9 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
         limit = known.limit * (4 if (node.end_lineno or 0) - node.lineno < _SHORT else 1)
         if len(known.by_call) > _BUDGET:
             limit = 1
-        if known.counts[function] < limit and known.counts[node] < 8 * limit:
+        # A module's own statements run once each, so what they call directly is always read.
+        is_top_level = len(vm.active) == now.depth and known.leads is None and not now.looping
+        if is_top_level or (known.counts[function] < limit and known.counts[node] < 8 * limit):
             known.counts.update((function, node))
             summary = known.by_call[key] = known.latest[node] = _read(vm, function, arguments)
         else:
@@ -151,7 +156,8 @@ def _read(vm: Machine, function: Function, arguments: Arguments) -> tuple[Value,
     node = function.node
     frame = Frame(_bind(function, arguments), function)
     effects: Effects = []
-    if SEEDING.search(" ".join([function.name, *function.parameters])):
+    in_program = vm.now.summaries.leads is None
+    if in_program and SEEDING.search(" ".join([function.name, *function.parameters])):
         effects.append(Mark("seed-helper", Site(function.scope.file, node)))
     saved = vm.frame, vm.out
     vm.frame, vm.out = frame, effects
@@ -159,7 +165,7 @@ def _read(vm: Machine, function: Function, arguments: Arguments) -> tuple[Value,
     vm.reached.add(node)
     try:
         for name, value in frame.scope.slots.items():
-            if type(value) in (Const, Instance):
+            if in_program and type(value) in (Const, Instance):
                 variables.note_seed(vm, name, value, vm.site(node))
         if isinstance(node, ast.Lambda):
             frame.returns.append(expressions.evaluate(vm, node.body))

@@ -3,11 +3,12 @@
 import ast
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from d9mlint.analysis.effects import Gate
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.names import OPTIONAL, RANDOMNESS, SEED
+from d9mlint.analysis.names import DEVICE, OPTIONAL, RANDOMNESS, SEED
 from d9mlint.analysis.values import (
     Class,
     Const,
@@ -61,10 +62,15 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
 
 def doubt(vm: Machine, value: Value, node: ast.expr) -> Doubt:
     text = vm.site(node).text
-    fallback = text if RANDOMNESS.search(text) else ""
+    is_fallback, is_optional = _wording(text)
     # A flag that the program sets itself, or a test in a loop, is the usual way to seed only once.
     once = (type(value) is Const and value.option is None) or vm.frame.loops > 0
-    return Doubt(text, bool(fallback or once or OPTIONAL.search(text)), fallback)
+    return Doubt(text, is_fallback or is_optional or once, text if is_fallback else "")
+
+
+@lru_cache(maxsize=4096)
+def _wording(test: str) -> tuple[bool, bool]:
+    return bool(RANDOMNESS.search(test)), bool(OPTIONAL.search(test)) and not DEVICE.search(test)
 
 
 def take_gate(vm: Machine, taken: str = "", skipped: str = "") -> Gate | None:

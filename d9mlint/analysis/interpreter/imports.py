@@ -5,11 +5,9 @@ from pathlib import Path
 
 from d9mlint.analysis.effects import Import, MaybeSeed
 from d9mlint.analysis.interpreter import statements, variables
-from d9mlint.analysis.interpreter.machine import Frame, Machine, Module, Situation, Summaries
+from d9mlint.analysis.interpreter.machine import Frame, Machine, Module, Situation
 from d9mlint.analysis.values import PATH, UNKNOWN, Const, Items, Scope, Value, text_of
 from d9mlint.source.files import Site, SourceFile
-
-_CONTEXTS_AT_IMPORT = 8
 
 
 def run_module(vm: Machine, scope: Scope, name: str) -> None:
@@ -83,7 +81,7 @@ def run_import_from(vm: Machine, node: ast.ImportFrom) -> None:
 
 def _read(vm: Machine, module: Module, file: SourceFile) -> None:
     saved = vm.out, vm.now
-    vm.out, vm.now = module.effects, Situation(Summaries(_CONTEXTS_AT_IMPORT))
+    vm.out, vm.now = module.effects, Situation(vm.at_import, len(vm.active), importing=True)
     try:
         with vm.heap.importing():
             module.scope = Scope(file, None)

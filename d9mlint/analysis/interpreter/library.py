@@ -69,9 +69,8 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
             for value in (receiver or UNKNOWN, *arguments.values()):
                 usage.use(vm, value, site)
     elif not (modelled or is_new or any(bound.row.returns in ("self", "first") for bound in active)):
-        for value in arguments.values():
-            if value not in handled:
-                usage.use(vm, value, site, objects=name.partition(".")[0] not in sys.stdlib_module_names)
+        rest = Arguments([value for value in arguments.values() if value not in handled])
+        usage.hand_over(vm, rest, site, objects=name.partition(".")[0] not in sys.stdlib_module_names)
     if not modelled and _orders_result(name, active, site):
         usage.expose_arguments(vm, arguments, site)
     return result
@@ -92,12 +91,11 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
     if type(base) is Thing and vm.tables.library_of(base.type):
         return call(vm, f"{base.type}.{name}", arguments, site, receiver)
     if type(base) is Thing and base.type.partition(".")[0] not in sys.stdlib_module_names:
-        for value in (receiver, *arguments.values()):
-            usage.use(vm, value, site)
+        usage.hand_over(vm, Arguments([receiver, *arguments.values()]), site, objects=True)
     if type(receiver) is Data and (result := results.of_method(receiver, name, arguments)):
         return result
     vm.escaped.add(name)
-    if name in vm.modules.seeding_functions:
+    if vm.now.summaries.leads is None and vm.modules.may_seed(name):
         vm.emit(MaybeSeed())
     return call_unknown(vm, name, arguments, site)
 
@@ -132,8 +130,7 @@ def call_unknown(vm: Machine, name: str, arguments: Arguments, site: Site) -> Va
     """Code that we cannot read. If it sounds like seeding, nothing is reported that it may have prevented."""
     if SEEDING.search(name):
         vm.emit(MaybeSeed())
-    for value in arguments.values():
-        usage.use(vm, value, site, objects=False)
+    usage.hand_over(vm, arguments, site)
     return UNKNOWN
 
 
@@ -237,10 +234,10 @@ def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> 
         return Thing(name, site, arguments)
     if name.startswith(_ONLY_LOOK):
         return UNKNOWN
-    if not is_standard:
-        for value in arguments.values():
-            usage.use(vm, value, site)
-    return call_unknown(vm, "" if is_standard else last, arguments, site)
+    if not is_standard and SEEDING.search(last):
+        vm.emit(MaybeSeed())
+    usage.hand_over(vm, arguments, site, objects=not is_standard)
+    return UNKNOWN
 
 
 def _orders_result(name: str, active: list[Bound], site: Site) -> bool:
@@ -298,8 +295,8 @@ def _draw(vm: Machine, bound: Bound, name: str, subject: Value | None, site: Sit
     if choices:
         streams = tuple(option.stream for option in choices if type(option) is Thing and option.stream)
         if not streams and not any(type(option) is Ref for option in choices):
-            streams = (Stream(),)
-            vm.emit(Seed(*where, streams, source, True, vm.now.gate))
+            own = Stream()
+            vm.out += [Seed(*where, (own,), source, True, vm.now.gate), Draw(*where, own, vm.now.gate, is_last=True)]
     if SEED.search(vm.now.fallback):
         return  # As in `if seed is None: seed = randint(...)`, where we cannot tell whether a seed was given.
     vm.out += [Draw(*where, stream, vm.now.gate) for stream in streams]

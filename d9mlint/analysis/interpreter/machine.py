@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from d9mlint.analysis.effects import Arm, Block, Branch, Effect, Effects, Exposed, Gate, Loop
 from d9mlint.analysis.interpreter.heap import Heap, Writes
+from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.modules import Modules
 from d9mlint.analysis.tables import Tables
 from d9mlint.analysis.values import (
@@ -30,6 +31,7 @@ from d9mlint.analysis.values import (
 from d9mlint.source.files import Located, Site
 
 T = TypeVar("T")
+_CONTEXTS_AT_IMPORT = 4
 
 
 @dataclass(eq=False, slots=True)
@@ -63,9 +65,13 @@ class Walk(NamedTuple):
 
 @dataclass(slots=True)
 class Summaries:
-    """The result and effects of each call so far. A function is read anew for at most `limit` sets of arguments."""
+    """The result and effects of each call so far. A function is read anew for at most `limit` sets of arguments.
+
+    With `leads`, the code is a library's: its calls are followed only a short way, unless the callee has a lead.
+    """
 
     limit: int
+    leads: Leads | None = None
     by_call: dict[object, tuple[Value, Effects]] = field(default_factory=dict)
     latest: dict[ast.AST, tuple[Value, Effects]] = field(default_factory=dict)
     counts: Counter[object] = field(default_factory=Counter)
@@ -76,6 +82,8 @@ class Situation:
     """What holds for the code being read and for all that it calls. An imported module starts afresh."""
 
     summaries: Summaries
+    depth: int = 0  # Calls that were open when this situation began.
+    importing: bool = False
     walks: tuple[Walk, ...] = ()
     looping: int = 0
     thread: object = None
@@ -93,6 +101,7 @@ class Machine:
         self.heap = Heap()
         self.out: Effects = []
         self.now = Situation(Summaries(1))
+        self.at_import = Summaries(_CONTEXTS_AT_IMPORT)
         self.loaded: dict[Path, Module] = {}
         self.active: list[object] = []
         self.using: set[Value] = set()

@@ -13,6 +13,7 @@ from d9mlint.analysis.values import (
     ITEM,
     UNKNOWN,
     Arguments,
+    Const,
     Data,
     Function,
     Instance,
@@ -58,6 +59,17 @@ def use(vm: Machine, value: Value, site: Site, *, objects: bool = True) -> None:
             _use_thing(vm, value, site)
     finally:
         vm.using.discard(value)
+
+
+def hand_over(vm: Machine, arguments: Arguments, site: Site, *, objects: bool = False) -> None:
+    """Code that we cannot read gets these arguments. It may use them now, later or never."""
+    candidates = [value for value in arguments.values() if not isinstance(value, Const | Data)]
+    if vm.now.importing:  # What a module hands over as it loads is being registered, not run.
+        vm.escaped.update(candidates)
+    elif candidates:
+        with vm.inside(Scoped([], "untimed")):
+            for value in candidates:
+                use(vm, value, site, objects=objects)
 
 
 def item_of(vm: Machine, thing: Thing, site: Site) -> Value:

@@ -1,0 +1,56 @@
+"""Which code that no entry point reaches is worth reading: a search of its text, far cheaper than interpreting it."""
+
+import ast
+import re
+import string
+
+from d9mlint.analysis.modules import Modules
+from d9mlint.analysis.tables import Row, Tables
+from d9mlint.source.files import SourceFile
+
+_MODELLED = ("set", "frozenset", "hash", "walk", "as_completed", "Thread", "Process", "Pool", "ThreadPool", "Parallel")
+_WORKERS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "DataLoader", "spawn")
+_SEPARATORS = str.maketrans(dict.fromkeys(set(string.punctuation) - set("_("), " "))
+_OTHER_LEADS = re.compile(r"""\{(?:[^{}:]*? for |\s*["'][^"'\n]*["'],)|\.seed = |["']cuda""")
+
+
+class Leads:
+    def __init__(self, modules: Modules, tables: Tables) -> None:
+        self._modules = modules
+        rows = (row for library in tables.libraries.values() for row in library.rows if _can_report(row))
+        names = {name.rpartition(".")[2] for row in rows for name in (n.removesuffix(".__call__") for n in row.names)}
+        self._calls = {f"{name}(" for name in (*names, *_MODELLED, *_WORKERS)}
+        self._by_file: dict[SourceFile, set[str] | None] = {}
+        self._by_node: dict[ast.AST, bool] = {}
+
+    def in_file(self, file: SourceFile) -> bool:
+        return self._calls_in(file) is not None
+
+    def in_code(self, file: SourceFile, node: ast.stmt | ast.expr) -> bool:
+        if node not in self._by_node:
+            calls, first = self._calls_in(file), node.lineno
+            if isinstance(node, ast.FunctionDef) and len(node.body) > 1 and ast.get_docstring(node, clean=False):
+                first = node.body[1].lineno
+            text = "" if calls is None else "".join(file.lines[first - 1 : node.end_lineno])
+            self._by_node[node] = bool((calls and not calls.isdisjoint(_tokens(text))) or _OTHER_LEADS.search(text))
+        return self._by_node[node]
+
+    def _calls_in(self, file: SourceFile) -> set[str] | None:
+        """The calls of interest that a file makes, or None if it has no lead at all."""
+        if file not in self._by_file:
+            aliases = (alias for node in self._modules.outline(file).imports for alias in node.names if alias.asname)
+            calls = self._calls.intersection(_tokens(file.text))
+            calls.update(f"{alias.asname}(" for alias in aliases if f"{alias.name}(" in self._calls)
+            self._by_file[file] = calls if calls or _OTHER_LEADS.search(file.text) else None
+        return self._by_file[file]
+
+
+def _tokens(text: str) -> list[str]:
+    return text.translate(_SEPARATORS).replace("(", "( ").split()
+
+
+def _can_report(row: Row) -> bool:
+    """Whether a call can lead to a finding, or bear on one, where the caller is not known."""
+    is_about_seeds = row.generator or row.seeds or row.workers or row.scope == "xla"
+    is_about_kernels = (row.op and row.strict != "mends") or "gpu" in row.marks or "gradient" in row.marks
+    return bool(is_about_seeds or is_about_kernels or row.unordered or row.reorders)
