@@ -52,13 +52,20 @@ class Op(LibraryEffect):
 
 
 @dataclass(eq=False, slots=True)
-class Switch(LibraryEffect):
+class Mendable(LibraryEffect):
+    """`literals` are the places where the values of the parameters in the row's `mend` are written."""
+
+    literals: dict[str, Site]
+
+
+@dataclass(eq=False, slots=True)
+class Switch(Mendable):
     switch: str
     position: str
 
 
 @dataclass(eq=False, slots=True)
-class Reorder(LibraryEffect):
+class Reorder(Mendable):
     pass
 
 
@@ -150,7 +157,8 @@ class Scoped(Block):
     """Code that runs in a special setting.
 
     That is `main`, `no-grad`, `xla`, `guard`, an input `pipeline`, a worker's `initializer`, a `task` in a worker that
-    outlives it, one `detached` function of a library, or an `untimed` callback, which may run at any later time.
+    outlives it, one `detached` function of a library, an `untimed` callback that may run at any later time, or a layer
+    whose call was not traced, which counts for its `ops-only`.
     """
 
     scope: str

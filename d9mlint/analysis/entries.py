@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from d9mlint.analysis.modules import Modules, is_main_test, statements
+from d9mlint.analysis.names import dotted
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile, display
 
 _NEVER_SCRIPTS = {"__init__.py", "setup.py", "conftest.py", "noxfile.py", "hubconf.py"}
+_ACTS = re.compile(r"(^|\.)(print|parse_args|main|run|fit|train|backward|save\w*|dump|to_csv|show)$")
 _TEST_NAME = re.compile(r"test_.*|.*_test|tests")
 _TEST_CODE = re.compile(r"^(import|from) (pytest|unittest)\b|^\s*def test_|TestCase\)", re.MULTILINE)
 
@@ -62,10 +64,13 @@ def _is_script(file: SourceFile, modules: Modules) -> bool:
         return True
     if any(isinstance(node, ast.ImportFrom) and node.level for node in modules.outline(file).imports):
         return False
+    top = list(statements(file.tree.body, into_functions=False))
+    calls = [node.value for node in top if isinstance(node, ast.Expr | ast.Assign) and isinstance(node.value, ast.Call)]
+    if modules.is_package(file.path.parent):  # A package's modules often loop and call just to register things.
+        return any(_ACTS.search(dotted(call.func)) for call in calls)
     return any(
-        isinstance(node, ast.For | ast.While | ast.With)
-        or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
-        for node in statements(file.tree.body, into_functions=False)
+        isinstance(node, ast.For | ast.While | ast.With) or (isinstance(node, ast.Expr) and node.value in calls)
+        for node in top
     )
 
 

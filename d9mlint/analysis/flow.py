@@ -47,6 +47,7 @@ class Worker:
     spawn: Spawn
     parent: Context
     many: bool
+    is_awaited: bool = False  # Its starter reads from a queue, so one started in a loop ends before the next.
 
 
 class Context(NamedTuple):
@@ -101,13 +102,19 @@ class Visit(Generic[E]):
 class Trace:
     visits: dict[type[Effect], list[Visit[Any]]] = field(default_factory=dict)
     counts: Counter[ast.AST] = field(default_factory=Counter)  # Two or more stands for "repeatedly".
-    final: State = field(default_factory=dict)
+    workers: list[Worker] = field(default_factory=list)
+    _marks: dict[str, list[Visit[Mark]]] = field(default_factory=dict)
 
     def of(self, kind: type[E]) -> list[Visit[E]]:
         return self.visits.get(kind, [])
 
     def marks(self, name: str) -> list[Visit[Mark]]:
-        return [visit for visit in self.of(Mark) if visit.effect.name == name]
+        return self._marks.get(name, [])
+
+    def add(self, visit: Visit[Any]) -> None:
+        self.visits.setdefault(type(visit.effect), []).append(visit)
+        if type(visit.effect) is Mark:
+            self._marks.setdefault(visit.effect.name, []).append(visit)
 
 
 def entropy_in(source: Value) -> Entropy | None:
@@ -118,7 +125,7 @@ def entropy_in(source: Value) -> Entropy | None:
 def trace(effects: Effects, tables: Tables, *, is_program: bool) -> Trace:
     """In a library, as against a program, the caller may have seeded any global stream."""
     walker = _Walker(tables, Status(UNSEEDED if is_program else UNKNOWN))
-    walker.trace.final = walker.walk(effects, Context(), {})
+    walker.walk(effects, Context(), {})
     return walker.trace
 
 
@@ -156,7 +163,7 @@ class _Walker:
     def _visit(self, effect: Effect, context: Context, state: State) -> Visit[Effect]:
         self._index += 1
         visit = Visit(effect, context, state, self._index, self._running)
-        self.trace.visits.setdefault(type(effect), []).append(visit)
+        self.trace.add(visit)
         return visit
 
     def _count(self, node: ast.AST, context: Context) -> None:
@@ -194,6 +201,9 @@ class _Walker:
             return state | {stream.base: Status(kind, visit) for stream in effect.streams}
         elif type(effect) is Switch:
             return state | {effect.switch: Status(effect.position, visit)}
+        elif type(effect) is Mark and effect.name == "reads-queue":
+            for worker in self._running:
+                worker.is_awaited = True
         elif type(effect) is Gate:
             self._count(effect.site.node, context)
             return state | {GATE: Status(GATE, visit)}
@@ -220,7 +230,7 @@ class _Walker:
             before = self._running
             state = self.walk(block.body, context._replace(loops=context.loops + 1), state)
             for worker in self._running:
-                worker.many |= worker not in before and worker.spawn.kind != "prefetch"
+                worker.many |= worker not in before and worker.spawn.kind != "prefetch" and not worker.is_awaited
             self._running = tuple(w for w in self._running if w in before or w.spawn.kind != "prefetch")
             return state
         if type(block) is Spawn:
@@ -251,7 +261,7 @@ class _Walker:
 
     def _spawn(self, spawn: Spawn, context: Context, state: State) -> State:
         worker = Worker(spawn, context, spawn.many)
-        self._visit(spawn, context, state)
+        self.trace.workers.append(worker)
         inner, outer = state, self._running
         if spawn.kind == "loader":
             parent = self._status(state, spawn.parent_stream) if spawn.parent_stream else Status(UNKNOWN)
@@ -334,4 +344,4 @@ def _join_switch(key: str, found: list[tuple[str, Status]], lenient: bool) -> St
     if key not in _SWITCHES:
         return found[0][1]
     ranking = _WORST_FIRST.get(key, _MODE_WORST_FIRST)
-    return (max if lenient else min)((status for _, status in found), key=lambda status: ranking.index(status.kind))
+    return sorted((status for _, status in found), key=lambda status: ranking.index(status.kind))[-1 if lenient else 0]

@@ -10,6 +10,7 @@ from d9mlint.source.files import SourceFile
 
 _MODELLED = ("set", "frozenset", "hash", "walk", "as_completed", "Thread", "Process", "Pool", "ThreadPool", "Parallel")
 _WORKERS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "DataLoader", "spawn")
+_TOO_COMMON = ("map", "take", "put", "reset", "compile", "grad")
 _SEPARATORS = str.maketrans(dict.fromkeys(set(string.punctuation) - set("_("), " "))
 _OTHER_LEADS = re.compile(r"""\{(?:[^{}:]*? for |\s*["'][^"'\n]*["'],)|\.seed = |["']cuda""")
 
@@ -19,7 +20,7 @@ class Leads:
         self._modules = modules
         rows = (row for library in tables.libraries.values() for row in library.rows if _can_report(row))
         names = {name.rpartition(".")[2] for row in rows for name in (n.removesuffix(".__call__") for n in row.names)}
-        self._calls = {f"{name}(" for name in (*names, *_MODELLED, *_WORKERS)}
+        self._calls = {f"{name}(" for name in (*names, *_MODELLED, *_WORKERS) if name not in _TOO_COMMON}
         self._by_file: dict[SourceFile, set[str] | None] = {}
         self._by_node: dict[ast.AST, bool] = {}
 

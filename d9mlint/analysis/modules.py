@@ -16,7 +16,9 @@ from d9mlint.source.project import Project
 _CLAUSES = {ast.ExceptHandler, ast.match_case}
 _DEFINITIONS = {ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef}
 _BLOCKS = {  # The last block first, since they go on a stack.
-    kind: [name for name in ("cases", "finalbody", "orelse", "handlers", "body") if name in kind._fields]
+    kind: [
+        name for name in ("cases", "finalbody", "orelse", "handlers", "body") if name in getattr(kind, "_fields", ())
+    ]
     for kind in (*ast.stmt.__subclasses__(), *_CLAUSES)
 }
 _CONSTRUCTORS = ("__init__", "__post_init__")
@@ -185,7 +187,7 @@ def _outline(file: SourceFile) -> Outline:
     constructing_until = 0
     for node in statements(file.tree.body):
         if type(node) is ast.Assign or type(node) is ast.AugAssign:
-            target = node.targets[0] if type(node) is ast.Assign else node.target
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
             if type(target) is not ast.Name and node.lineno > constructing_until:
                 outline.changing.update(t.attr for t in targets(node) if isinstance(t, ast.Attribute))
         elif type(node) is ast.FunctionDef or type(node) is ast.AsyncFunctionDef:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from d9mlint.analysis.effects import Arm, Effects, Scoped, Seed, flatten
+from d9mlint.analysis.effects import Arm, Effects, Scoped, Seed, Spawn, flatten
 from d9mlint.analysis.entries import Entry, find_entries, is_test
-from d9mlint.analysis.flow import Trace, entropy_in, trace
+from d9mlint.analysis.flow import PROCESSES, Trace, entropy_in, trace
 from d9mlint.analysis.interpreter import attributes, calls, imports, usage
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation, Summaries
 from d9mlint.analysis.leads import Leads
@@ -17,7 +17,19 @@ from d9mlint.analysis.models import iterables, language, options, workers  # noq
 from d9mlint.analysis.modules import Modules
 from d9mlint.analysis.names import SEED
 from d9mlint.analysis.tables import Stream, Tables
-from d9mlint.analysis.values import Arguments, Class, Const, Function, Instance, Scope, Value, is_none
+from d9mlint.analysis.values import (
+    Arguments,
+    Class,
+    Const,
+    Function,
+    Instance,
+    Items,
+    Scope,
+    Thing,
+    Value,
+    is_none,
+    spread,
+)
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.source.project import Project
 
@@ -94,7 +106,19 @@ class Program:
             else:
                 imports.run_module(vm, vm.frame.scope, "__main__")
                 helpers = list(self._seed_helpers(vm.frame.scope, site))
+            self._run_untraced_layers(site)
         return Run(entry, trace(vm.out, self.tables, is_program=True), helpers)
+
+    def _run_untraced_layers(self, site: Site) -> None:
+        """A layer that the program makes is run, even where its call could not be followed. Only its ops count."""
+        vm = self._vm
+        if vm.now.networks and any(type(effect) is Spawn and effect.kind in PROCESSES for effect in flatten(vm.out)):
+            return  # It would be taken to run in the wrong process.
+        with vm.inside(Scoped([], "ops-only")):
+            for network in list(vm.now.networks):
+                forward = network.cls.find("forward")
+                if type(forward) is Function and not vm.now.summaries.counts[forward.node]:
+                    calls.call(vm, forward, Arguments([network], open=True), site)
 
     def _seed_helpers(self, scope: Scope, site: Site) -> Iterator[Helper]:
         vm = self._vm
@@ -145,34 +169,38 @@ class Program:
 
         with vm.heap.run():
             for cls, site in list(vm.classes.values()):
-                if any(
-                    leads.in_code(site.file, node)
-                    for node in ast.iter_child_nodes(site.node)
-                    if isinstance(node, ast.FunctionDef)
-                ):
-                    self._run_class(cls, site, is_open)
+                self._run_class(cls, site, is_open, leads)
             for function in list(vm.functions.values()):
                 if function.owner is None and is_open(function) and leads.in_code(function.scope.file, function.node):
                     with vm.inside(Scoped([], "detached")):
-                        site = Site(function.scope.file, function.node)
-                        usage.use(vm, calls.call(vm, function, Arguments(open=True), site), site, objects=False)
+                        self._call_from_outside(function, Site(function.scope.file, function.node))
         return [*runs, Run(None, trace(effects, self.tables, is_program=False))]
 
-    def _run_class(self, cls: Class, site: Site, is_open: Callable[[Function], bool]) -> None:
+    def _call_from_outside(self, callee: Value, site: Site) -> None:
+        """The caller passes anything, and runs the function or generator that comes back."""
+        usage.use(self._vm, calls.call(self._vm, callee, Arguments(open=True), site), site, objects=False)
+
+    def _run_class(self, cls: Class, site: Site, is_open: Callable[[Function], bool], leads: Leads) -> None:
         vm = self._vm
-        methods = [method for method in cls.slots.values() if type(method) is Function]
-        if not any(map(is_open, methods)):
+        methods = [method for method in cls.slots.values() if type(method) is Function and leads.in_file(site.file)]
+        with_lead = [method for method in methods if leads.in_code(method.scope.file, method.node)]
+        if not (with_lead and any(map(is_open, methods))):
             return
         with vm.inside(Scoped([], "detached")):
-            if constructor := next((m for m in methods if m.name == "__init__"), None):
-                vm.now.summaries.counts.pop(constructor, None)  # The methods need an object of their own.
             instance = calls.call(vm, cls, Arguments(open=True), site)
             # A caller seeds an object before using it.
-            for method in sorted(methods, key=lambda method: not SEED.search(method.name)):
-                if is_open(method) and type(instance) is Instance:
+            for method in sorted(methods, key=lambda m: (not SEED.search(m.name), m not in with_lead)):
+                if type(instance) is Instance and is_open(method) and (method in with_lead or _holds_lead(instance)):
                     at = Site(site.file, method.node)
                     bound = attributes.get(vm, instance, method.name, at)
-                    usage.use(vm, bound, at, objects=False)
+                    if method.binding != "property":
+                        self._call_from_outside(bound, at)
+
+
+def _holds_lead(instance: Instance) -> bool:
+    """Whether an object keeps a generator or something of varying order, which any of its methods may use."""
+    values = (option for value in instance.slots.values() for option in spread(value))
+    return any(v.stream if type(v) is Thing else type(v) is Items and (v.order or v.kind == "set") for v in values)
 
 
 def _top_of(file: SourceFile) -> Site:

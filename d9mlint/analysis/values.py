@@ -295,6 +295,7 @@ class Items(Cell):
 
 
 ITEM, VALUE, ORDER, BASE, OPEN = "<item>", "<value>", "<order>", "<base>", "<open>"
+PARTIAL = "<partial>"  # In an object of which any attribute may be missing.
 
 UNKNOWN = Data()
 INT, FLOAT, STR, BOOL, PATH = Data("int"), Data("float"), Data("str"), Data("bool"), Data("path")

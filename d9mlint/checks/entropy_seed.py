@@ -1,6 +1,7 @@
 """A seed that differs between runs: the clock, a process id, `hash(str)`, None, or an option that defaults to one."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Gate, Seed
@@ -103,7 +104,7 @@ def _mend_reseed(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
     stream = effect.streams[0]
     was_seeded = stream in seed.state and seed.state[stream].kind == SEEDED
     if effect.direct and (was_seeded or not isinstance(effect.site.parent, ast.Expr)):
-        return _fix(give_seed(effect, ""))
+        return _fix(give_seed(seed, ""))
     text = seed_for(facts, run, seed) if effect.direct and stream.seed_code else None
     return _fix(Replace(effect.site, code(stream.seed_code, seed=text))) if text else []
 
@@ -113,17 +114,25 @@ def _mend_none(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
     argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
     is_once = facts.is_once(effect.site.node) and not run.trace.marks("distributed")
     fixes = []
-    if type(source) is Const and is_once and not (is_parameter_default(source) and _is_shared(facts, source)):
+    if (
+        type(source) is Const
+        and is_once
+        and (not is_parameter_default(source) or source.option or _may_change_default(facts, source))
+    ):
         fixes += some(fixed_default(facts, run, source))
     if text := seed_for(facts, run, seed):
-        if argument is None or isinstance(argument.node, ast.Constant):
-            fixes += _fix(give_seed(effect, text))
-        elif isinstance(argument.node, ast.Name | ast.Attribute | ast.Subscript):
+        if source is None or (argument and isinstance(argument.node, ast.Constant)):
+            fixes += _fix(give_seed(seed, text))
+        elif argument and isinstance(argument.node, ast.Name | ast.Attribute | ast.Subscript):
             fixes += _fix(Replace(argument, f"{text} if {argument.text} is None else {argument.text}"))
     return fixes
 
 
-def _is_shared(facts: Facts, default: Const) -> bool:
-    """Whether a package's other callers would get the new default too."""
+def _may_change_default(facts: Facts, default: Const) -> bool:
+    """A parameter's default may change if it is a seed by name, and no caller outside the project can rely on it."""
     assert default.site is not None
-    return facts.program.modules.is_package(default.site.file.path.parent)
+    file, (start, _) = default.site.file, default.site.file.span(default.site.node)
+    is_seed = re.search(
+        r"(seed|random_state)\w*(:[^=]*)?\s*=\s*$", file.text[max(start - 80, 0) : start], re.IGNORECASE
+    )
+    return bool(is_seed) and not facts.program.modules.is_package(file.path.parent)

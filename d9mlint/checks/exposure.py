@@ -1,6 +1,7 @@
 """What the rules about order share."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Exposed
@@ -15,11 +16,15 @@ def exposures(facts: Facts, kind: str) -> Iterator[tuple[Run, Visit[Exposed]]]:
     for run in facts.runs:
         for visit in run.trace.of(Exposed):
             disorder = visit.effect.disorder
-            if disorder.kind == kind and not disorder.settled and not _is_message(visit.effect.site):
+            if disorder.kind == kind and not disorder.settled and not _is_harmless(visit.effect.site):
                 yield run, visit
 
 
-def _is_message(site: Site) -> bool:
+def _is_harmless(site: Site) -> bool:
+    """The order goes into a message, or the code has made sure that there is only one item."""
+    if isinstance(site.node, ast.Subscript) and (subject := dotted(site.node.value)):
+        if re.search(rf"len\({re.escape(subject)}\) *(==|!=|>) *1\b", site.file.text):
+            return True
     for node in (site.node, *site.file.ancestors(site.node)):
         name = dotted(node.func) if isinstance(node, ast.Call) else ""
         if isinstance(node, ast.Raise | ast.Assert) or LOGGING.search(name) or name.endswith(("message", "echo")):

@@ -63,21 +63,7 @@ class Facts:
     def draws(self, run: Run) -> list[Visit[Draw]]:
         """The draws that count in this program. See also `matters`, which costs more."""
         if run not in self._draws:
-            trains = run.entry is None or bool(run.trace.marks("gradient"))
-            loads = [load for load in run.trace.marks("loads-weights") if not (trains and load.context.arms)]
-            prints = {mark.effect.detail for mark in run.trace.marks("prints")}
-            # A script that exports, profiles or smoke-tests a model feeds it noise, and no value is its result.
-            inspects = not trains and bool(run.trace.marks("inspects") or prints == {"shape"})
-            overwritten = max((load.index for load in loads), default=0)
-            self._draws[run] = [
-                draw
-                for draw in run.trace.of(Draw)
-                if draw.stream
-                and draw.effect.row.purpose != "state"
-                and not (inspects and draw.effect.row.library.framework)
-                and not (draw.effect.row.purpose == "weights" and draw.index < overwritten)
-                and not (draw.effect.row.purpose == "training" and (not trains or "no-grad" in draw.context.scopes))
-            ]
+            self._draws[run] = [draw for draw in run.trace.of(Draw) if draw.stream and _counts(run, draw)]
         return self._draws[run]
 
     def matters(self, draw: Visit[Draw]) -> bool:
@@ -125,6 +111,24 @@ class Facts:
     def _is_picked_seed(self, draw: Visit[Draw], seed: Visit[Seed]) -> bool:
         is_scalar = draw.effect.direct and seed_expression(draw.effect.site, seed.effect) is not None
         return not seed.effect.made and is_scalar and (self.is_once(draw.effect.site.node) or bool(draw.effect.gate))
+
+
+def _counts(run: Run, draw: Visit[Draw]) -> bool:
+    row, context = draw.effect.row, draw.context
+    if row.purpose == "state" or "ops-only" in context.scopes:
+        return False
+    if not (row.purpose or row.library.framework):
+        return True
+    trains = run.entry is None or any(not mark.context.excludes(context) for mark in run.trace.marks("gradient"))
+    if row.purpose == "training" and (not trains or "no-grad" in context.scopes):
+        return False
+    for load in run.trace.marks("loads-weights") if row.purpose == "weights" else ():
+        is_certain = context.arms[: len(load.context.arms)] == load.context.arms
+        if load.index > draw.index and (is_certain or not (trains or load.context.excludes(context))):
+            return False
+    # A script that exports, profiles or smoke-tests a model feeds it noise, and no value is its result.
+    prints = {mark.effect.detail for mark in run.trace.marks("prints")}
+    return trains or not (run.trace.marks("inspects") or prints == {"shape"})
 
 
 def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, Visit[Any] | None]:

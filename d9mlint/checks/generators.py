@@ -36,11 +36,12 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
     return code(stream.derive) if stream.derive else None
 
 
-def give_seed(seed: Seed, text: str) -> Edit | None:
+def give_seed(visit: Visit[Seed], text: str) -> Edit | None:
     """The edit that passes a seed to a call which has none."""
+    seed = visit.effect
     row, site = seed.row, seed.site
     if "after" in row.seed_with and not (row.seed and seed.direct):
-        return _after_assignment(seed, text)
+        return _after_assignment(visit, text)
     if "instead" in row.seed_with and seed.direct:
         return Replace(site, code(row.seed_with["instead"], seed=text))
     if "keyword" in row.seed_with and seed.direct:
@@ -90,16 +91,19 @@ def accept_zero(gate: Gate) -> Fix | None:
     return Fix("Accept 0 as a seed", (edit,), REPEATS)
 
 
-def _after_assignment(seed: Seed, text: str) -> Edit | None:
-    site = seed.site
-    statement = site.statement.node
-    if not (isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name | ast.Attribute)):
-        return None
-    # The object may be handed through wrappers, each taking it as the first argument.
-    value = statement.value
-    while value is not site.node and isinstance(value, ast.Call) and value.args:
-        value = value.args[0]
-    if value is not site.node:
-        return None
-    target = ".".join(filter(None, (site.at(statement.targets[0]).text, seed.attribute)))
-    return Insert(site.statement, (code(seed.row.seed_with["after"], target=target, seed=text),), after=True)
+def _after_assignment(visit: Visit[Seed], text: str) -> Edit | None:
+    """Seed an object where it gets its name, following it up through `return` statements."""
+    seed = visit.effect
+    for site in (seed.site, *(frame.site for frame in reversed(visit.context.stack))):
+        statement = site.statement.node
+        value = statement.value if isinstance(statement, ast.Assign | ast.Return) else None
+        while value is not site.node and isinstance(value, ast.Call) and value.args:
+            value = value.args[0]  # Each wrapper takes the object as its first argument.
+        if value is not site.node:
+            return None
+        if isinstance(statement, ast.Assign):
+            if not isinstance(statement.targets[0], ast.Name | ast.Attribute):
+                return None
+            target = ".".join(filter(None, (site.at(statement.targets[0]).text, seed.attribute)))
+            return Insert(site.statement, (code(seed.row.seed_with["after"], target=target, seed=text),), after=True)
+    return None

@@ -1,15 +1,18 @@
 """What the rules about kernels share: which ops run on which device, and what the switches say there."""
 
 import ast
+import re
 from typing import Any
 
-from d9mlint.analysis.effects import LibraryEffect, Op, Switch
+from d9mlint.analysis.effects import Mendable, Op, Switch
 from d9mlint.analysis.flow import UNKNOWN, Status, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Fix, Replace
-from d9mlint.checks.seeding import set_argument
+from d9mlint.checks.seeding import argument_of, set_argument
+from d9mlint.source.files import Site
 
+_COLUMN = re.compile(r"(unsqueeze\(-?1\)|None\]|\(-1, 1\))\s*\)$")
 TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow"}
 
 
@@ -35,6 +38,8 @@ def live_ops(facts: Facts, run: Run) -> list[Visit[Op]]:
         if row.phase == "backward" and (
             not trains or "pipeline" in scopes or ("no-grad" in scopes and not is_layer(visit))
         ):
+            continue
+        if row.op == "gather" and _takes_one_per_row(visit.effect.site):
             continue
         gpu = on_gpu.get(row.library.framework, False) and not _is_in_pipeline(visit)
         threads = visit.state.get("torch.threads", Status(""))
@@ -66,19 +71,29 @@ def is_ever_on(run: Run, switch: str) -> bool:
     return any(v.effect.switch == switch and v.effect.position in ("on", UNKNOWN) for v in run.trace.of(Switch))
 
 
-def settings_of(effect: LibraryEffect) -> str:
+def settings_of(effect: Mendable) -> str:
     """The row's `mend`, for a message."""
     return ", ".join(f"`{text}`" if name == "value" else f"`{name}={text}`" for name, text in effect.row.mend.items())
 
 
-def mend(effect: LibraryEffect, note: str = "", *, unsafe: bool = False) -> Fix | None:
+def mend(effect: Mendable, note: str = "", *, unsafe: bool = False) -> Fix | None:
     site, statement = effect.site, effect.site.statement.node
     edits: list[Edit] = []
     if effect.direct:
-        edits += [set_argument(site, effect.row, name, text) for name, text in effect.row.mend.items()]
+        for name, text in effect.row.mend.items():
+            if argument_of(site, effect.row, [name]):
+                edits.append(set_argument(site, effect.row, name, text))
+            elif literal := effect.literals.get(name):  # It comes through `**settings`.
+                edits.append(Replace(literal, text))
     elif isinstance(statement, ast.Assign) and statement.targets == [site.node] and "value" in effect.row.mend:
         edits.append(Replace(site.at(statement.value), effect.row.mend["value"]))
     return Fix(f"Use {settings_of(effect)}", tuple(edits), note, unsafe) if edits else None
+
+
+def _takes_one_per_row(site: Site) -> bool:
+    """As in `q.gather(1, actions.unsqueeze(1))`: no two gradients meet in one cell."""
+    is_column = _COLUMN.search(site.text) and not re.search(r"expand|repeat", site.text)
+    return bool(is_column) or getattr(site.parent, "attr", "") == "squeeze"
 
 
 def _is_in_pipeline(op: Visit[Op]) -> bool:

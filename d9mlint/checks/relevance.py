@@ -12,6 +12,7 @@ _INCIDENTAL_NAME = re.compile(
     r"|(tmp|temp|scratch)_?(dir|name|path|file)",
     re.IGNORECASE,
 )
+_PAUSE_NAME = re.compile(r"backoff|retry|wait|sleep|timeout")
 _PAUSES = re.compile(r"(^|\.)(sleep|wait|call_later|Timer|bind)$")
 _NAMING = re.compile(r"(^|\.)(makedirs|mkdir|mkdtemp|remove|unlink|rmtree|open|save\w*|write_\w+|to_csv|exists)$")
 _PASSES_ON = re.compile(r"(^|\.)(int|float|str|hex|abs|min|max|round|join|format|Path|timedelta|zfill|lower|upper)$")
@@ -64,11 +65,17 @@ class _Tracer:
                 return True
             uses = _uses(site.file, target) if isinstance(target, ast.Name) else []
             return bool(uses) and all(self.follow(site.at(use), callers, is_text, is_identity) for use in uses)
+        if isinstance(parent, ast.arguments):
+            names = [parameter.arg for parameter in (*parent.posonlyargs, *parent.args)]
+            pairs = zip(reversed(names), reversed(parent.defaults), strict=False)
+            return any(default is node and _PAUSE_NAME.search(name) for name, default in pairs)
         if isinstance(parent, ast.Return | ast.Lambda) and callers:
             function = next(n for n in (parent, *site.file.ancestors(parent)) if isinstance(n, (ast.Lambda, *_SCOPES)))
             if _INCIDENTAL_NAME.search(getattr(function, "name", "")):
                 return True
             caller = callers[-1]
+            if is_identity and isinstance(caller.node, ast.FunctionDef):
+                return True  # A library hands the hash to a caller that we cannot see.
             is_its_caller = isinstance(caller.node, ast.Call) and not isinstance(parent, ast.Lambda)
             return is_its_caller and self.follow(caller, callers[:-1], is_text, is_identity)
         if isinstance(parent, ast.Compare):

@@ -47,6 +47,6 @@ def _fixes(facts: Facts, run: Run, seed: Visit[Seed], draw: Visit[Draw]) -> list
         is_first_reset = first.name.endswith(".reset") and first.direct and facts.is_once(first.site.node)
         if is_first_reset and not draw.context.arms and first.site.statement.parent is effect.site.statement.parent:
             fixes.append(Fix("Seed the first reset", (SetArgument(first.site, "seed", None, text),), REPEATS))
-        elif edit := give_seed(effect, text):
+        elif edit := give_seed(seed, text):
             fixes.append(Fix(f"Seed it with `{shown(text)}`", (edit,), REPEATS))
     return fixes

@@ -1,6 +1,7 @@
 """Directory order that reaches a result."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.names import dotted
@@ -49,10 +50,16 @@ def _sort(disorder: Disorder) -> Fix | None:
 def _sort_walk(disorder: Disorder) -> Fix | None:
     site = disorder.site
     match site.parent:
-        case ast.For(ast.Tuple([_, ast.Name(folders), ast.Name(files)]), _, body) if "topdown" not in site.text:
-            if folders != files:
-                lines = [line for line in (f"{folders}.sort()", f"{files}.sort()") if line not in site.statement.text]
-                return Fix("Sort the walk", (Insert(site.at(body[0]), tuple(lines)),), _NOTE) if lines else None
+        case ast.For(ast.Tuple([_, ast.Name(folders) as unused, ast.Name(files)]), _, body) if (
+            "topdown" not in site.text
+        ):
+            edits: list[Edit] = []
+            if folders == "_" and not re.search(r"\bfolders\b", site.file.text):
+                folders = "folders"
+                edits.append(Replace(site.at(unused), folders))
+            lines = [line for line in (f"{folders}.sort()", f"{files}.sort()") if line not in site.statement.text]
+            if lines and folders != files:
+                return Fix("Sort the walk", (*edits, Insert(site.at(body[0]), tuple(lines))), _NOTE)
         case ast.comprehension(ast.Tuple([_, _, _])) if is_builtin("sorted", site):
             walk = f"sorted((root, sorted(dirs), sorted(files)) for root, dirs, files in {site.text})"
             return Fix("Sort the walk", (Replace(site, walk),), _NOTE)

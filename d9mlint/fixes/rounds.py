@@ -7,6 +7,7 @@ from pathlib import Path
 
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Finding
+from d9mlint.fixes.idle_imports import without_idle_imports
 from d9mlint.fixes.splicing import Splice, Splicer, apply
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.errors import InputError
@@ -47,6 +48,9 @@ def fix_project(project: Project, findings: list[Finding], check: Callable[[Proj
             state.failed |= stuck
         else:
             state = Fixed(edited, remaining, state.mended + applied, state.failed)
+    if tidied := without_idle_imports(project, state.project):
+        state.project = replace(state.project, files=state.project.files | tidied)
+        state.remaining = check(state.project)
     for finding in state.remaining:
         if key_of(finding) in state.failed:
             finding.fixes = []

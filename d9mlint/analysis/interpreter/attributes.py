@@ -132,6 +132,8 @@ def _of_thing(vm: Machine, thing: Thing, name: str) -> Value:
         return thing
     if name == "columns" and thing.type.startswith("pandas."):
         return Items("list", STR)
+    if thing.type.endswith("ModuleDict") and type(layers := thing.arguments.first) is Items:
+        return layers.entries.get(name) or Method(thing, name)
     if name == "weight" and thing.type.startswith("torch."):
         return Data("parameter")
     return Method(thing, name)

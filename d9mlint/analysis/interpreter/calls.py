@@ -49,9 +49,7 @@ from d9mlint.analysis.values import (
 from d9mlint.source.files import Site
 
 _DEEPEST = 400
-_BUDGET = 30_000  # Calls read for one entry point, after which each function is read only once.
-_NEAR = 2
-_SHORT = 12  # Lines. Helpers and decorators this short are cheap, and their result depends most on their arguments.
+_NEAR = 2  # How deep a library's calls are followed where they have no lead.
 
 
 def call(vm: Machine, callee: Value, arguments: Arguments, site: Site) -> Value:
@@ -133,16 +131,14 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
     key = (function, site.node, given, now.walks, now.thread, now.fallback, now.looping > 0)
     summary = known.by_call.get(key)
     if summary is None:
-        limit = known.limit * (4 if (node.end_lineno or 0) - node.lineno < _SHORT else 1)
-        if len(known.by_call) > _BUDGET:
-            limit = 1
         # A module's own statements run once each, so what they call directly is always read.
-        is_top_level = len(vm.active) == now.depth and known.leads is None and not now.looping
-        if is_top_level or (known.counts[function] < limit and known.counts[node] < 8 * limit):
+        is_top_level = len(vm.active) == now.depth and not now.looping
+        if is_top_level or (known.has_room_for(function) and not vm.has_read_enough_of(function)):
             known.counts.update((function, node))
-            summary = known.by_call[key] = known.latest[node] = _read(vm, function, arguments)
+            vm.reads += 1
+            summary = known.by_call[key] = vm.latest[node] = _read(vm, function, arguments)
         else:
-            result, effects = known.latest.get(node, (UNKNOWN, []))
+            result, effects = vm.latest.get(node, (UNKNOWN, []))
             summary = (result if type(result) is Data else UNKNOWN), effects
     result, effects = summary
     if type(result) is Items and result.kind == "iterator" and result.site and result.site.node is node:
@@ -220,6 +216,8 @@ def _instantiate(vm: Machine, cls: Class, arguments: Arguments, site: Site, *, r
         if any(row.generator and not row.seed for base in cls.foreign for row in vm.tables.rows(base)):
             _make_base(vm, instance, Arguments(), site)  # An environment need not call `super().__init__()`.
         call_method(vm, instance, "__init__", arguments, site)
+    if "torch.nn.Module" in cls.foreign:
+        vm.now.networks.append(instance)
     if restored:
         vm.emit(Mark("loads-weights", site))
     return instance

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from d9mlint.analysis.effects import Call, Effects, Join, Mark, Scoped, children
+from d9mlint.analysis.effects import Call, Effects, Import, Join, Mark, Scoped, children
 from d9mlint.analysis.interpreter import calls, library, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.values import UNKNOWN, Arguments, Instance, Items, Thing, Value, spread
@@ -29,10 +29,12 @@ def entered(vm: Machine, manager: Value, site: Site) -> Iterator[Value]:
         call = manager.deferred
         body = call.body if isinstance(call, Call) else []
         cut = next((index + 1 for index, effect in enumerate(body) if _yields([effect])), len(body))
-        if isinstance(call, Call):
-            vm.emit(replace(call, body=body[:cut]))
+        before, after = (
+            [replace(call, body=part)] if isinstance(call, Call) else [] for part in (body[:cut], body[cut:])
+        )
+        vm.out += before
         yield manager.item
-        vm.out += body[cut:]
+        vm.out += after if cut < len(body) else []
     else:
         yield manager if spread(manager) else UNKNOWN
         if type(manager) is Thing and manager.type.startswith(("concurrent.", "multiprocessing.")):
@@ -43,6 +45,6 @@ def _yields(effects: Effects) -> bool:
     """Whether a context manager hands over to its caller in these effects, and not in a function that they call."""
     return any(
         (type(effect) is Mark and effect.name == "yield")
-        or (type(effect) is not Call and any(map(_yields, children(effect))))
+        or (not isinstance(effect, Call | Import) and any(map(_yields, children(effect))))
         for effect in effects
     )

@@ -20,6 +20,7 @@ from d9mlint.analysis.interpreter import (
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.values import (
     BOOL,
+    INT,
     ITEM,
     NONE,
     OPEN,
@@ -239,7 +240,8 @@ def _fill(
     vm: Machine, node: Comprehension, made: Items, clauses: Sequence[ast.comprehension], source: Value
 ) -> Disorder | None:
     item, disorder = sequences.iterate(vm, source, vm.site(clauses[0].iter))
-    variables.assign(vm, clauses[0].target, item)
+    is_nested = len(node.generators) > 1  # Then a counter takes each of its values many times.
+    variables.assign(vm, clauses[0].target, INT if is_nested and item is sequences.COUNTER else item)
     for test in clauses[0].ifs:
         evaluate(vm, test)
         deciding.narrow(vm, test, True)

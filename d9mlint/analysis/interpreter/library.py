@@ -187,6 +187,7 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         return []
     row = bound.row
     where = (site, name, row, bound.arguments.node is site.node)
+    literals = {key: v.site for key in row.mend if type(v := bound.get(key)) is Const and v.site}
     if row.generator and type(subject) is Thing:
         _make_generator(vm, bound, verdict, subject)
     if row.stream and type(subject) is Thing:
@@ -195,7 +196,9 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         _seed(vm, bound, verdict, _streams(vm, row.seeds, subject), name, site)
     for switch, position in row.sets.items():
         is_option = any(type(v) is Const and v.option for v in bound.arguments.values())
-        vm.emit(Switch(*where, switch, position if verdict is Verdict.ALWAYS and not is_option else "unknown"))
+        vm.emit(
+            Switch(*where, literals, switch, position if verdict is Verdict.ALWAYS and not is_option else "unknown")
+        )
     for mark in row.marks:
         if verdict.possible or mark in ("gpu", "loads-weights"):
             vm.emit(Mark(mark, site, row.rank_code if mark == "distributed" else row.library.framework))
@@ -206,7 +209,7 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
     if row.op:
         vm.emit(Op(*where))
     if row.reorders:
-        vm.emit(Reorder(*where))
+        vm.emit(Reorder(*where, literals))
     sent = [bound.get(parameter) for parameter in row.sends]
     for value in sent:
         workers.send(vm, value, row.workers, site)

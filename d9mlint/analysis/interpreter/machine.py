@@ -32,6 +32,9 @@ from d9mlint.source.files import Located, Site
 
 T = TypeVar("T")
 _CONTEXTS_AT_IMPORT = 4
+_LARGE, _OWN_READS = 5000, 200  # Calls read: in the whole project, and for one entry point.
+_SHORT = 12  # Lines. Helpers and decorators this short are cheap, and their result depends most on their arguments.
+_HALVING = 800  # The limit halves with every so many calls read, so that a large program has each function read once.
 
 
 @dataclass(eq=False, slots=True)
@@ -73,8 +76,14 @@ class Summaries:
     limit: int
     leads: Leads | None = None
     by_call: dict[object, tuple[Value, Effects]] = field(default_factory=dict)
-    latest: dict[ast.AST, tuple[Value, Effects]] = field(default_factory=dict)
     counts: Counter[object] = field(default_factory=Counter)
+
+    def has_room_for(self, function: Function) -> bool:
+        node = function.node
+        limit = self.limit * (4 if (node.end_lineno or 0) - node.lineno < _SHORT else 1)
+        limit >>= len(self.by_call) // _HALVING
+        # The closures that a decorator makes share one node.
+        return not self.counts[node] or (self.counts[function] < limit and self.counts[node] < 8 * limit)
 
 
 @dataclass(slots=True)
@@ -88,6 +97,7 @@ class Situation:
     looping: int = 0
     thread: object = None
     dataset: Value = UNKNOWN  # The dataset of the DataLoader worker that is being read.
+    networks: list[Instance] = field(default_factory=list)  # The `torch.nn.Module` objects made so far.
     gate: Gate | None = None
     fallback: str = ""  # The open test of a seed or generator that could not be decided.
 
@@ -102,6 +112,8 @@ class Machine:
         self.out: Effects = []
         self.now = Situation(Summaries(1))
         self.at_import = Summaries(_CONTEXTS_AT_IMPORT)
+        self.latest: dict[ast.AST, tuple[Value, Effects]] = {}
+        self.reads = 0
         self.loaded: dict[Path, Module] = {}
         self.active: list[object] = []
         self.using: set[Value] = set()
@@ -122,6 +134,11 @@ class Machine:
         if ref is None:
             ref = self._refs[name] = Ref(self.tables.canonical(name))
         return ref
+
+    def has_read_enough_of(self, function: Function) -> bool:
+        """In a large project, entry points share the summaries of the deeper functions that they have in common."""
+        is_deep = len(self.active) - self.now.depth > 2 and len(self.now.summaries.by_call) > _OWN_READS
+        return self.reads > _LARGE and is_deep and function.node in self.latest
 
     def emit(self, effect: Effect) -> None:
         self.out.append(effect)

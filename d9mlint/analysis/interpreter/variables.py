@@ -6,7 +6,7 @@ import builtins
 from d9mlint.analysis.effects import SeedVariable
 from d9mlint.analysis.interpreter import attributes, expressions, sequences
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.values import UNKNOWN, Const, Data, Instance, Items, Scope, Union, Value, join, spread
+from d9mlint.analysis.values import PARTIAL, UNKNOWN, Const, Data, Instance, Items, Scope, Union, Value, join, spread
 from d9mlint.source.files import Site
 from d9mlint.source.settings import MAX_SEED
 
@@ -49,7 +49,7 @@ def soften(value: Value) -> Value:
 
 def note_seed(vm: Machine, name: str, value: Value, site: Site) -> None:
     """Remember a variable that holds the author's seed, for a fix to use."""
-    if type(value) is Instance:
+    if type(value) is Instance and PARTIAL not in value.slots:
         name, value = next(((f"{name}.{a}", value.slots[a]) for a in _SEED_NAMES if a in value.slots), (name, value))
     elif name.lower().strip("_") not in _SEED_NAMES:
         return

@@ -1,5 +1,6 @@
 """Methods of lists, sets and dicts."""
 
+from d9mlint.analysis.effects import Mark
 from d9mlint.analysis.interpreter import library, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import iterables
@@ -44,6 +45,7 @@ def _of_list(vm: Machine, items: Items, name: str, arguments: Arguments, site: S
             vm.heap.store(items, ORDER, NONE)
         vm.heap.add(items, ITEM, items.item)
     elif name in ("pop", "popleft", "index", "get"):
+        vm.out += [Mark("reads-queue", site)] if name == "get" else []
         vm.expose(items.order, site)
         vm.heap.add(items, ITEM, items.item)
         return INT if name == "index" else items.item

@@ -188,7 +188,7 @@ def _type(call: Invocation) -> Value:
 @model("builtins.exec", "builtins.eval", "runpy.run_path", "runpy.run_module")
 def _execute(call: Invocation) -> Value:
     if not call.name.endswith("eval"):
-        call.vm.emit(MaybeSeed())
+        call.vm.emit(MaybeSeed(tuple(stream.base for stream in call.vm.tables.streams.values())))
     return UNKNOWN
 
 

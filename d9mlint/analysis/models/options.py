@@ -10,6 +10,7 @@ from d9mlint.analysis.values import (
     BOOL,
     NONE,
     OPEN,
+    PARTIAL,
     PER_WORKER,
     STR,
     UNKNOWN,
@@ -85,6 +86,13 @@ def _add_argument(call: Invocation) -> Value:
     name, value = _declared(call, _names(call), call.arguments.keywords.get("default"))
     call.vm.heap.add(_options_of(call), name, value)
     return UNKNOWN
+
+
+@model("add-subparsers")
+def _add_subparsers(call: Invocation) -> Value:
+    """All subcommands share one set of options here, so any of them may be missing in a real run."""
+    call.vm.heap.store(_options_of(call), PARTIAL, NONE)
+    return call.receiver or UNKNOWN
 
 
 @model("set-defaults")
