@@ -13,7 +13,7 @@ from d9mlint.source.files import SourceFile, display
 _NEVER_SCRIPTS = {"__init__.py", "setup.py", "conftest.py", "noxfile.py", "hubconf.py"}
 _ACTS = re.compile(r"(^|\.)(print|parse_args|main|run|fit|train|backward|save\w*|dump|to_csv|show)$")
 _TEST_NAME = re.compile(r"test_.*|.*_test|tests")
-_TEST_CODE = re.compile(r"^(import|from) (pytest|unittest)\b|^\s*def test_|TestCase\)", re.MULTILINE)
+_TEST_CODE = re.compile(r"^(import .*\b|from )(pytest|unittest)\b|^\s*def test_|TestCase\)", re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -328,7 +328,7 @@ def _is_object(key: Stream | str) -> bool:
 
 
 def _join(found: list[tuple[str, Status]], lenient: bool) -> Status:
-    by_kind = {status.kind: status for _, status in reversed(found)}
+    by_kind: dict[str, Status] = {status.kind: status for _, status in reversed(found)}
     if len(by_kind) == 1:
         return found[0][1]
     if UNKNOWN in by_kind or DERIVED in by_kind or (lenient and SEEDED in by_kind):

@@ -92,8 +92,8 @@ class Program:
 
     def _run(self, entry: Entry, task: Function | None = None) -> Run:
         vm, helpers = self._vm, []
-        site = self._begin(entry.file, Summaries(_CONTEXTS_IN_PROGRAM))
         with vm.heap.run():
+            site = self._begin(entry.file, Summaries(_CONTEXTS_IN_PROGRAM))
             if entry.function:
                 main: Value = imports.load(vm, entry.file.path, site)
                 for name in entry.function.split("."):

@@ -27,7 +27,9 @@ def check(facts: Facts) -> Iterator[Finding]:
         if gate.seed.value != 0:
             default = fixed_default(facts, gap.run, gate.seed) if facts.is_once(gate.site.node) else None
             message = f"The seed {_default(gate.seed)}, so seeding is skipped and {called(gap.first.effect)} varies"
-            fixes = some(default, at_start(facts, [gap]))
+            fixes = (
+                [default] if default and default.path in facts.program.project.named else some(at_start(facts, [gap]))
+            )
             yield Finding(gate.site, message, _HELP, fixes).concerning(gap.run, gap.first, gap.evidence)
     for gap in facts.gaps(Cause.DRAWN_SEED):
         assert gap.evidence is not None

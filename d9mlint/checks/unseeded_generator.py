@@ -35,7 +35,8 @@ def _help(seed: Seed) -> str:
         return f"Call `{shown(code(template, target=seed.attribute or 'env', seed='seed'))}`"
     if "keyword" in how:
         return f"Pass `{how['keyword']}={shown(code(how['code'], seed='seed'))}`"
-    return f"Pass it `{seed.row.seed[0]}=`" if seed.row.seed else "Seed it"
+    is_keyword = seed.row.seed and seed.row.seed[:1] != seed.row.positional[:1]
+    return f"Pass it `{seed.row.seed[0]}=`" if is_keyword else "Pass it a seed"
 
 
 def _fixes(facts: Facts, run: Run, seed: Visit[Seed], draw: Visit[Draw]) -> list[Fix]:

@@ -11,7 +11,9 @@ class CannotEdit(Exception):
 
 def parses(text: str) -> bool:
     """Whether libcst, which knows the newest grammar, accepts a file."""
-    if len(text) > 500_000:  # libcst is slow, and very long expressions crash it.
+    if (
+        len(text) > 500_000 or max(map(len, text.split("\n"))) > 2000
+    ):  # libcst is slow, and very long expressions crash it.
         return False
     try:
         cst.parse_module(text)

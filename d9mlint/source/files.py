@@ -20,6 +20,8 @@ from d9mlint.source.errors import InputError
 
 # Unlike str.splitlines, Python's tokenizer does not end a line at a form feed.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+# libcst also accepts some code that no Python does, so its word counts only on a line that looks like this.
+_NEWER_SYNTAX = re.compile(r"""\btype \w|\b(def|class) \w+\[|\bexcept\b|\b[rR]?[fFtT][rR]?["']|[\[:] ?\*|\blazy """)
 
 Located = ast.expr | ast.stmt
 
@@ -180,7 +182,7 @@ def _parse(path: Path, text: str) -> ast.Module:
             return ast.parse(text)
     except SyntaxError as error:
         place = f"{display(path)}:{error.lineno or 1}:{error.offset or 1}"
-        if _is_newer_syntax(text):
+        if _NEWER_SYNTAX.search(error.text or "") and _is_newer_syntax(text):
             here = "{}.{}".format(*sys.version_info)
             raise InputError(f"{place}: this syntax needs a newer Python than {here}; run d9mlint with one") from None
         raise InputError(f"{place}: syntax error: {error.msg}") from None

@@ -43,6 +43,7 @@ def _in_worker(vm: Machine, spawn: Spawn) -> Iterator[None]:
     now.thread = spawn if spawn.kind == "thread" else outer
     try:
         with vm.inside(spawn), ordering.walking(vm, Disorder("completion", spawn.site) if racing else None, UNKNOWN):
+            vm.out += [Mark("races", spawn.site)] if racing else []  # It keeps a worker that only appends in the trace.
             yield
     finally:
         now.thread = outer

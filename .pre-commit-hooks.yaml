@@ -1,0 +1,15 @@
+- id: d9mlint
+  name: d9mlint
+  description: Report what makes two runs of a training script differ.
+  entry: d9mlint check
+  language: python
+  types: [python]
+  require_serial: true
+
+- id: d9mlint-fix
+  name: d9mlint --fix
+  description: Rewrite what makes two runs of a training script differ.
+  entry: d9mlint check --fix
+  language: python
+  types: [python]
+  require_serial: true

@@ -1,0 +1,129 @@
+"""Op findings depend on arguments, device, version and whether a gradient is taken."""
+
+import pytest
+from harness import assert_findings, cases, d9mlint, fix, write
+
+TORCH = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\ntorch.manual_seed(0)\n"
+KERAS = """import keras
+keras.utils.set_random_seed(0)
+model = keras.Sequential([keras.layers.Conv2D(1, 1)])
+model.fit([], epochs=1)
+"""
+
+PROGRAMS = """
+--- a program that stays on the CPU
+x = torch.ones(1, 1, 4, 4, requires_grad=True)
+F.adaptive_avg_pool2d(nn.Conv2d(1, 1, 1)(x), 3).sum().backward()
+print(torch.cuda.is_available())
+--- a constant keeps it on the CPU
+USE_GPU = False
+nn.Conv2d(1, 1, 1).to("cuda" if USE_GPU else "cpu")(torch.ones(1)).backward()
+--- the device setting
+nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)).backward()
+# file: pyproject.toml
+[tool.d9mlint]
+device = "cpu"
+--- no gradient is taken
+print(F.adaptive_avg_pool2d(nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)), 3))
+--- shapely's interpolate
+from shapely import LineString
+nn.Linear(1, 1).cuda()(LineString().interpolate(0.5, mode="bicubic")).backward()
+--- the cuDNN flag is enough for a convolution
+torch.backends.cudnn.deterministic = True
+nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)).backward()
+--- the mode is set after the model is made
+model = nn.Conv2d(1, 1, 1).cuda()
+torch.use_deterministic_algorithms(True)
+model(torch.ones(1)).backward()
+--- one value from each row
+q = nn.Linear(1, 4).cuda()(torch.ones(3, 1))
+q.gather(1, torch.zeros(3).long().unsqueeze(1)).sum().backward()
+--- a loss on two dimensions and on four
+torch.use_deterministic_algorithms(True)
+scores = nn.Conv2d(1, 2, 1).cuda()(torch.ones(1, 1, 4, 4))
+F.cross_entropy(scores.flatten(1), torch.zeros(1)).backward()
+F.cross_entropy(scores, torch.zeros(1, 4, 4)).backward()  # finding: nondeterministic-op
+--- warn_only leaves attention out
+torch.use_deterministic_algorithms(True, warn_only=True)  # finding: determinism-off
+q = torch.ones(1, device="cuda")
+F.scaled_dot_product_attention(q, q, q).backward()
+--- a later line undoes enable
+import d9m
+d9m.enable()
+torch.use_deterministic_algorithms(False)  # finding: determinism-off
+torch.zeros(1).cuda().index_add_(0, torch.zeros(2).long(), torch.ones(2))
+--- a layer whose call cannot be traced
+import plugins
+class Block(nn.Module):
+    def forward(self, q):
+        return F.scaled_dot_product_attention(q, q, q)  # finding: determinism-off
+plugins.BLOCKS[0] = Block().cuda()
+plugins.loss().backward()
+--- indexing a parameter on the CPU
+table = nn.Parameter(torch.ones(9))
+table[torch.randint(9, (99,))].sum().backward()  # finding: determinism-off
+--- the same on one thread
+torch.set_num_threads(1)
+table = nn.Parameter(torch.ones(9))
+table[torch.randint(9, (99,))].sum().backward()
+--- an older torch has no deterministic bilinear kernel
+torch.use_deterministic_algorithms(True)
+F.interpolate(torch.ones(1).cuda(), mode="bilinear").backward()  # finding: nondeterministic-op
+# file: requirements.txt
+torch==1.13.1
+--- a library's loss, which code out of reach trains
+# file: ocr/__init__.py
+# file: ocr/model.py
+from torch import nn
+def build():
+    return nn.CTCLoss()  # finding: nondeterministic-op
+def train(model, batch):
+    model.cuda()(batch).backward()
+"""
+
+
+@pytest.mark.parametrize("program", **cases(PROGRAMS))
+def test_torch(tmp_path, program):
+    assert_findings(tmp_path, TORCH + program)
+
+
+@pytest.mark.parametrize(("requirement", "status"), [("tensorflow", 1), ("tensorflow-cpu", 0)])
+def test_keras_takes_a_gpu_unless_the_project_rules_it_out(tmp_path, requirement, status):
+    write(tmp_path, f"{KERAS}# file: requirements.txt\n{requirement}\n")
+    assert d9mlint(tmp_path).status == status
+
+
+@pytest.mark.parametrize(
+    ("pin", "added"),
+    [
+        ("tensorflow==2.15", ["+import tensorflow as tf", "+tf.config.experimental.enable_op_determinism()"]),
+        ("tensorflow>=2.1,<2.5", ["+import os", '+os.environ["TF_DETERMINISTIC_OPS"] = "1"']),
+    ],
+)
+def test_the_plain_fix_is_the_pinned_versions_switch(tmp_path, pin, added):
+    settings = "[tool.d9mlint]\nplain-fixes = true\n"
+    write(tmp_path, f"{KERAS}# file: requirements.txt\n{pin}\n# file: pyproject.toml\n{settings}")
+    assert fix(tmp_path, "--select", "determinism-off") == added
+
+
+def test_a_version_with_no_control_gets_advice_and_no_call_that_it_lacks(tmp_path):
+    program = KERAS.replace("keras.utils.set_random_seed(0)", "import tensorflow as tf\nprint(tf.random_normal([1]))")
+    write(tmp_path, f"{program}# file: requirements.txt\ntensorflow-gpu==1.2.1\nKeras==2.0.6\n")
+    assert fix(tmp_path) == ["+import numpy as np", "+np.random.seed(42)", "+tf.set_random_seed(42)"]
+    report = d9mlint(tmp_path).out
+    assert "TensorFlow 1.2.1, which the project pins, has no determinism control" in report
+    assert "1.14 has the first switch" in report
+    assert "2.8 has a full mode" in report
+
+
+def test_the_mode_is_not_turned_on_where_it_would_stop_the_program(tmp_path):
+    write(tmp_path, TORCH + "F.adaptive_avg_pool2d(nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)), 3).backward()\n")
+    assert fix(tmp_path) == []
+    assert "1 more fixable with `--fix --unsafe-fixes`" in d9mlint(tmp_path).out
+    assert fix(tmp_path, "--unsafe-fixes") == ["+import d9m", "+d9m.enable()"]
+
+
+@pytest.mark.parametrize(("declared", "is_told"), [("torch", True), ("d9mlint", False)])
+def test_the_summary_says_to_declare_d9mlint(tmp_path, declared, is_told):
+    write(tmp_path, f"{TORCH}nn.Conv2d(1, 1, 1).cuda()(0).backward()\n# file: requirements.txt\n{declared}\n")
+    assert ("add d9mlint to the project's dependencies" in d9mlint(tmp_path, "--fix").out) == is_told

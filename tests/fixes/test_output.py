@@ -1,0 +1,332 @@
+"""Fixes by their whole output. Each case is the program, a line `>>>`, and what it becomes."""
+
+import pytest
+from harness import cases, d9mlint, fix, write
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+CASES = '''
+--- after the docstring and __future__
+#!/usr/bin/env python
+"""Doc."""
+from __future__ import annotations
+
+from sklearn.utils import shuffle
+
+# Mix the rows.
+print(shuffle([1, 2]))
+>>>
+#!/usr/bin/env python
+"""Doc."""
+from __future__ import annotations
+
+import numpy as np
+from sklearn.utils import shuffle
+
+np.random.seed(42)
+# Mix the rows.
+print(shuffle([1, 2]))
+--- before a decorated definition
+import functools
+import random
+
+
+@functools.cache
+def draw():
+    return random.random()
+
+
+print(draw())
+>>>
+import functools
+import random
+
+random.seed(42)
+
+
+@functools.cache
+def draw():
+    return random.random()
+
+
+print(draw())
+--- the author's alias and constant
+from numpy import random as npr
+
+SEED = 7
+
+
+def main():
+    """Train."""
+    print(npr.rand())
+
+
+if __name__ == "__main__":
+    main()
+>>>
+from numpy import random as npr
+
+SEED = 7
+
+
+def main():
+    """Train."""
+    npr.seed(SEED)
+    print(npr.rand())
+
+
+if __name__ == "__main__":
+    main()
+--- a name that is taken
+from random import shuffle
+
+random = [1, 2]
+shuffle(random)
+>>>
+import random as _random
+from random import shuffle
+
+_random.seed(42)
+random = [1, 2]
+shuffle(random)
+--- the project's helper is completed
+import random
+
+import numpy as np
+
+
+def set_seed(value):
+    np.random.seed(value)  # For the data.
+
+
+set_seed(1)
+print(random.random())
+>>>
+import random
+
+import numpy as np
+
+
+def set_seed(value):
+    np.random.seed(value)  # For the data.
+    random.seed(value)
+
+
+set_seed(1)
+print(random.random())
+--- a helper that nobody calls
+import random
+
+
+def set_seed(value):
+    random.seed(value)
+
+
+if __name__ == "__main__":
+    print(random.random())
+>>>
+import random
+
+
+def set_seed(value):
+    random.seed(value)
+
+
+if __name__ == "__main__":
+    set_seed(42)
+    print(random.random())
+--- a body on the line of its header
+import random
+if __name__ == "__main__": print(random.random())
+>>>
+import random
+if __name__ == "__main__": random.seed(42); print(random.random())
+--- a call over several lines
+from scipy.stats import qmc
+
+engine = qmc.Sobol(
+    d=2,  # Rate and decay.
+)
+print(engine.random(4))
+>>>
+from scipy.stats import qmc
+
+engine = qmc.Sobol(
+    d=2,  # Rate and decay.
+    rng=42,
+)
+print(engine.random(4))
+--- two generators get two seeds
+import random
+
+SEED = 1
+taken = random.Random(2)
+a, b = random.Random(), random.Random()
+print(taken.random(), a.random(), b.random())
+>>>
+import random
+
+SEED = 1
+taken = random.Random(2)
+a, b = random.Random(SEED), random.Random(SEED + 2)
+print(taken.random(), a.random(), b.random())
+--- a function that is called twice is not given a seed
+import random
+
+
+def trial(seed=None):
+    if seed is not None:
+        random.seed(seed)
+    return random.random()
+
+
+print(trial(), trial())
+>>>
+import random
+
+random.seed(42)
+
+
+def trial(seed=None):
+    if seed is not None:
+        random.seed(seed)
+    return random.random()
+
+
+print(trial(), trial())
+--- ranks get seeds of their own
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+print(torch.rand(1))
+>>>
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+torch.manual_seed(42 + dist.get_rank())
+print(torch.rand(1))
+--- one subcommand's option is not read for another
+import argparse
+import random
+
+parser = argparse.ArgumentParser()
+parser.add_subparsers().add_parser("train").add_argument("--seed", type=int, default=1)
+args = parser.parse_args()
+print(random.random())
+>>>
+import argparse
+import random
+
+random.seed(42)
+parser = argparse.ArgumentParser()
+parser.add_subparsers().add_parser("train").add_argument("--seed", type=int, default=1)
+args = parser.parse_args()
+print(random.random())
+--- a setting that comes through a dict
+import optuna
+
+SEARCH = {"n_trials": 9, "n_jobs": 4}
+optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)).optimize(print, **SEARCH)
+>>>
+import optuna
+
+SEARCH = {"n_trials": 9, "n_jobs": 1}
+optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)).optimize(print, **SEARCH)
+--- listings that are iterators
+import os
+from pathlib import Path
+
+print(next(Path().glob("*")))
+print([entry.name for entry in os.scandir()])
+>>>
+import os
+from pathlib import Path
+
+print(next(iter(sorted(Path().glob("*")))))
+print([entry.name for entry in sorted(os.scandir(), key=lambda entry: entry.name)])
+--- a walk
+import os
+
+paths = []
+for root, _, files in os.walk("."):
+    paths.extend(files)
+print(paths)
+>>>
+import os
+
+paths = []
+for root, folders, files in os.walk("."):
+    folders.sort()
+    files.sort()
+    paths.extend(files)
+print(paths)
+'''
+
+UNFIXED = """
+--- sorted is not the built-in
+import os
+sorted = True
+print(os.listdir()[0])
+--- items that cannot be compared
+print(list({"a", None} | {"b"}))
+--- objects in a set that is used as one
+class Node:
+    pass
+nodes = {Node(), Node()}
+nodes.add(Node())
+print(list(nodes)[0])
+--- tasks with no number to tell them apart
+import multiprocessing, random
+def trial(name):
+    return random.random()
+if __name__ == "__main__":
+    print(multiprocessing.Pool().map(trial, "abc"))
+"""
+
+
+@pytest.mark.parametrize("case", **cases(CASES))
+def test_whole_output(tmp_path, case):
+    before, after = case.split(">>>\n")
+    write(tmp_path, before)
+    fix(tmp_path)
+    assert (tmp_path / "main.py").read_text() == after
+    assert d9mlint(tmp_path).status == 0
+
+
+@pytest.mark.parametrize("program", **cases(UNFIXED))
+def test_a_finding_stays_where_a_fix_would_do_harm(tmp_path, program):
+    write(tmp_path, program)
+    assert fix(tmp_path) == []
+    assert d9mlint(tmp_path).status == 1
+
+
+def test_the_seed_flag(tmp_path):
+    write(tmp_path, "import random\nprint(random.random())\n")
+    assert fix(tmp_path, "--seed", "7") == ["+random.seed(7)"]
+
+
+BEFORE = (
+    "import os\nimport random\ndef main():\n>é = 'ü'; names = os.listdir(é)  # ß\n>print(random.choice(names))\nmain()"
+)
+AFTER = BEFORE.replace("os.listdir(é)", "sorted(os.listdir(é))").replace("def main", "random.seed(42)\ndef main")
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    indent=st.sampled_from(["\t", "  ", "    "]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "latin-1"]),
+    ending=st.booleans(),
+    header=st.sampled_from(["", "\f\n", '"""Doc\fstring."""\n']),
+)
+def test_a_file_keeps_its_form(tmp_path_factory, newline, indent, encoding, ending, header):
+    def saved(text):
+        text = "# coding: latin-1\n" * (encoding == "latin-1") + header + text + "\n" * ending
+        return text.replace(">", indent).replace("\n", newline).encode(encoding)
+
+    folder = tmp_path_factory.mktemp("form")
+    (folder / "main.py").write_bytes(saved(BEFORE))
+    fix(folder)
+    assert (folder / "main.py").read_bytes() == saved(AFTER.replace("random.seed", "\nrandom.seed"))

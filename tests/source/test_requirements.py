@@ -1,0 +1,32 @@
+import pytest
+from harness import write
+
+from d9mlint.analysis.tables import Tables
+from d9mlint.checks import RULES
+from d9mlint.source.project import open_projects
+
+
+@pytest.mark.parametrize(
+    ("files", "version"),
+    [
+        ("# file: requirements.txt\ntorch==1.13.1+cu117  # Pinned.\n", "1.13"),
+        ("# file: requirements-dev.txt\nTorch[opt] ~= 2.1.0 ; sys_platform == 'linux'\n", "2.1"),
+        ("# file: requirements.txt\ntorch>=1.8,<2.3\n", "2.2"),
+        ("# file: requirements.txt\ntorch>=1.8\ntorchvision==0.9\n", "2.13"),
+        ('# file: pyproject.toml\n[project]\ndependencies = ["torch>=2,<=2.4"]\n', "2.4"),
+        ('# file: pyproject.toml\n[tool.poetry.dependencies]\ntorch = "~2.2"\n', "2.2"),
+        ("# file: environment.yml\ndependencies:\n  - pip:\n    - torch==2.0\n", "2.0"),
+        ('# file: setup.py\nsetup(install_requires=["torch==1.9"])\n', "1.9"),
+        ('# file: uv.lock\n[[package]]\nname = "torch"\nversion = "2.5.1"\n# file: requirements.txt\ntorch<3\n', "2.5"),
+        (
+            '# file: pyproject.toml\ntool.d9mlint.target-versions.torch = "2.6"\n'
+            "# file: requirements.txt\ntorch==2.0\n",
+            "2.6",
+        ),
+    ],
+)
+def test_the_version_of_torch(tmp_path, monkeypatch, files, version):
+    write(tmp_path, files)
+    monkeypatch.chdir(tmp_path)
+    (project,) = open_projects(["."], {}, RULES, pytest.fail)
+    assert "{}.{}".format(*Tables(project).version("torch")) == version
