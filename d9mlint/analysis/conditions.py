@@ -82,7 +82,10 @@ class Bound:
         return present(value or ABSENT, self._default(name))
 
     def seed(self) -> Value | None:
-        return next((value for name in self.row.seed if (value := self.given(name)) is not None), None)
+        given = next((value for name in self.row.seed if (value := self.given(name)) is not None), None)
+        if given is None and self.row.draws and type(self.receiver) is Thing:
+            return self.receiver.slots.get("random_state")  # SciPy's frozen distributions keep theirs there.
+        return given
 
     def verdict(self) -> Verdict:
         if not self.row.when:
@@ -122,7 +125,7 @@ def constructor_arguments(thing: Thing) -> Arguments:
 @cache
 def _names(condition: ast.expr) -> tuple[str, ...]:
     found = (node.id for node in ast.walk(condition) if isinstance(node, ast.Name))
-    return tuple(name for name in dict.fromkeys(found) if name not in ("rank", "sparse"))
+    return tuple(name for name in dict.fromkeys(found) if name not in ("rank", "sparse", "tracked"))
 
 
 def _options(value: Value) -> tuple[Value, ...]:
@@ -167,6 +170,8 @@ def _evaluate(node: ast.expr, names: dict[str, Value]) -> Any:
             return UNKNOWN if rank is None else rank
         case ast.Call(ast.Name("sparse"), [ast.Name(name)]):
             return kind_of(names[name]) == "sparse" or UNKNOWN
+        case ast.Call(ast.Name("tracked"), [ast.Name(name)]):
+            return kind_of(names[name]) in ("activation", "parameter") or UNKNOWN
         case ast.Call(ast.Attribute(subject, "startswith"), [prefix]):
             text = _evaluate(subject, names)
             return text.startswith(_evaluate(prefix, names)) if isinstance(text, str) else UNKNOWN

@@ -97,6 +97,7 @@ class Mark(Effect):
     name: str
     site: Site
     detail: str = ""
+    row: Row | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -149,7 +150,7 @@ class Import(Block):
 
 @dataclass(eq=False, slots=True)
 class Loop(Block):
-    pass
+    is_recursion: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -21,6 +21,7 @@ from d9mlint.analysis.effects import (
     Loop,
     Mark,
     MaybeSeed,
+    Misuse,
     Scoped,
     Seed,
     Spawn,
@@ -48,6 +49,11 @@ class Worker:
     parent: Context
     many: bool
     is_awaited: bool = False  # Its starter reads from a queue, so one started in a loop ends before the next.
+
+    @property
+    def is_one_of_several(self) -> bool:
+        """Others run the same code, at the same time or in turn."""
+        return self.many or self.parent.loops > 0
 
 
 class Context(NamedTuple):
@@ -204,9 +210,11 @@ class _Walker:
         elif type(effect) is Mark and effect.name == "reads-queue":
             for worker in self._running:
                 worker.is_awaited = True
+        elif type(effect) is Misuse:
+            self._count(effect.site.node, context)
         elif type(effect) is Gate:
             self._count(effect.site.node, context)
-            return state | {GATE: Status(GATE, visit)}
+            return state | {GATE: Status(GATE, visit)} if effect.skips_seeding else state
         return state
 
     def _block(self, block: Block, context: Context, state: State) -> State:
@@ -219,7 +227,8 @@ class _Walker:
             return self.walk(block.body, inner, state)
         if type(block) is Call:
             self._visit(block, context, state)
-            self._count(block.function.node, context)
+            recurs = any(type(effect) is Loop and effect.is_recursion for effect in block.body[:1])
+            self._count(block.function.node, context._replace(loops=1) if recurs else context)
             self._walks[id(block.body)] += 1
             if self._walks[id(block.body)] > (
                 _MOST_VISITS if self._initial.kind == UNSEEDED else _MOST_VISITS_IN_LIBRARY

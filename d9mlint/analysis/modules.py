@@ -1,6 +1,7 @@
 """The project's modules: what each contains, and which file an import means."""
 
 import ast
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -76,6 +77,7 @@ class Modules:
         }
         self._outlines: dict[SourceFile, Outline] = {}
         self._may_seed: dict[str, bool] = {}
+        self._out_of_sight: dict[tuple[Path, str], bool] = {}
         self._tops: dict[tuple[Path, str], Path | None] = {}
         self._children: dict[tuple[Path, str], Path | None] = {}
 
@@ -113,7 +115,7 @@ class Modules:
         if level:
             found = importer.parents[level - 1] if level <= len(importer.parents) else None
         else:
-            found = self.top_level(importer.parent, parts.pop(0))
+            found = self.top_level(importer.parent, parts.pop(0)) if parts else None
         chain = []
         while found is not None:
             chain.append(found)
@@ -121,6 +123,18 @@ class Modules:
                 return chain
             found = self.child(found, parts.pop(0))
         return []
+
+    def is_out_of_sight(self, importer: Path, name: str, level: int) -> bool:
+        """Whether an import means the author's own code, in a file that git ignores or just outside the project."""
+        top = name.partition(".")[0]
+        if not level and (top in sys.stdlib_module_names or top in self._tables.by_module):
+            return False
+        key = (importer.parent, top)
+        if key not in self._out_of_sight:
+            places = (folder / top for folder in importer.parents[:2])
+            files = (file for place in places for file in (place.with_name(f"{top}.py"), place / "__init__.py"))
+            self._out_of_sight[key] = bool(top) and any(os.path.isfile(f) and f not in self._paths for f in files)
+        return self._out_of_sight[key]
 
     def imports_of(self, file: SourceFile) -> set[Path]:
         """The project files that a file imports anywhere in its code."""

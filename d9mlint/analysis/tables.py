@@ -77,6 +77,7 @@ class Row:
     sets: dict[str, str] = field(default_factory=dict)
     marks: list[str] = field(default_factory=list)
     rank_code: str = ""
+    later_rank_code: str = ""
     returns: str = ""
     rank: int | str | None = None
     attributes: dict[str, str] = field(default_factory=dict)
@@ -113,6 +114,7 @@ class Stream:
     seed_code: str = ""
     covers: tuple[str, ...] = ()
     derive: str = ""
+    unseeded: str = ""
     same_as: "Stream | None" = None
 
     @property
@@ -209,7 +211,8 @@ class Tables:
             seed: dict[str, Any] = next(usable, {})
             covers = tuple(seed.get("covers", ()))
             title = stream.get("title", f"the `{name}` stream")
-            self.streams[name] = Stream(name, title, seed.get("code", ""), covers, stream.get("derive", ""))
+            derive, unseeded = stream.get("derive", ""), stream.get("unseeded", "")
+            self.streams[name] = Stream(name, title, seed.get("code", ""), covers, derive, unseeded)
         for row in library.rows:
             if not row.versions or self.matches(row.versions, library):
                 for name in row.names:

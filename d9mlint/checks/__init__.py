@@ -18,6 +18,7 @@ from d9mlint.checks import (
 )
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Finding, first_of_each
+from d9mlint.source.files import Site
 
 RULES: dict[str, Callable[[Facts], Iterable[Finding]]] = {
     "unseeded-rng": unseeded_rng.check,
@@ -34,11 +35,12 @@ RULES: dict[str, Callable[[Facts], Iterable[Finding]]] = {
 }
 
 
-def run_checks(program: Program) -> list[Finding]:
-    facts, findings = Facts(program), []
+def run_checks(program: Program, is_suppressed: Callable[[Site, str], bool]) -> list[Finding]:
+    facts, findings = Facts(program, is_suppressed), []
     for rule, check in RULES.items():
         if program.project.settings.enables(rule):
             for finding in first_of_each(check(facts)):
-                finding.rule = rule
-                findings.append(finding)
+                if not is_suppressed(finding.site, rule):
+                    finding.rule = rule
+                    findings.append(finding)
     return findings

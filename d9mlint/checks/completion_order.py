@@ -1,6 +1,7 @@
 """Results that are taken in the order in which they finish."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Reorder
@@ -51,7 +52,9 @@ def _in_order(disorder: Disorder) -> Edit | None:
             # `result()` waits for its future, but `done()` and the like would now find it running.
             only_waits = not any(word in site.file.text for word in (".done()", ".running()", ".cancel()"))
             if is_ordered and only_waits and not disorder.stepped:
-                return Replace(site, site.at(futures).text)
+                text = site.at(futures).text
+                is_changed = re.search(rf"{re.escape(text)}(\.(pop|remove|append)|\[.*\] =)|del ", site.statement.text)
+                return Replace(site, f"list({text})" if is_changed else text)
         case ast.Call() if disorder.name == "joblib.Parallel":
             return SetArgument(site, "return_as", None, '"generator"')
     return None

@@ -1,7 +1,7 @@
 """What the rules share: the draws that matter, and why each stream is unseeded where it is."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -14,6 +14,7 @@ from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import Const, is_none, taint_of
 from d9mlint.checks.relevance import is_incidental
+from d9mlint.checks.throwaway import is_throwaway
 from d9mlint.source.files import Site
 
 
@@ -48,13 +49,15 @@ class Gap:
 
 
 class Facts:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, is_suppressed: Callable[[Site, str], bool]) -> None:
+        self.is_suppressed = is_suppressed
         self.program = program
         self.runs = program.runs
         self.tables = program.tables
         self.settings = program.project.settings
         self.taken_seeds: dict[object, tuple[set[Run], int]] = {}
         self._draws: dict[Run, list[Visit[Draw]]] = {}
+        self._throwaway: dict[ast.AST, bool] = {}
         self._incidental: dict[object, bool] = {}
 
     def is_once(self, node: ast.AST) -> bool:
@@ -70,11 +73,17 @@ class Facts:
         effect = draw.effect
         if not effect.direct or effect.row.at == "use" or effect.row.purpose:
             return True
+        if effect.site.node not in self._throwaway:
+            self._throwaway[effect.site.node] = is_throwaway(effect.site)
+        return not (self._throwaway[effect.site.node] or self.is_incidental(draw))
+
+    def is_incidental(self, draw: Visit[Draw]) -> bool:
+        """Whether the draw makes an id, a scratch name or a pause, which must go on varying."""
         callers = tuple(frame.site for frame in draw.context.stack if isinstance(frame, Call))
-        key = (effect.site.node, callers[-3:])
+        key = (draw.effect.site.node, callers[-3:])
         if key not in self._incidental:
-            self._incidental[key] = is_incidental(effect.site, callers)
-        return not self._incidental[key]
+            self._incidental[key] = is_incidental(draw.effect.site, callers)
+        return self._incidental[key]
 
     def gaps(self, *causes: Cause) -> list[Gap]:
         return [gap for gap in self._gaps if gap.cause in causes]

@@ -2,7 +2,7 @@
 
 import ast
 
-from d9mlint.analysis.effects import Gate, Seed, SeedVariable
+from d9mlint.analysis.effects import Call, Gate, Seed, SeedVariable
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const
@@ -22,18 +22,29 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
     site = site or effect.site
     named = [stream.base for stream in effect.streams if stream.name]
     is_distributed = bool(run.trace.marks("distributed"))
-    if facts.is_once(effect.site.node) and not is_distributed:
+    if facts.is_once(effect.site.node) and not is_distributed and not _is_in_method(seed):
         place = Place(site.statement)
         moved = with_variable(facts, run, [seed], place) if run.trace.of(SeedVariable) and effect.made else place
         is_in_scope = moved.site == place.site or moved.site.parent is place.site.parent
         return seed_text(facts, run, (site.node, effect.attribute), moved if is_in_scope else place, named)
     for worker in context.workers():
-        if worker.many and worker.spawn.kind != "loader" and not (worker.spawn.number and worker is context.process):
+        is_process = worker is context.process
+        if (
+            (worker.is_one_of_several if is_process else worker.many)
+            and worker.spawn.kind != "loader"
+            and not (worker.spawn.number and is_process)
+        ):
             return None
     stream = named[0] if named else facts.tables.streams[effect.row.derive_from]
-    if is_seeded_alike(run, seed, stream):
-        return None
-    return code(stream.derive) if stream.derive else None
+    cause = seed.state[stream].cause if stream in seed.state else None
+    is_rewound = cause and type(cause.effect.source) is Const and not facts.is_once(cause.effect.site.node)
+    return code(stream.derive) if stream.derive and not (is_rewound or is_seeded_alike(run, seed, stream)) else None
+
+
+def _is_in_method(seed: Visit[Seed]) -> bool:
+    """Protocols and `getattr` call methods in ways that are not counted, so any but a constructor may run again."""
+    functions = (frame.function for frame in seed.context.stack if isinstance(frame, Call))
+    return any(function.owner and not function.name.endswith("init__") for function in functions)
 
 
 def give_seed(visit: Visit[Seed], text: str) -> Edit | None:
@@ -70,7 +81,7 @@ def fixed_default(facts: Facts, run: Run, value: Const) -> Fix | None:
     return Fix(f"Make the seed {number} by default", (edit,), REPEATS)
 
 
-def accept_zero(gate: Gate) -> Fix | None:
+def accept_zero(facts: Facts, gate: Gate) -> Fix | None:
     """`if seed:` becomes `if seed is not None:`."""
     site, parent = gate.site, gate.site.parent
     match site.node:
@@ -88,7 +99,7 @@ def accept_zero(gate: Gate) -> Fix | None:
                 edit = Replace(site.at(parent), f"{site.text} if {site.text} is not None else {other}")
         case _:
             return None
-    return Fix("Accept 0 as a seed", (edit,), REPEATS)
+    return Fix("Accept 0 as a seed", (edit,), REPEATS, unsafe=not facts.is_once(gate.site.node))
 
 
 def _after_assignment(visit: Visit[Seed], text: str) -> Edit | None:

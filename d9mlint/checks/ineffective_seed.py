@@ -1,6 +1,7 @@
 """Code that is meant to seed a stream, and does not."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Draw, Gate, Misuse, Seed
@@ -29,7 +30,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                 gate.site,
                 f"The seed is 0, which `{gate.site.text}` takes for no seed",
                 "Test the seed with `is not None`",
-                some(accept_zero(gate)),
+                some(accept_zero(facts, gate)),
             ).concerning(run, draw)
 
 
@@ -51,14 +52,19 @@ def gate_of(seed: Seed) -> Gate | None:
 
 def _not_called(facts: Facts, misuse: Misuse) -> Finding:
     site, statement = misuse.site, misuse.site.statement
+    # A call that runs repeatedly would give the same numbers each time.
+    unsafe = not facts.is_once(site.node)
     if misuse.how == "uncalled":
         edit = Replace(site, f"{site.text}({facts.settings.seed})")
         message = f"`{site.text}` is named but never called, so it seeds nothing"
-        return Finding(site, message, "Call it with a seed", [Fix("Call it", (edit,), REPEATS)])
+        return Finding(site, message, "Call it with a seed", [Fix("Call it", (edit,), REPEATS, unsafe)])
     fixes = []
     if isinstance(statement.node, ast.Assign) and statement.node.targets == [site.node]:
+        is_read = len(re.findall(rf"{re.escape(site.text)}\b(?!\()", site.file.text)) > 1
+        is_number = not isinstance(statement.node.value, ast.Constant) or type(statement.node.value.value) is int
+        unsafe = unsafe or is_read or not is_number
         edit = Replace(statement, f"{site.text}({site.at(statement.node.value).text})")
-        fixes.append(Fix("Call it", (edit,), REPEATS))
+        fixes.append(Fix("Call it", (edit,), REPEATS, unsafe))
     message = f"Assigning to `{site.text}` replaces the function and seeds nothing"
     return Finding(site, message, f"Call it: `{site.text}(seed)`", fixes)
 
@@ -72,7 +78,7 @@ def _wrong_call(facts: Facts, gap: Gap) -> Finding:
         lapse = "does not seed"
     else:
         argument = argument_of(effect.site, effect.row, effect.row.seed)
-        if argument and not gap.evidence.context.loops:
+        if argument and facts.is_once(effect.site.node):
             call = code(gap.seeder.seed_code, seed=argument.text)
             fixes.insert(0, Fix(f"Use `{shown(call)}`", (Replace(effect.site, call),), REPEATS))
         lapse = "makes a generator that is thrown away, and does not seed"

@@ -6,6 +6,7 @@ from typing import Any
 
 from d9mlint.analysis.effects import Mendable, Op, Switch
 from d9mlint.analysis.flow import UNKNOWN, Status, Visit
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Fix, Replace
@@ -13,6 +14,8 @@ from d9mlint.checks.seeding import argument_of, set_argument
 from d9mlint.source.files import Site
 
 _COLUMN = re.compile(r"(unsqueeze\(-?1\)|None\]|\(-1, 1\))\s*\)$")
+_TO_CPU = re.compile(r"""\.cpu\(\)|\.to\(["']cpu["']\)""")
+_BACK = re.compile(r"""\.cuda\(|\.to\((?!["']cpu)""")
 TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow"}
 
 
@@ -42,6 +45,7 @@ def live_ops(facts: Facts, run: Run) -> list[Visit[Op]]:
         if row.op == "gather" and _takes_one_per_row(visit.effect.site):
             continue
         gpu = on_gpu.get(row.library.framework, False) and not _is_in_pipeline(visit)
+        gpu = gpu and not _is_moved_to_cpu(visit.effect.site)
         threads = visit.state.get("torch.threads", Status(""))
         if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
             found.append(visit)
@@ -94,6 +98,19 @@ def _takes_one_per_row(site: Site) -> bool:
     """As in `q.gather(1, actions.unsqueeze(1))`: no two gradients meet in one cell."""
     is_column = _COLUMN.search(site.text) and not re.search(r"expand|repeat", site.text)
     return bool(is_column) or getattr(site.parent, "attr", "") == "squeeze"
+
+
+def _is_moved_to_cpu(site: Site) -> bool:
+    """As in `F.ctc_loss(log_probs.cpu(), ...)`, the usual way round a GPU kernel."""
+    node = site.node
+    if not isinstance(node, ast.Call) or not _TO_CPU.search(site.file.text):
+        return False
+    inputs = [*node.args[:1], *([node.func.value] if isinstance(node.func, ast.Attribute) else [])]
+    block = getattr(site.statement.parent, "body", [])
+    earlier = [s for s in block if isinstance(s, ast.Assign) and s.lineno < node.lineno]
+    latest = {dotted(target): statement.value for statement in earlier for target in statement.targets}
+    values = (latest.get(value.id, value) if isinstance(value, ast.Name) else value for value in inputs)
+    return any(_TO_CPU.search(text := site.at(value).text) and not _BACK.search(text) for value in values)
 
 
 def _is_in_pipeline(op: Visit[Op]) -> bool:

@@ -3,9 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from d9mlint.analysis.effects import Call, Seed
+from d9mlint.analysis.effects import Call, Seed, SeedVariable
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import SEED, dotted
+from d9mlint.analysis.values import Const
 from d9mlint.checks.facts import Cause, Facts, Gap
 from d9mlint.checks.finding import Finding, Fix, Insert, Remove, some
 from d9mlint.checks.seeding import REPEATS, at_start
@@ -46,25 +47,28 @@ def _move(facts: Facts, gap: Gap, seed: Visit[Seed]) -> Fix | None:
     if statement.node not in block or not isinstance(target, ast.stmt) or not SEED.search(dotted(call.node.func)):
         return None
     passed = block[block.index(target) : block.index(statement.node)]
-    if not passed or _needs(call, passed):
+    if not passed or not _can_run_earlier(gap, seed, call, passed):
         return None
     return Fix(f"Move `{call.text}` up", (Insert(call.at(target), (call.text,)), Remove(statement)), REPEATS)
 
 
-def _needs(call: Site, passed: list[ast.stmt]) -> bool:
-    """Whether the call reads a name that these statements may set, or change through an attribute or a method."""
-    function = call.node.func if isinstance(call.node, ast.Call) else call.node
-    callee = dotted(function).partition(".")[0]
-    reads = {node.id for node in ast.walk(call.node) if isinstance(node, ast.Name)}
+def _can_run_earlier(gap: Gap, seed: Visit[Seed], call: Site, passed: list[ast.stmt]) -> bool:
+    """Its arguments are constants or already hold their value, and nothing that it names is bound on the way."""
+    assert isinstance(call.node, ast.Call)
+    source = seed.effect.source
+    earlier = (visit.effect for visit in gap.run.trace.of(SeedVariable) if visit.index < gap.first.index)
+    ready = {variable.text for variable in earlier if type(source) is Const and variable.value == source.value}
+    arguments = (*call.node.args, *(keyword.value for keyword in call.node.keywords))
+    if not all(isinstance(argument, ast.Constant) or call.at(argument).text in ready for argument in arguments):
+        return False
+    helpers = [frame.function.node for frame in seed.context.stack if isinstance(frame, Call)]
+    helpers = [node for node in helpers if node not in call.file.ancestors(call.node)]
+    reads = {node.id for code in (call.node, *helpers) for node in ast.walk(code) if isinstance(node, ast.Name)}
+    bound = set()
     for node in (node for statement in passed for node in ast.walk(statement)):
         if isinstance(node, ast.alias | ast.FunctionDef | ast.ClassDef):
-            if (getattr(node, "asname", None) or node.name).partition(".")[0] in reads:
-                return True
-        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id in reads:
-            return True
-        elif isinstance(node, ast.Attribute | ast.Subscript):
-            is_change = isinstance(node.ctx, ast.Store) or isinstance(call.file.parents[node], ast.Call)
-            if is_change and dotted(node.value).partition(".")[0] in reads - {callee}:
-                if isinstance(node.ctx, ast.Store) or getattr(call.file.parents[node], "func", None) is node:
-                    return True
-    return False
+            bound.add((getattr(node, "asname", None) or node.name).partition(".")[0])
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            bound.add(node.id)
+    # A helper with no arguments may read its seed from state that the statements passed over fill in.
+    return reads.isdisjoint(bound) and bool(arguments)

@@ -9,13 +9,14 @@ from d9mlint.source.files import Located, Site, SourceFile
 
 _INCIDENTAL_NAME = re.compile(
     r"(run|job|session|request|trace|exp|experiment)_?(id|name|tag)s?\b|(\b|_)(port|nonce|secret|password|uid|uuid)\b"
-    r"|(tmp|temp|scratch)_?(dir|name|path|file)",
+    r"|(tmp|temp|scratch)_?(dir|name|path|file)|(\b|_)id_?(gen|counter)",
     re.IGNORECASE,
 )
+_STEPS = 100
 _PAUSE_NAME = re.compile(r"backoff|retry|wait|sleep|timeout")
 _PAUSES = re.compile(r"(^|\.)(sleep|wait|call_later|Timer|bind)$")
 _NAMING = re.compile(r"(^|\.)(makedirs|mkdir|mkdtemp|remove|unlink|rmtree|open|save\w*|write_\w+|to_csv|exists)$")
-_PASSES_ON = re.compile(r"(^|\.)(int|float|str|hex|abs|min|max|round|join|format|Path|timedelta|zfill|lower|upper)$")
+_PASSES_ON = re.compile(r"(^|\.)(int|float|str|hex|abs|min|max|round|join|format|Path|timedelta|zfill|lower|count)$")
 _INCIDENTAL_KEYWORDS = {"timeout", "delay", "countdown", "port", "name", "id", "suffix", "prefix", "dir", "log_dir"}
 _TRANSPARENT = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.ListComp, ast.GeneratorExp, ast.Starred, ast.FormattedValue)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
@@ -35,8 +36,8 @@ class _Tracer:
 
     def follow(self, site: Site, callers: tuple[Site, ...], is_text: bool, is_identity: bool) -> bool:
         node, parent = site.node, site.parent
-        if node in self._seen:
-            return True
+        if node in self._seen or len(self._seen) > _STEPS:
+            return node in self._seen
         self._seen.add(node)
 
         def onward(next_node: Located, text: bool = is_text) -> bool:
@@ -63,7 +64,7 @@ class _Tracer:
             target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
             if _INCIDENTAL_NAME.search(site.at(target).text):
                 return True
-            uses = _uses(site.file, target) if isinstance(target, ast.Name) else []
+            uses = uses_of(site.file, target) if isinstance(target, ast.Name) else []
             return bool(uses) and all(self.follow(site.at(use), callers, is_text, is_identity) for use in uses)
         if isinstance(parent, ast.arguments):
             names = [parameter.arg for parameter in (*parent.posonlyargs, *parent.args)]
@@ -85,7 +86,7 @@ class _Tracer:
         return is_identity and isinstance(parent, ast.SetComp | ast.DictComp | ast.Expr)
 
 
-def _uses(file: SourceFile, target: ast.Name) -> list[ast.Name]:
+def uses_of(file: SourceFile, target: ast.Name) -> list[ast.Name]:
     scope = next(node for node in file.ancestors(target) if isinstance(node, _SCOPES))
     names = (node for node in ast.walk(scope) if isinstance(node, ast.Name))
     return [name for name in names if name.id == target.id and isinstance(name.ctx, ast.Load)]

@@ -10,12 +10,12 @@ from d9mlint.analysis.program import Run
 from d9mlint.analysis.tables import Row, Stream
 from d9mlint.analysis.values import PER_WORKER, Const, kind_of, taint_of
 from d9mlint.checks.facts import Cause, Facts, Gap
-from d9mlint.checks.finding import Edit, Fix, Insert, SetArgument, code, shown, some
+from d9mlint.checks.finding import Edit, Fix, Insert, Replace, SetArgument, code, shown, some
 from d9mlint.checks.placement import Place, precedes, start_of_program, with_variable
 from d9mlint.source.files import Site
 
 REPEATS = "Runs now repeat, so runs that should be independent need another seed."
-_RANK_FROM_LAUNCHER = 'int({os.environ}.get("RANK", 0))'
+_IDS = "Ids and scratch names that other files draw from a stream which is now seeded will repeat too."
 
 
 def argument_of(site: Site, row: Row, parameters: Iterable[str]) -> Site | None:
@@ -75,7 +75,8 @@ def seed_fixes(facts: Facts, gap: Gap) -> list[Fix]:
     """Seed the stream beside the program's other seed calls, or through its helper, or at its start."""
     if gap.cause is not Cause.NEVER:
         return some(at_start(facts, [gap]))
-    together = [other for other in facts.gaps(Cause.NEVER) if other.run is gap.run]
+    same_run = (other for other in facts.gaps(Cause.NEVER) if other.run is gap.run)
+    together = [o for o in same_run if o is gap or not facts.is_suppressed(o.first.effect.site, "unseeded-rng")]
     return some(beside_other_seeds(facts, together), at_start(facts, together))
 
 
@@ -91,11 +92,11 @@ def beside_other_seeds(facts: Facts, gaps: list[Gap], among: Iterable[Visit[Seed
         process = seed.context.process
         runs_once = facts.is_once(effect.site.node) or (process and seed.context.loops <= process.parent.loops + 1)
         is_own = taint_of(effect.source) is PER_WORKER
-        is_alike = (process.many if process else bool(_rank_mark(run))) and not is_own
+        is_alike = (process.is_one_of_several if process else bool(_rank_mark(run))) and not is_own
         still_holds = any(draws[0].state.get(stream.base, Status("")).cause is seed for stream in effect.streams)
         if precedes(seed, draws) and runs_once and still_holds and not is_alike:
             if lines := seed_lines((gap.seeder for gap in gaps), argument.text):
-                return _seeding(lines, Insert(effect.site.statement, tuple(lines), after=True))
+                return _seeding(facts, gaps, lines, Insert(effect.site.statement, tuple(lines), after=True))
     return None
 
 
@@ -109,24 +110,35 @@ def at_start(facts: Facts, gaps: list[Gap]) -> Fix | None:
     if process := draws[0].context.process:
         spawn = process.spawn
         is_repeated = process.parent.loops > (0 if spawn.many else 1) or not _is_only_a_worker(run, draws[0])
-        if is_repeated or (process.many and not spawn.number):
+        if is_repeated or (process.is_one_of_several and not spawn.number):
             return None
-        rank = spawn.number if process.many else ""
+        rank = spawn.number if process.is_one_of_several else ""
         place = place if place.site == start.site else start
     elif mark := _rank_mark(run):
+        row = mark.effect.row
+        rank = code(row.rank_code)
         is_after_start = precedes(mark, draws) and not mark.context.loops and not place.variable
-        if is_after_start and isinstance(mark.effect.site.parent, ast.Expr):
-            place, rank = Place(mark.effect.site.statement, after=True), code(mark.effect.detail)
-        else:
-            rank = code(_RANK_FROM_LAUNCHER)
+        if is_after_start and row.later_rank_code and isinstance(mark.effect.site.parent, ast.Expr):
+            place, rank = Place(mark.effect.site.statement, after=True), code(row.later_rank_code)
     streams = [gap.stream for gap in gaps]
     seed = seed_text(facts, run, (run, process, *streams), place, streams) + (f" + {rank}" if rank else "")
     lines = _through_helper(run, place, streams, seed) or seed_lines((gap.seeder for gap in gaps), seed)
-    return _seeding(lines, place.insert(*lines)) if lines else None
+    return _seeding(facts, gaps, lines, place.insert(*lines)) if lines else None
 
 
-def _seeding(lines: list[str], edit: Edit) -> Fix:
-    return Fix("Add " + " and ".join(f"`{shown(line)}`" for line in lines), (edit,), REPEATS)
+def _seeding(facts: Facts, gaps: list[Gap], lines: list[str], edit: Edit) -> Fix:
+    """Ids and pauses that share a stream with the results move to a generator of their own, and so go on varying."""
+    streams = {gap.stream for gap in gaps if gap.stream.unseeded}
+    draws = [draw for draw in facts.draws(gaps[0].run) if draw.effect.stream in streams and draw.effect.direct]
+    results = {draw.effect.site for draw in draws if not facts.is_incidental(draw)}
+    edits, note = [edit], REPEATS
+    for effect in {draw.effect.site: draw.effect for draw in draws if draw.effect.site not in results}.values():
+        site, module, method = effect.site, *effect.name.rsplit(".", 1)
+        if site.file is not edit.site.file:
+            note = f"{REPEATS}\n{_IDS}"
+        elif isinstance(site.node, ast.Call) and module.endswith("random"):
+            edits.append(Replace(site.at(site.node.func), code(f"{effect.stream.unseeded}.{method}")))
+    return Fix("Add " + " and ".join(f"`{shown(line)}`" for line in lines), tuple(edits), note)
 
 
 def _draws_of(gaps: list[Gap]) -> list[Visit[Any]]:
@@ -134,7 +146,8 @@ def _draws_of(gaps: list[Gap]) -> list[Visit[Any]]:
 
 
 def _rank_mark(run: Run) -> Visit[Any] | None:
-    return next((m for m in run.trace.marks("distributed") if m.effect.detail and not m.context.process), None)
+    marks = run.trace.marks("distributed")
+    return next((m for m in marks if m.effect.row and m.effect.row.rank_code and not m.context.process), None)
 
 
 def _is_usable(seed: Visit[Seed], argument: Site) -> bool:

@@ -65,12 +65,12 @@ def _too_late(run: Run) -> str:
     return f". Setting `PYTHONHASHSEED` at {place} does not help: Python reads it only as it starts" if marks else ""
 
 
-def _is_sortable(value: Value) -> bool:
-    if kind_of(value) == "tuple":
+def _is_sortable(value: Value, depth: int = 0) -> bool:
+    if kind_of(value) == "tuple" and depth < 3:
         rows = [option.exact if type(option) is Items else None for option in spread(value)]
         known = [row for row in rows if row]
         same_shape = len({tuple(map(kind_of, row)) for row in known}) == 1
-        return len(known) == len(rows) and same_shape and all(_is_sortable(item) for item in known[0])
+        return len(known) == len(rows) and same_shape and all(_is_sortable(item, depth + 1) for item in known[0])
     return kind_of(value) in ("str", "bytes", "path", "int", "float")
 
 

@@ -40,11 +40,20 @@ def _sort(disorder: Disorder) -> Fix | None:
         if not (isinstance(statement, ast.With) and isinstance(target, ast.Name)):
             return None
         edit = Insert(site.at(statement.body[0]), (f"{target.id} = sorted({target.id}, {key})",))
-    elif disorder.stepped:
+    elif disorder.stepped or _is_named_iterator(disorder):
+        name = dotted(site.parent.targets[0]) if isinstance(site.parent, ast.Assign) else ""
+        if name and re.search(rf"with {name}\b|{name}\.close\(", site.file.text):
+            return None
         edit = Replace(site, f"iter(sorted({', '.join(filter(None, (site.text, key)))}))")
-    elif not key and (name := list_call_around(site)):
-        edit = Replace(name, "sorted")
+    elif not key and (callee := list_call_around(site)):
+        edit = Replace(callee, "sorted")
     return Fix("Sort the listing", (edit,), _NOTE)
+
+
+def _is_named_iterator(disorder: Disorder) -> bool:
+    """Code that keeps an iterator may take it in parts, and a list would start again each time."""
+    gives_list = disorder.name.endswith(("listdir", "glob.glob", "gfile.glob"))
+    return not gives_list and isinstance(disorder.site.parent, ast.Assign | ast.Return)
 
 
 def _sort_walk(disorder: Disorder) -> Fix | None:
@@ -54,7 +63,8 @@ def _sort_walk(disorder: Disorder) -> Fix | None:
             "topdown" not in site.text
         ):
             edits: list[Edit] = []
-            if folders == "_" and not re.search(r"\bfolders\b", site.file.text):
+            is_unread = len(re.findall(r"\b_\b", site.statement.text)) == 1
+            if folders == "_" and is_unread and not re.search(r"\bfolders\b", site.file.text):
                 folders = "folders"
                 edits.append(Replace(site.at(unused), folders))
             lines = [line for line in (f"{folders}.sort()", f"{files}.sort()") if line not in site.statement.text]

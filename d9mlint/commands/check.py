@@ -4,9 +4,11 @@ import argparse
 import gc
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks import RULES
@@ -53,6 +55,10 @@ def _check(options: argparse.Namespace) -> int:
             _check_project(project, options, outcome)
         except InputError as error:
             outcome.complain(error)
+        except Exception as error:  # Exit 1 would pass for findings, and nothing has been written yet.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{Path(frame.filename).name}:{frame.lineno}"
+            outcome.complain(InputError(f"{project.root}: not checked: a bug in d9mlint ({where}: {error!r})"))
     outcome.left.sort(key=lambda pair: (pair[0].site.file.path, range_of(pair[0].site), pair[0].rule))
     _report(outcome, "concise" if options.diff else output_format or "full", options)
     return 2 if outcome.failed else int(bool(outcome.left or (options.diff and outcome.mended)))

@@ -14,7 +14,7 @@ from d9mlint.checks import RULES, run_checks
 from d9mlint.checks.finding import Finding
 from d9mlint.report.location import range_of
 from d9mlint.source.discovery import git
-from d9mlint.source.files import SourceFile
+from d9mlint.source.files import Site, SourceFile
 from d9mlint.source.project import Complain, Project
 from d9mlint.source.suppressions import read_suppressions
 
@@ -40,8 +40,8 @@ class Selection:
 
     def findings(self, project: Project) -> list[Finding]:
         program, kept = Program(project), []
-        for finding in run_checks(program):
-            if self._touches_named_file(program, finding) and not self._is_suppressed(finding):
+        for finding in run_checks(program, self._is_suppressed):
+            if self._touches_named_file(program, finding):
                 finding.fixes = [fix for fix in finding.fixes if fix.path in self._named]
                 kept.append(finding)
         return kept
@@ -63,12 +63,16 @@ class Selection:
             related |= self._lost_seeding & program.files_of(run.entry)
         return not self._named.isdisjoint(related)
 
-    def _is_suppressed(self, finding: Finding) -> bool:
-        file = finding.site.file
+    def _is_suppressed(self, site: Site, rule: str) -> bool:
+        """A comment counts on the first or last line of the finding, or of the simple statement that holds it."""
+        file = site.file
         if file not in self._suppressions:
             self._suppressions[file] = read_suppressions(file, RULES, lambda _: None)
-        place = range_of(finding.site)
-        return any(finding.rule in self._suppressions[file].get(row, ()) for row in (place.row, place.end_row))
+        if not (suppressed := self._suppressions[file]):
+            return False
+        place, statement = range_of(site), site.statement.node
+        around = () if hasattr(statement, "body") else (statement.lineno, statement.end_lineno or 0)
+        return any(rule in suppressed.get(row, ()) for row in (place.row, place.end_row, *around))
 
 
 def _lost_seeding(project: Project) -> Iterator[Path]:

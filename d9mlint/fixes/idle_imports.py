@@ -20,8 +20,12 @@ def without_idle_imports(before: Project, after: Project) -> dict[Path, SourceFi
 
 
 def _may_lend_imports(path: Path, project: Project) -> bool:
-    star = re.compile(rf"\b{re.escape(path.stem)} +import +\*")
-    return path.stem == "__init__" or any(star.search(file.text) for file in project.files.values())
+    """Whether another file may reach this one's imports through it."""
+    stem = re.escape(path.stem)
+    borrows = re.compile(rf"\b{stem}(?: +import +(\*|[\w, ]+)|\.(\w+))")
+    names = (part for file in project.files.values() for found in borrows.findall(file.text) for part in found)
+    own = {"*", *re.findall(r"\w+", "".join(line for line in project.files[path].lines if "import " in line))}
+    return path.stem == "__init__" or any(name.strip() in own for part in names for name in part.split(","))
 
 
 def _removals(old: SourceFile, new: SourceFile) -> list[Splice]:

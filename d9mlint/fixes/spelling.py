@@ -9,6 +9,7 @@ from functools import cached_property
 
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import NAME_MARK
+from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import Site, SourceFile
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -76,11 +77,18 @@ class Speller:
     def _import(self, name: str, site: Site, row: int) -> tuple[str, NewImport]:
         module, _, rest = name.partition(".")
         library = self._tables.by_module.get(module)
+        if self._is_optional(module):
+            raise CannotEdit
         local = (library.import_as if library else "") or module
         while self._is_taken(local, module):
             local = module if local != module and not local.startswith("_") else f"_{local}"
         line = f"import {module}" if local == module else f"import {module} as {local}"
         return f"{local}.{rest}", NewImport(line, *self._place_for(module, site, row))
+
+    def _is_optional(self, module: str) -> bool:
+        """The file imports it under `try`, and must go on running without it."""
+        tried = (inner for node in self._file.tree.body if isinstance(node, ast.Try) for inner in node.body)
+        return any(isinstance(node, _IMPORTS) and _first_name(node) == module for node in tried)
 
     def _is_taken(self, local: str, module: str) -> bool:
         is_assigned = any(name == local for _, name in self._assigned)
@@ -92,6 +100,10 @@ class Speller:
         body = self._file.tree.body
         imports = [node for node in body if isinstance(node, _IMPORTS) and node.lineno < row]
         ordinary = [node for node in imports if _first_name(node) != "__future__"]
+        passed = [node for node in body if (imports[-1].lineno if imports else 0) < node.lineno < row]
+        settings = [node for node in passed if not hasattr(node, "body") and "environ" in self._file.segment(node)]
+        if settings and module not in sys.stdlib_module_names:
+            return settings[-1], True  # The library may read these variables as it loads.
         if module in sys.stdlib_module_names:
             for node in ordinary:
                 name = _first_name(node)

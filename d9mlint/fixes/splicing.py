@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument
@@ -105,12 +107,17 @@ class Splicer:
 
     def _is_comment_on_next(self, row: int, indent: str) -> bool:
         line = self._file.lines[row - 1]
-        is_in_string = any(
-            isinstance(node, ast.Constant) and node.lineno < row <= (node.end_lineno or 0)
-            for node in self._file.parents
-        )
-        is_header = all(earlier.startswith("#") for earlier in self._file.lines[:row])  # A shebang or a licence.
-        return line.startswith(f"{indent}#") and not is_in_string and not is_header
+        return line.startswith(f"{indent}#") and row not in self._string_rows and row > self._header_rows
+
+    @cached_property
+    def _string_rows(self) -> set[int]:
+        strings = (node for node in self._file.parents if isinstance(node, ast.Constant | ast.JoinedStr))
+        return {row for node in strings for row in range(node.lineno + 1, (node.end_lineno or 0) + 1)}
+
+    @cached_property
+    def _header_rows(self) -> int:
+        """A shebang, a coding line or a licence stays at the top."""
+        return len(list(takewhile(lambda line: line.startswith("#"), self._file.lines)))
 
     def _remove(self, site: Site) -> Splice:
         file = self._file

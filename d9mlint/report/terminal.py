@@ -1,6 +1,7 @@
 """The `full` and `concise` formats, diffs and the closing summary."""
 
 import difflib
+import io
 import os
 import re
 import unicodedata
@@ -9,7 +10,7 @@ from typing import TextIO
 
 from d9mlint.checks.finding import Finding
 from d9mlint.report.location import range_of
-from d9mlint.source.files import SourceFile, display
+from d9mlint.source.files import SourceFile, display, split_lines
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _BOLD, _RED, _GREEN, _BLUE, _CYAN = "1", "1;31", "32", "1;34", "1;36"
@@ -44,13 +45,19 @@ class Terminal:
         self._write(f"{self._paint(f'{gutter} =', _BLUE)} {self._paint('help:', _CYAN)} {plain(finding.help)}\n")
 
     def diff(self, old: SourceFile, new: SourceFile) -> None:
-        name = display(old.path)
-        for line in difflib.unified_diff(old.lines, new.lines, f"a/{name}", f"b/{name}"):
-            colour = {"+": _GREEN, "-": "31", "@": "36"}.get(line[0])
+        name = display(old.path) + "\t" * (" " in display(old.path))  # `patch` needs the tab to find a name's end.
+        mark = "\ufeff" * (old.encoding == "utf-8-sig")
+        before, after = (split_lines(mark + file.text) for file in (old, new))
+        for number, line in enumerate(difflib.unified_diff(before, after, f"a/{name}", f"b/{name}")):
             ending = "" if line.endswith(("\n", "\r")) else "\n\\ No newline at end of file\n"
-            if self._coloured:
-                line, ending = plain(line.rstrip("\r\n")), ending or "\n"
-            self._stream.write((self._paint(line, colour) if colour else line) + ending)
+            if self._stream.isatty():
+                text, colour = plain(line.rstrip("\r\n")), {"+": _GREEN, "-": "31", "@": "36"}.get(line[0])
+                self._stream.write((self._paint(text, colour) if colour else text) + (ending or "\n"))
+            elif isinstance(self._stream, io.TextIOWrapper):  # A patch must have the file's own bytes.
+                encoding = "utf-8" if number < 2 else old.encoding.removesuffix("-sig")
+                self._stream.buffer.write((line + ending).encode(encoding, errors="surrogateescape"))
+            else:
+                self._stream.write(line + ending)
 
     def summary(self, mended: Sequence[Finding], left: int, fixable: int, unsafe: int, *, written: bool) -> None:
         found = len(mended) + left

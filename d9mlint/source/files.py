@@ -149,8 +149,13 @@ def write_source(old: SourceFile, new: SourceFile) -> None:
     temporary = None
     try:
         data = new.text.encode(old.encoding)
-        if target.read_bytes() != old.text.encode(old.encoding):
+        current = target.read_bytes()
+        if current.decode(old.encoding, errors="replace") != old.text:
             raise InputError(f"{name}: not fixed: the file changed while it was being checked")
+        if current != old.text.encode(old.encoding):
+            raise InputError(
+                f"{name}: not fixed: writing it in {old.encoding} would change other bytes; save it as UTF-8"
+            )
         status = target.stat()
         if not os.access(target, os.W_OK):
             raise InputError(f"{name}: not fixed: the file is read-only")

@@ -86,4 +86,5 @@ def _is_excluded(relative: Path, patterns: list[str]) -> bool:
     if not patterns:
         return False
     names = [name for path in (relative, *relative.parents[:-1]) for name in (path.as_posix(), path.name)]
-    return any(fnmatch(name, pattern.removeprefix("./").rstrip("/")) for name in names for pattern in patterns)
+    bare = [pattern.removeprefix("./").removeprefix("**/").rstrip("/") for pattern in patterns]
+    return any(fnmatch(name, pattern) for name in names for pattern in bare)

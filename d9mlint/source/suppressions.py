@@ -9,7 +9,7 @@ from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile, display
 from d9mlint.source.settings import require_rules
 
-_MARKER = re.compile(r"#\s*d9mlint:\s*(?:ignore\s*\[([^\]]+)\])?")
+_MARKER = re.compile(r"#\s*d9mlint:\s*(?:ignore|disable|noqa)\b\s*(?:(?<=ignore)\[([^\]]+)\])?")
 
 
 def read_suppressions(
@@ -22,10 +22,10 @@ def read_suppressions(
     lines = (line.rstrip("\r\n") + "\n" for line in file.lines)
     with contextlib.suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(lambda: next(lines, "")):
-            if token.type != tokenize.COMMENT or not (found := _MARKER.search(token.string)):
+            if token.type != tokenize.COMMENT or not (found := _MARKER.findall(token.string)):
                 continue
             place = f"{display(file.path)}:{token.start[0]}"
-            names = [name.strip() for name in (found[1] or "").split(",") if name.strip()]
+            names = [name.strip() for name in ",".join(found).split(",") if name.strip()]
             rows[token.start[0]] = set(names)
             try:
                 if not names:

@@ -79,6 +79,9 @@ def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
         elif isinstance(target, Cell):
             if type(target) is Thing:
                 library.assign(vm, f"{target.type}.{name}", value, site)
+                if target.stream and any(row.seed_with.get("keyword") == name for row in target.rows):
+                    vm.emit(MaybeSeed((target.stream,)))  # As in `study.sampler = ...`.
+                    library.configure(vm, target, Arguments([], {name: value}))
                 if name == "random_state":
                     library.configure(vm, target, Arguments([], {name: value}))
             (vm.heap.store if len(options) == 1 else vm.heap.add)(target, slot(vm, target, name), value)

@@ -2,7 +2,7 @@
 
 import ast
 
-from d9mlint.analysis.effects import Call, Effects, Mark, MaybeSeed
+from d9mlint.analysis.effects import Call, Effects, Loop, Mark, MaybeSeed
 from d9mlint.analysis.interpreter import (
     attributes,
     contexts,
@@ -73,7 +73,7 @@ def call(vm: Machine, callee: Value, arguments: Arguments, site: Site) -> Value:
             return call(vm, callee.callee, arguments, site)
     if type(callee) is Instance:
         method = next((name for name in ("__call__", "forward", "call") if callee.cls.find(name)), None)
-        if method:
+        if method and type(callee.cls.find(method)) is not Instance:
             return call_method(vm, callee, method, arguments, site)
         callee = callee.slots.get(BASE, UNKNOWN)
     if type(callee) is Thing:
@@ -119,7 +119,12 @@ def _call_foreign(vm: Machine, receiver: Value, name: str, arguments: Arguments,
 
 def _call_function(vm: Machine, function: Function, arguments: Arguments, site: Site) -> Value:
     if function in vm.active:
-        return UNKNOWN
+        # One more pass, with arguments that decide nothing, stands for all the deeper ones.
+        if function in vm.recursive:
+            return UNKNOWN
+        vm.recursive.add(function)
+        kept: list[Value] = [value if isinstance(value, Cell) else UNKNOWN for value in arguments.positional]
+        arguments = Arguments(kept, {}, open=True)
     if len(vm.active) > _DEEPEST:
         vm.emit(MaybeSeed())
         return UNKNOWN
@@ -170,6 +175,9 @@ def _read(vm: Machine, function: Function, arguments: Arguments) -> tuple[Value,
     finally:
         vm.active.pop()
         vm.frame, vm.out = saved
+    if function in vm.recursive and function not in vm.active:
+        vm.recursive.discard(function)
+        effects = [Loop(effects, is_recursion=True)] if effects else []
     if frame.yields is not None:
         frame.yields.site = Site(function.scope.file, node)
         frame.yields.from_manager = function.binding == "contextmanager"

@@ -79,8 +79,7 @@ def take_gate(vm: Machine, taken: str = "", skipped: str = "") -> Gate | None:
     if tested is None:
         return None
     gate = Gate(*tested, skips_seeding=bool(_SEEDS.search(skipped)) and not _SEEDS.search(taken))
-    if gate.skips_seeding:
-        vm.emit(gate)
+    vm.emit(gate)
     return gate
 
 

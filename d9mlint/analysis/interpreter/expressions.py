@@ -18,6 +18,7 @@ from d9mlint.analysis.interpreter import (
     variables,
 )
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
     BOOL,
     INT,
@@ -231,7 +232,7 @@ def _comprehension(vm: Machine, node: Comprehension) -> Value:
         vm.frame.scope = outer
     if disorder and made.kind != "set":
         made.slots[ORDER] = disorder
-    if disorder and ordering.draws(loop.body):
+    if disorder and ordering.draws(loop.body, disorder):
         vm.expose(disorder, made.site)
     return made
 
@@ -258,6 +259,9 @@ def _fill(
 
 def _formatted(vm: Machine, node: ast.JoinedStr) -> Value:
     parts = [evaluate(vm, part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values]
+    for part in parts:
+        if type(part) is Items and part.order and dotted(getattr(vm.site(node).parent, "func", node)) == "print":
+            vm.expose(part.order, vm.site(node))
     taint = taint_of(*parts)
     return Data("str", None, taint) if taint else STR
 

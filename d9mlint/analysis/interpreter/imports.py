@@ -39,7 +39,10 @@ def load(vm: Machine, path: Path, site: Site | None) -> Module:
 
 
 def load_chain(vm: Machine, name: str, level: int, site: Site) -> list[Module]:
-    return [load(vm, path, site) for path in vm.modules.resolve(site.file.path, name, level)]
+    chain = vm.modules.resolve(site.file.path, name, level)
+    if not chain and vm.modules.is_out_of_sight(site.file.path, name, level):
+        vm.emit(MaybeSeed())
+    return [load(vm, path, site) for path in chain]
 
 
 def member(vm: Machine, module: Module, name: str, site: Site) -> Value:

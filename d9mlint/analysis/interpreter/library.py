@@ -190,7 +190,7 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
     literals = {key: v.site for key in row.mend if type(v := bound.get(key)) is Const and v.site}
     if row.generator and type(subject) is Thing:
         _make_generator(vm, bound, verdict, subject)
-    if row.stream and type(subject) is Thing:
+    if row.stream and type(subject) is Thing and verdict is Verdict.ALWAYS:
         subject.stream = vm.tables.streams[row.stream]
     if row.seeds:
         _seed(vm, bound, verdict, _streams(vm, row.seeds, subject), name, site)
@@ -201,7 +201,7 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         )
     for mark in row.marks:
         if verdict.possible or mark in ("gpu", "loads-weights"):
-            vm.emit(Mark(mark, site, row.rank_code if mark == "distributed" else row.library.framework))
+            vm.emit(Mark(mark, site, row.library.framework, row))
     if not verdict.possible:
         return []
     if row.draws:

@@ -116,6 +116,7 @@ class Machine:
         self.reads = 0
         self.loaded: dict[Path, Module] = {}
         self.active: list[object] = []
+        self.recursive: set[Function] = set()
         self.using: set[Value] = set()
         self.tested: tuple[Site, Const] | None = None
         self.reached: set[ast.AST] = set()

@@ -16,6 +16,7 @@ from d9mlint.analysis.values import (
     Disorder,
     Instance,
     Items,
+    Thing,
     Value,
     clock,
     kind_of,
@@ -27,15 +28,15 @@ ROUNDED = frozenset({"float", "array", *TENSORS})  # Sums of these depend on the
 _SEQUENTIAL = re.compile(r"\.(write|writerow|writerows|writelines|partial_fit|train_on_batch|learn_one|step)$")
 
 
-def hash_basis(value: Value) -> str:
+def hash_basis(value: Value, depth: int = 0) -> str:
     """Why a value's hash differs between runs: `text`, `enum` or `address`; empty if it does not, or may not."""
     for option in spread(value):
         if kind_of(option) in ("str", "bytes", "path"):
             return "text"
-        if kind_of(option) == "parameter":
+        if kind_of(option) == "parameter" or (type(option) is Thing and option.type.endswith(".Future")):
             return "address"
-        if type(option) is Items and option.kind == "tuple":
-            if basis := next(filter(None, map(hash_basis, option.exact or [])), ""):
+        if type(option) is Items and option.kind == "tuple" and depth < 3:
+            if basis := next(filter(None, (hash_basis(item, depth + 1) for item in option.exact or ())), ""):
                 return basis
         elif type(option) is Instance:
             cls = option.cls
@@ -89,11 +90,12 @@ def accumulate(vm: Machine, owner: Value, total: Value, site: Site) -> None:
             vm.expose(walk.disorder, site)
 
 
-def draws(effects: Effects) -> bool:
+def draws(effects: Effects, disorder: Disorder) -> bool:
     """Whether each step takes its numbers, or its weights, from where the last one left them."""
     found = flatten(effects)
     fresh = {stream.base for effect in found if type(effect) is Seed for stream in effect.streams}
-    if any(type(effect) is Draw and effect.stream.base not in fresh and not effect.row.purpose for effect in found):
+    counted = ("", "weights") if disorder.kind == "set" else ("",)  # A loop over checkpoints loads over its weights.
+    if any(type(e) is Draw and e.stream.base not in fresh and e.row.purpose in counted for e in found):
         return True
     return not fresh and any(type(effect) is Mark and effect.name == "gradient" for effect in found)
 
@@ -108,7 +110,7 @@ def loop_depends_on_order(vm: Machine, loop: ast.For | ast.AsyncFor, disorder: D
         elif not isinstance(node, ast.AugAssign) and not _updates_itself(node):
             own.update(target.id for target in targets(node) if isinstance(target, ast.Name))
     return (
-        draws(effects)
+        draws(effects, disorder)
         or _stops_at_first(loop.body)
         or any(_carries_over(vm, node, own, counters, disorder) for node in body)
     )

@@ -62,6 +62,8 @@ def of_method(receiver: Data, name: str, arguments: Arguments) -> Value | None:
     if name in ("item", "tolist", "size", "dim", "numel"):
         return Data("int" if receiver.kind == "indices" or name in ("dim", "numel") else "", None, receiver.taint)
     if receiver.kind in TENSORS:
+        if name in ("squeeze", "unsqueeze") and arguments.values() and receiver.rank:
+            return Data(receiver.kind, receiver.rank + (1 if name == "unsqueeze" else -1))
         shape = arguments.positional if name in ("view", "reshape", "permute") else []
         kind = "activation" if receiver.kind in _TRACKED and name != "detach" else "tensor"
         return Data("array" if name == "numpy" else kind, len(shape) if len(shape) > 1 else None)

@@ -1,6 +1,7 @@
 """The effect of each kind of statement."""
 
 import ast
+import sys
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
@@ -184,8 +185,13 @@ def _optional(vm: Machine, body: list[ast.stmt]) -> Outcome:
 
 
 def _try(vm: Machine, node: ast.Try) -> Outcome:
+    if fallback := _handler_for_missing_library(vm, node):
+        blocks = ([*node.body, *node.orelse], fallback.body)
+        outcome = _fork(vm, [(Arm(), partial(run_block, vm, block)) for block in blocks], lenient=False)
+        run_block(vm, node.finalbody)
+        return outcome
     outcome = run_block(vm, [*node.body, *node.orelse])
-    handlers = [h for h in node.handlers if not _is_import_fallback(vm, node, h)]
+    handlers = [] if isinstance(node.body[0], ast.Import | ast.ImportFrom) else node.handlers
     if handlers:
         paths: list[tuple[Arm, Callable[[], Outcome]]] = [(Arm(), lambda: outcome)]
         for handler in handlers:
@@ -197,15 +203,15 @@ def _try(vm: Machine, node: ast.Try) -> Outcome:
     return outcome if final is Outcome.NEXT else final
 
 
-def _is_import_fallback(vm: Machine, node: ast.Try, handler: ast.ExceptHandler) -> bool:
-    """A handler for a missing library. One that we have a table for is taken to be there."""
+def _handler_for_missing_library(vm: Machine, node: ast.Try) -> ast.ExceptHandler | None:
+    """Where a `try` starts by importing a library that may well be missing. One that we know is taken to be there."""
     first = node.body[0]
-    if not isinstance(first, ast.Import | ast.ImportFrom):
-        return False
+    if not (node.handlers and isinstance(first, ast.Import | ast.ImportFrom)):
+        return None
     name = first.names[0].name if isinstance(first, ast.Import) else first.module or ""
     level = first.level if isinstance(first, ast.ImportFrom) else 0
-    is_known = vm.tables.library_of(name) or vm.modules.resolve(vm.frame.scope.file.path, name, level)
-    return bool(is_known) or not any(isinstance(s, ast.Import | ast.ImportFrom) for s in handler.body)
+    is_there = name.partition(".")[0] in sys.stdlib_module_names or vm.tables.library_of(name)
+    return None if is_there or vm.modules.resolve(vm.frame.scope.file.path, name, level) else node.handlers[0]
 
 
 def _with(vm: Machine, node: ast.With | ast.AsyncWith, index: int = 0) -> Outcome:

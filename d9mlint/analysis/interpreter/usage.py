@@ -8,6 +8,7 @@ from d9mlint.analysis.effects import Scoped
 from d9mlint.analysis.interpreter import calls, library, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import ON_USE, Invocation
+from d9mlint.analysis.names import SEED
 from d9mlint.analysis.values import (
     BASE,
     ITEM,
@@ -19,6 +20,7 @@ from d9mlint.analysis.values import (
     Instance,
     Items,
     Partial,
+    Ref,
     Thing,
     Union,
     Value,
@@ -34,6 +36,9 @@ _MOST_NESTED = 40
 
 def use(vm: Machine, value: Value, site: Site, *, objects: bool = True) -> None:
     """With `objects` false, only functions are taken to be run."""
+    if type(value) is Ref and any(row.draws and not row.at for row in vm.tables.rows(value.name)):
+        with vm.repeatedly():
+            calls.call(vm, value, Arguments(), site)
     if not isinstance(value, Union | Items | Function | Partial | Within | Instance | Thing):
         return
     if value in vm.using or len(vm.using) > _MOST_NESTED:
@@ -98,6 +103,9 @@ def expose_arguments(vm: Machine, arguments: Arguments, site: Site) -> None:
 
 def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
     arguments = constructor_arguments(thing)
+    grids = (value.entries for value in arguments.values() if type(value) is Items and value.kind == "dict")
+    if thing.type.startswith("sklearn.") and any(SEED.search(str(key)) for grid in grids for key in grid):
+        return  # The search gives its estimator a seed.
     handled: list[Value] = []
     for row in thing.rows:
         bound = Bound(row, arguments, thing.receiver)
@@ -106,8 +114,8 @@ def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
         if row.does in ON_USE:
             ON_USE[row.does](Invocation(vm, thing.name, arguments, thing.site, thing, bound))
             return
-    if thing.stream and not any(row.seed_with.get("after") for row in thing.rows):
-        # A generator that is seeded by a later call, as an environment is, may be seeded by whoever receives it.
+    # An environment may be seeded by whoever receives it, and a function's result, such as a JAX key, has no state.
+    if thing.stream and not any(row.seed_with.get("after") or row.draws == "self" for row in thing.rows):
         library.draw_from(vm, thing, site)
     parts = (*arguments.values(), thing.receiver, thing.slots.get(ITEM))
     with vm.inside(Scoped([], "pipeline" if thing.type == "tensorflow.data.Dataset" else "")):

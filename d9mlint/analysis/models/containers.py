@@ -66,7 +66,7 @@ def _of_set(vm: Machine, items: Items, name: str, arguments: Arguments, site: Si
         return NONE
     if name == "pop":
         item, disorder = sequences.iterate(vm, items, site)
-        if disorder and vm.frame.loops:  # A lone `pop` usually takes the only item.
+        if disorder and (vm.frame.loops or items.literal):  # A lone `pop` usually takes the only item.
             vm.expose(disorder, site)
         return item
     starred = arguments.keywords.get("*")

@@ -119,7 +119,9 @@ def count_into(vm: Machine, counter: Items, arguments: Arguments, site: Site) ->
 
 @model("builtins.range", "tqdm.trange")
 def _range(call: Invocation) -> Value:
-    return Items("range", sequences.COUNTER)
+    bounds = [value.value for value in call.arguments.positional if type(value) is Const]
+    is_negative = any(isinstance(bound, int) and bound < 0 for bound in bounds)  # It would make no valid seed.
+    return Items("range", INT if is_negative else sequences.COUNTER)
 
 
 @model("builtins.sorted", "numpy.sort", "numpy.unique", "natsort.natsorted")
@@ -180,7 +182,9 @@ def _next(call: Invocation) -> Value:
     item, disorder = _source(call)
     if disorder:
         disorder.stepped = True
-        if disorder.kind != "set":  # `next(iter(s))` usually takes the only item.
+        if disorder.kind != "set" or (
+            disorder.source and disorder.source.literal
+        ):  # `next(iter(s))` usually takes the only item.
             call.vm.expose(disorder, call.site)
     return join((item, *call.arguments.positional[1:]))
 
@@ -235,7 +239,7 @@ def _map(call: Invocation) -> Value:
         with call.vm.repeatedly() as loop:
             given = Arguments([value for value, _ in sources], open=not sources)
             result = calls.call(call.vm, call.arguments.first, given, call.site)
-        if disorder and ordering.draws(loop.body):
+        if disorder and ordering.draws(loop.body, disorder):
             call.vm.expose(disorder, call.site)
     return Items("iterator", result if call.name.endswith("map") else item, disorder)
 

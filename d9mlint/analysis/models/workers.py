@@ -202,6 +202,13 @@ def _as_completed(call: Invocation) -> Value:
     return Items("iterator", sequences.iterate(call.vm, futures, call.site)[0], disorder)
 
 
+@model("concurrent.futures.wait")
+def _wait(call: Invocation) -> Value:
+    call.vm.emit(Join())
+    futures = Items("set", sequences.iterate(call.vm, call.arguments.first, call.site)[0])
+    return Items.of("tuple", (futures, futures))
+
+
 @model("joblib.delayed")
 def _delayed(call: Invocation) -> Value:
     return Partial(call.vm.ref("<delayed>"), Arguments([call.arguments.first]))
