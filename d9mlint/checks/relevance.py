@@ -32,13 +32,14 @@ def is_incidental(site: Site, callers: Sequence[Site], *, is_hash: bool = False)
 
 class _Tracer:
     def __init__(self) -> None:
-        self._seen: set[ast.AST] = set()
+        self._seen: set[tuple[ast.AST, int]] = set()
 
     def follow(self, site: Site, callers: tuple[Site, ...], is_text: bool, is_identity: bool) -> bool:
         node, parent = site.node, site.parent
-        if node in self._seen or len(self._seen) > _STEPS:
-            return node in self._seen
-        self._seen.add(node)
+        step = (node, len(callers))
+        if step in self._seen or len(self._seen) > _STEPS:
+            return step in self._seen
+        self._seen.add(step)
 
         def onward(next_node: Located, text: bool = is_text) -> bool:
             return self.follow(site.at(next_node), callers, text, False)

@@ -167,6 +167,27 @@ def cli(seed):
 def train():
     print(random.random())
 cli()
+--- a probe that feeds an assertion, a shape or a warm-up
+import gymnasium as gym, numpy as np, torch
+def double(x):
+    return 2 * x
+point = np.random.rand(3)
+assert np.allclose(double(point), point + point)
+noise = torch.rand(2, 2)
+torch.mm(noise, noise)
+observation, _ = gym.make("CartPole-v1").reset()
+print(observation.shape[0])
+--- objects that are given their generator afterwards
+import numpy as np, optuna, scipy.stats
+study = optuna.create_study()
+study.sampler = optuna.samplers.RandomSampler(seed=1)
+noise = scipy.stats.t(df=4)
+noise.random_state = np.random.default_rng(0)
+print(study.ask(), noise.rvs())
+--- a search that seeds its estimator
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import GridSearchCV
+GridSearchCV(RandomForestClassifier(), {"random_state": [0]}).fit([[0]], [0])
 --- recursion and an import cycle
 import left, random
 random.seed(0)
@@ -204,6 +225,45 @@ def prepare():
     random.seed(1)
 prepare()
 print(random.random())  # finding: unseeded-rng
+--- the base case of a recursion
+import random
+def product(n):
+    if n == 0:
+        return random.random()  # finding: unseeded-rng
+    return n * product(n - 1)
+print(product(3))
+--- an assertion is not all that a draw feeds
+import numpy as np
+weights = np.zeros(1)
+def step(batch):
+    weights[:] += batch
+    return 1
+assert step(np.random.rand())  # finding: unseeded-rng
+print(weights)
+--- the seed shares a try block with an optional import
+import random
+try:
+    import cupy
+    random.seed(0)
+except ImportError:
+    pass
+print(random.random())  # finding: unseeded-rng
+--- SystemRandom ignores its seed
+import random
+print(random.SystemRandom(1).random())  # finding: unseeded-generator
+--- a custom estimator, and a function handed to an estimator
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import check_random_state
+class Hidden(BaseEstimator):
+    def __init__(self, random_state=None):
+        self.random_state = random_state
+    def fit(self, x):
+        self.weights = check_random_state(self.random_state).normal()  # finding: unseeded-rng
+make_pipeline(Hidden()).fit([[0]])
+# file: choose.py
+from sklearn.feature_selection import SelectKBest, mutual_info_regression
+SelectKBest(mutual_info_regression).fit([[0]], [0])  # finding: unseeded-rng
 --- an override drops the seeding
 import random
 class Base:

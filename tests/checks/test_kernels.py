@@ -35,6 +35,14 @@ nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)).backward()
 model = nn.Conv2d(1, 1, 1).cuda()
 torch.use_deterministic_algorithms(True)
 model(torch.ones(1)).backward()
+--- a loss that is moved to the CPU
+scores = nn.Linear(1, 1).cuda()(torch.ones(1)).cpu()
+F.ctc_loss(scores, 0, 0, 0).backward()
+--- a schedule is no long scan, but a model's output may be
+torch.use_deterministic_algorithms(True)
+torch.cumprod(torch.linspace(0, 1, 1000, device="cuda"), 0)
+risk = nn.Linear(1, 1)(torch.ones(10**6, 1)).squeeze(1)
+torch.logcumsumexp(risk, 0).backward()  # finding: nondeterministic-op
 --- one value from each row
 q = nn.Linear(1, 4).cuda()(torch.ones(3, 1))
 q.gather(1, torch.zeros(3).long().unsqueeze(1)).sum().backward()

@@ -56,6 +56,17 @@ print(max(set(votes), key=votes.count))  # finding: unordered-iteration
 def labels(text):
     return set(text.split())
 print("-".join(labels("a b")))  # finding: unordered-iteration
+--- one item of several
+print({"a", "b"}.pop())  # finding: unordered-iteration
+--- a layer for each name
+import torch
+torch.manual_seed(0)
+print(torch.nn.ModuleDict({name: torch.nn.Linear(1, 1) for name in {"a", "b"}}))  # finding: unordered-iteration
+--- the futures that wait() gives
+from concurrent.futures import ThreadPoolExecutor, wait
+pool = ThreadPoolExecutor()
+done, _ = wait([pool.submit(abs, n) for n in range(9)])
+print([future.result() for future in done])  # finding: unordered-iteration
 --- a counter that only shows progress
 import os
 for count, name in enumerate(os.listdir("data")):

@@ -150,6 +150,20 @@ def test_one_named_file_is_judged_with_the_whole_project(tmp_path):
     assert findings(tmp_path, "other.py") == []
 
 
+def test_a_module_that_git_ignores_may_seed(tmp_path):
+    write(tmp_path, f"import local\n{FLAKY}# file: local.py\nSEED = 0\n# file: .gitignore\nlocal.py\n")
+    commit_all(tmp_path)
+    assert findings(tmp_path) == []
+
+
+def test_a_diff_has_the_files_own_bytes(tmp_path):
+    script = tmp_path / "a b.py"
+    script.write_bytes(f"# coding: latin-1\r\n# é\r\n{FLAKY}".encode("latin-1"))
+    diff = subprocess.run([sys.executable, "-m", "d9mlint", "--diff"], cwd=tmp_path, capture_output=True).stdout
+    subprocess.run(["git", "apply"], cwd=tmp_path, input=diff, check=True)
+    assert b"# \xe9\r\nimport random\nrandom.seed(42)" in script.read_bytes()
+
+
 def test_only_named_files_are_edited(tmp_path):
     write(tmp_path, SPLIT.replace("random.seed(0)", "pass"))
     assert fix(tmp_path, "data.py") == []

@@ -194,6 +194,108 @@ def trial(seed=None):
 
 
 print(trial(), trial())
+--- recursion is repetition
+import random
+
+
+def sample(depth):
+    return [random.Random().random(), *(sample(depth - 1) if depth else [])]
+
+
+print(sample(2))
+>>>
+import random
+
+random.seed(42)
+
+
+def sample(depth):
+    return [random.Random(random.getrandbits(32)).random(), *(sample(depth - 1) if depth else [])]
+
+
+print(sample(2))
+--- a seed does not move above what fills it in
+import random
+
+config = {}
+print(random.random())
+config["seed"] = 3
+random.seed(config["seed"])
+>>>
+import random
+
+random.seed(42)
+config = {}
+print(random.random())
+config["seed"] = 3
+random.seed(config["seed"])
+--- a scratch name goes on varying
+import os
+import random
+
+os.mkdir(f"run-{random.randrange(999)}")
+print(random.random())
+>>>
+import os
+import random
+
+random.seed(42)
+os.mkdir(f"run-{random.SystemRandom().randrange(999)}")
+print(random.random())
+--- a suppressed stream is left alone
+import random
+
+import numpy as np
+
+print(random.random())  # d9mlint: ignore[unseeded-rng]
+print(np.random.rand())
+>>>
+import random
+
+import numpy as np
+
+np.random.seed(42)
+print(random.random())  # d9mlint: ignore[unseeded-rng]
+print(np.random.rand())
+--- futures that the loop removes
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+futures, rows = {ThreadPoolExecutor().submit(abs, n): n for n in range(9)}, []
+for future in as_completed(futures):
+    rows.append(futures.pop(future))
+print(rows)
+>>>
+from concurrent.futures import ThreadPoolExecutor
+
+futures, rows = {ThreadPoolExecutor().submit(abs, n): n for n in range(9)}, []
+for future in list(futures):
+    rows.append(futures.pop(future))
+print(rows)
+--- an iterator that is taken in parts stays one
+import glob
+import itertools
+
+paths = glob.iglob("*")
+print(list(itertools.islice(paths, 2)), list(paths))
+>>>
+import glob
+import itertools
+
+paths = iter(sorted(glob.iglob("*")))
+print(list(itertools.islice(paths, 2)), list(paths))
+--- MPI ranks
+import random
+
+from mpi4py import MPI
+
+print(MPI.COMM_WORLD.reduce(random.random()))
+>>>
+import random
+
+from mpi4py import MPI
+
+random.seed(42 + MPI.COMM_WORLD.Get_rank())
+print(MPI.COMM_WORLD.reduce(random.random()))
 --- ranks get seeds of their own
 import torch
 import torch.distributed as dist
@@ -277,6 +379,33 @@ class Node:
 nodes = {Node(), Node()}
 nodes.add(Node())
 print(list(nodes)[0])
+--- a process for each trial
+import multiprocessing, random
+def trial():
+    print(random.random())
+if __name__ == "__main__":
+    for _ in range(3):
+        process = multiprocessing.Process(target=trial)
+        process.start()
+        process.join()
+--- a seed call in a function that runs repeatedly
+import random
+def batch(seed=0):
+    if seed:
+        random.seed(seed)
+    return random.random()
+print(batch(), batch())
+--- the global stream is rewound in the loop
+import numpy as np
+for _ in range(3):
+    np.random.seed(0)
+    print(np.random.default_rng().random())
+--- an optional dependency
+try:
+    import numpy as np
+except ImportError:
+    np = None
+print(np and np.random.rand())
 --- tasks with no number to tell them apart
 import multiprocessing, random
 def trial(name):

@@ -83,6 +83,7 @@ def test_wrong_usage(tmp_path, arguments, start, cause):
         ('ignore = ["late"]', "unknown rule `late`"),
         ('target-versions = { tourch = "2" }', "unknown library `tourch`"),
         ('entry-points = ["nowhere:main"]', "has no `nowhere:main`"),
+        ('entry-points = [""]', "has no ``"),
         ("seed = ", "not valid TOML"),
     ],
 )
