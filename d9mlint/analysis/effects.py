@@ -157,9 +157,9 @@ class Loop(Block):
 class Scoped(Block):
     """Code that runs in a special setting.
 
-    That is `main`, `no-grad`, `xla`, `guard`, an input `pipeline`, a worker's `initializer`, a `task` in a worker that
-    outlives it, one `detached` function of a library, an `untimed` callback that may run at any later time, or a layer
-    whose call was not traced, which counts for its `ops-only`.
+    Besides `main`, `no-grad`, `xla`, `guard` and `assert`, that is an input `pipeline`, a worker's `initializer`, a
+    `task` in a worker that outlives it, one `detached` function of a library, an `untimed` callback that may run at any
+    later time, or a layer whose call was not traced, which counts for its `ops-only`.
     """
 
     scope: str

@@ -16,7 +16,12 @@ def exposures(facts: Facts, kind: str) -> Iterator[tuple[Run, Visit[Exposed]]]:
     for run in facts.runs:
         for visit in run.trace.of(Exposed):
             disorder = visit.effect.disorder
-            if disorder.kind == kind and not disorder.settled and not _is_harmless(visit.effect.site):
+            if (
+                disorder.kind == kind
+                and "assert" not in visit.context.scopes
+                and not disorder.settled
+                and not _is_harmless(visit.effect.site)
+            ):
                 yield run, visit
 
 

@@ -124,7 +124,7 @@ class Facts:
 
 def _counts(run: Run, draw: Visit[Draw]) -> bool:
     row, context = draw.effect.row, draw.context
-    if row.purpose == "state" or "ops-only" in context.scopes:
+    if row.purpose == "state" or context.scopes & {"ops-only", "assert"}:
         return False
     if not (row.purpose or row.library.framework):
         return True

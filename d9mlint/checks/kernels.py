@@ -110,7 +110,8 @@ def _is_moved_to_cpu(site: Site) -> bool:
     earlier = [s for s in block if isinstance(s, ast.Assign) and s.lineno < node.lineno]
     latest = {dotted(target): statement.value for statement in earlier for target in statement.targets}
     values = (latest.get(value.id, value) if isinstance(value, ast.Name) else value for value in inputs)
-    return any(_TO_CPU.search(text := site.at(value).text) and not _BACK.search(text) for value in values)
+    pieces = (_TO_CPU.split(site.at(value).text) for value in values)
+    return any(len(parts) > 1 and not _BACK.search(parts[-1]) for parts in pieces)
 
 
 def _is_in_pipeline(op: Visit[Op]) -> bool:

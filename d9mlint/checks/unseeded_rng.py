@@ -12,6 +12,8 @@ def check(facts: Facts) -> Iterator[Finding]:
     for gap in facts.gaps(Cause.NEVER, Cause.SOME_PATHS):
         entry, draw = gap.run.entry, gap.first
         assert entry is not None
+        if facts.is_suppressed(draw.effect.site, "unseeded-rng"):
+            continue
         lapse = "seeds on some paths only" if gap.cause is Cause.SOME_PATHS else "never seeds"
         if entry.is_task:
             lapse = "does not seed for itself"

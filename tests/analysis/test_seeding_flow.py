@@ -238,7 +238,8 @@ weights = np.zeros(1)
 def step(batch):
     weights[:] += batch
     return 1
-assert step(np.random.rand())  # finding: unseeded-rng
+count = step(np.random.rand())  # finding: unseeded-rng
+assert count
 print(weights)
 --- the seed shares a try block with an optional import
 import random

@@ -214,6 +214,30 @@ def sample(depth):
 
 
 print(sample(2))
+--- a call in an assertion is a second call
+import random
+
+
+def sample():
+    return random.Random().random()
+
+
+first = sample()
+assert sample() != first
+print(first)
+>>>
+import random
+
+random.seed(42)
+
+
+def sample():
+    return random.Random(random.getrandbits(32)).random()
+
+
+first = sample()
+assert sample() != first
+print(first)
 --- a seed does not move above what fills it in
 import random
 

@@ -1,25 +1,22 @@
-"""Calls into libraries: the result and the effects that the tables give them."""
+"""Calls into libraries: which rows of the tables match, and what becomes of the arguments."""
 
 import ast
 import re
 import sys
 
 from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
-from d9mlint.analysis.effects import Draw, Mark, MaybeSeed, Misuse, Op, Reorder, Seed, Switch
-from d9mlint.analysis.interpreter import calls, results, usage
+from d9mlint.analysis.effects import Draw, MaybeSeed, Misuse, Op
+from d9mlint.analysis.interpreter import calls, emitting, results, usage
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.models import workers
 from d9mlint.analysis.models.registry import MODELS, Invocation
 from d9mlint.analysis.names import DETERMINISM, SEED, SEEDING
-from d9mlint.analysis.tables import Row, Stream
+from d9mlint.analysis.tables import Row
 from d9mlint.analysis.values import (
-    ABSENT,
     BASE,
     ITEM,
     UNKNOWN,
     Arguments,
     Class,
-    Const,
     Data,
     Entropy,
     Function,
@@ -28,7 +25,6 @@ from d9mlint.analysis.values import (
     Ref,
     Thing,
     Value,
-    is_none,
     kind_of,
     rank_of,
     spread,
@@ -36,6 +32,7 @@ from d9mlint.analysis.values import (
 from d9mlint.source.files import Site
 
 _ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspect.", "logging.", "typing.")
+_SEEDS_ALL = re.compile(r"\.(seed_everything|set_seed|set_random_seed)$")
 _SORTED_LATER = re.compile(r"\.sort_(values|index)\(")
 
 
@@ -45,6 +42,8 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
     rows = vm.tables.rows(name)
     if not rows and vm.tables.library_of(name) is None:
         return _call_unlisted(vm, name, arguments, site)
+    if not rows and _SEEDS_ALL.search(name):  # A path to the library's seed function that its table does not list.
+        vm.emit(MaybeSeed())
     judged = [(bound, bound.verdict()) for bound in (Bound(row, arguments, receiver) for row in rows)]
     active = [bound for bound, verdict in judged if verdict is not Verdict.NEVER]
     modelled = next((bound for bound in active if bound.row.does in MODELS), None)
@@ -58,7 +57,7 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
     for bound, verdict in judged:
         if verdict is not Verdict.NEVER and not (bound.row.at == "use" and is_new):
             subject = result if is_new and (bound.row.generator or bound.row.stream) else receiver
-            handled += apply(vm, bound, verdict, name, subject, site)
+            handled += emitting.apply(vm, bound, verdict, name, subject, site)
     if type(result) is Data:
         is_entropy = any(bound.row.entropy for bound in active) and not vm.now.fallback
         draw = next((effect for effect in vm.out[start:] if type(effect) is Draw), None)
@@ -108,7 +107,7 @@ def call_object(vm: Machine, thing: Thing, arguments: Arguments, site: Site) -> 
         return call(vm, name, arguments, site, thing)
     for row in rows:
         bound = Bound(row, arguments, thing)
-        apply(vm, bound, bound.verdict(), thing.type, thing, site)
+        emitting.apply(vm, bound, bound.verdict(), thing.type, thing, site)
     if any(row.does == "chain" for row in thing.rows) and not (thing.arguments.open or ITEM in thing.slots):
         value = arguments.first
         for layer in thing.arguments.positional:
@@ -138,7 +137,7 @@ def assign(vm: Machine, name: str, value: Value, site: Site) -> None:
     """An assignment to a library's attribute, or to an environment variable."""
     for row in vm.tables.rows(f"{name}="):
         bound = Bound(row, Arguments([], {"value": value}), None)
-        apply(vm, bound, bound.verdict(), name, None, site)
+        emitting.apply(vm, bound, bound.verdict(), name, None, site)
     if not any(isinstance(option, Function | Ref) for option in spread(value)):
         _misuse(vm, name, "assigned", site)
 
@@ -181,41 +180,6 @@ def draw_from(vm: Machine, thing: Thing, site: Site) -> None:
         vm.emit(Draw(site, thing.name, thing.rows[0], False, thing.stream))
 
 
-def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value | None, site: Site) -> list[Value]:
-    """Emit one row's effects. Returns the arguments that it has dealt with."""
-    if verdict is Verdict.NEVER:
-        return []
-    row = bound.row
-    where = (site, name, row, bound.arguments.node is site.node)
-    literals = {key: v.site for key in row.mend if type(v := bound.get(key)) is Const and v.site}
-    if row.generator and type(subject) is Thing:
-        _make_generator(vm, bound, verdict, subject)
-    if row.stream and type(subject) is Thing and verdict is Verdict.ALWAYS:
-        subject.stream = vm.tables.streams[row.stream]
-    if row.seeds:
-        _seed(vm, bound, verdict, _streams(vm, row.seeds, subject), name, site)
-    for switch, position in row.sets.items():
-        is_option = any(type(v) is Const and v.option for v in bound.arguments.values())
-        vm.emit(
-            Switch(*where, literals, switch, position if verdict is Verdict.ALWAYS and not is_option else "unknown")
-        )
-    for mark in row.marks:
-        if verdict.possible or mark in ("gpu", "loads-weights"):
-            vm.emit(Mark(mark, site, row.library.framework, row))
-    if not verdict.possible:
-        return []
-    if row.draws:
-        _draw(vm, bound, name, subject, site)
-    if row.op:
-        vm.emit(Op(*where))
-    if row.reorders:
-        vm.emit(Reorder(*where, literals))
-    sent = [bound.get(parameter) for parameter in row.sends]
-    for value in sent:
-        workers.send(vm, value, row.workers, site)
-    return [*sent, *map(bound.get, row.reseeds), *filter(None, [bound.seed()])]
-
-
 def _call_listed_method(
     vm: Machine, name: str, receiver: Value, base: Value | None, arguments: Arguments, site: Site
 ) -> Value:
@@ -251,58 +215,6 @@ def _orders_result(name: str, active: list[Bound], site: Site) -> bool:
     if top == "pandas":
         return not _SORTED_LATER.search(site.file.text, site.file.span(site.node)[0])
     return top not in sys.stdlib_module_names or any(bound.row.draws or bound.row.does for bound in active)
-
-
-def _streams(vm: Machine, names: list[str], subject: Value | None) -> tuple[Stream, ...]:
-    own = subject.stream if type(subject) is Thing else None
-    return tuple(filter(None, (own if name == "self" else vm.tables.streams[name] for name in names)))
-
-
-def _seed(vm: Machine, bound: Bound, verdict: Verdict, streams: tuple[Stream, ...], name: str, site: Site) -> None:
-    row = bound.row
-    source = Data("int", None, Entropy(site)) if row.entropy else bound.seed() if row.seed else UNKNOWN
-    if source is None and row.seed[0] in row.defaults and not is_none(default := bound.get(row.seed[0])):
-        source = default
-    if not streams:
-        return
-    if verdict is not Verdict.ALWAYS or (vm.now.fallback and (source is None or row.entropy)):
-        vm.emit(MaybeSeed(streams))
-    else:
-        vm.emit(Seed(site, name, row, bound.arguments.node is site.node, streams, source, gate=vm.now.gate))
-
-
-def _make_generator(vm: Machine, bound: Bound, verdict: Verdict, thing: Thing, attribute: str = "") -> None:
-    row, source = bound.row, bound.seed()
-    if type(source) is Thing and source.stream:
-        thing.stream = source.stream
-        return
-    thing.stream = Stream()
-    if not verdict.possible or (source is None and (row.generator == "fixed" or vm.now.fallback)):
-        source = UNKNOWN
-    direct = bound.arguments.node is thing.site.node
-    vm.emit(Seed(thing.site, thing.name, row, direct, (thing.stream,), source, True, vm.now.gate, attribute))
-    for name, type_name in row.attributes.items():
-        if type_name != "self":
-            part = thing.slots[name] = Thing(type_name, thing.site)
-            part.rows = vm.tables.rows(type_name)
-            for part_row in part.rows:
-                _make_generator(vm, Bound(part_row, Arguments(), None), verdict, part, name)
-
-
-def _draw(vm: Machine, bound: Bound, name: str, subject: Value | None, site: Site) -> None:
-    row = bound.row
-    where = (site, name, row, bound.arguments.node is site.node)
-    streams = _streams(vm, [row.draws], subject)
-    source = None if row.generator or row.seeds else bound.seed()
-    choices = [option for option in spread(source) if option is not ABSENT and not is_none(option)] if source else []
-    if choices:
-        streams = tuple(option.stream for option in choices if type(option) is Thing and option.stream)
-        if not streams and not any(type(option) is Ref for option in choices):
-            own = Stream()
-            vm.out += [Seed(*where, (own,), source, True, vm.now.gate), Draw(*where, own, vm.now.gate, is_last=True)]
-    if SEED.search(vm.now.fallback):
-        return  # As in `if seed is None: seed = randint(...)`, where we cannot tell whether a seed was given.
-    vm.out += [Draw(*where, stream, vm.now.gate) for stream in streams]
 
 
 def _misuse(vm: Machine, name: str, how: str, site: Site) -> None:

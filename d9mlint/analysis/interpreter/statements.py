@@ -268,6 +268,11 @@ def _expression(vm: Machine, node: ast.Expr) -> Outcome | None:
     return Outcome.RAISE if type(node.value) is ast.Call and dotted(node.value.func) in _EXITS else None
 
 
+def _assert(vm: Machine, node: ast.Assert) -> None:
+    with vm.inside(Scoped([], "assert")):
+        expressions.evaluate(vm, node.test)
+
+
 def _return(vm: Machine, node: ast.Return) -> Outcome:
     value: Value = expressions.evaluate(vm, node.value) if node.value else NONE
     vm.frame.returns.append(value)
@@ -285,6 +290,7 @@ def _declare(vm: Machine, node: ast.Global | ast.Nonlocal) -> None:
 
 _HANDLERS: dict[type[ast.stmt], Callable[[Machine, Any], Outcome | None]] = {
     ast.AnnAssign: _annotated_assign,
+    ast.Assert: _assert,
     ast.Assign: _assign,
     ast.AsyncFor: _for,
     ast.AsyncFunctionDef: lambda vm, node: definitions.define_function(vm, node),

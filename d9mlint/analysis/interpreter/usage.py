@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from d9mlint.analysis.conditions import Bound, constructor_arguments
 from d9mlint.analysis.effects import Scoped
-from d9mlint.analysis.interpreter import calls, library, sequences
+from d9mlint.analysis.interpreter import calls, emitting, library, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import ON_USE, Invocation
 from d9mlint.analysis.names import SEED
@@ -110,7 +110,7 @@ def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
     for row in thing.rows:
         bound = Bound(row, arguments, thing.receiver)
         if row.at == "use":
-            handled += library.apply(vm, bound, bound.verdict(), thing.name, thing, thing.site)
+            handled += emitting.apply(vm, bound, bound.verdict(), thing.name, thing, thing.site)
         if row.does in ON_USE:
             ON_USE[row.does](Invocation(vm, thing.name, arguments, thing.site, thing, bound))
             return
