@@ -131,9 +131,10 @@ class Splicer:
         return Splice(line_start, line_end, "")
 
     def _import(self, new: NewImport) -> Splice:
-        splice = self._insert(Site(self._file, new.anchor), [new.line], new.after, rank=0, padded=False)
         anchor, newline = new.anchor, self._file.newline
         is_standard = new.line.split()[1] in sys.stdlib_module_names
+        rank = -2 if is_standard else 0
+        splice = self._insert(Site(self._file, anchor), [new.line], new.after, rank, padded=False)
         if not splice.text.endswith(newline):
             return splice
         # Keep the customary blank line between standard imports, other imports and code.
@@ -146,7 +147,7 @@ class Splicer:
         body = self._file.tree.body
         previous = body[body.index(anchor) - 1] if anchor is not body[0] else None
         if isinstance(previous, _IMPORTS):
-            return self._insert(Site(self._file, previous), [new.line], True, rank=0, padded=False)
+            return self._insert(Site(self._file, previous), [new.line], True, rank, padded=False)
         return Splice(splice.start, splice.end, splice.text + newline, splice.rank)
 
 

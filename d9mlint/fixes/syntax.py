@@ -62,7 +62,12 @@ def _follow(last: cst.Arg, new: cst.Arg, call: cst.Call) -> tuple[cst.Arg, cst.A
         last = last.with_changes(value=last.value.with_changes(lpar=[cst.LeftParen()], rpar=[cst.RightParen()]))
     closing = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else last.whitespace_after_arg
     opening = call.whitespace_before_args
-    if isinstance(closing, cst.ParenthesizedWhitespace) and isinstance(opening, cst.ParenthesizedWhitespace):
+    shares_line = any(isinstance(a.comma, cst.Comma) and "\n" not in _render(a.comma) for a in call.args[:-1])
+    if (
+        isinstance(closing, cst.ParenthesizedWhitespace)
+        and isinstance(opening, cst.ParenthesizedWhitespace)
+        and not shares_line
+    ):
         # A comment stays with the argument that it follows.
         between: cst.BaseParenthesizableWhitespace = closing.with_changes(last_line=opening.last_line)
         closing = closing.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())

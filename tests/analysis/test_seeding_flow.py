@@ -128,6 +128,12 @@ def augment(image, rng=None):
     if rng is None:
         rng = np.random.default_rng()
     return image + rng.random() + np.random.rand()
+--- a parser that calls its base class by name
+import argparse
+class Parser(argparse.ArgumentParser):
+    def add(self, flag):
+        argparse.ArgumentParser.add_argument(self, flag)
+Parser().add("--seed")
 --- a test suite
 # file: test_model.py
 import random, unittest

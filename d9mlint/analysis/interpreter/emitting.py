@@ -1,6 +1,5 @@
 """The effects of one row of a table, for one call."""
 
-
 from d9mlint.analysis.conditions import Bound, Verdict
 from d9mlint.analysis.effects import Draw, Mark, MaybeSeed, Op, Reorder, Seed, Switch
 from d9mlint.analysis.interpreter.machine import Machine

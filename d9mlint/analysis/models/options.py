@@ -72,7 +72,8 @@ def _names(call: Invocation) -> list[str]:
 
 def _options_of(call: Invocation) -> Instance:
     parser = call.receiver
-    assert type(parser) is Thing
+    if type(parser) is not Thing:  # As in `ArgumentParser.add_argument(self, ...)`.
+        parser = Thing(call.name, call.site)
     found = next((o for o in spread(parser.slots.get(_OPTIONS, NONE)) if type(o) is Instance), None)
     if found is None:
         found = Instance(Class())
