@@ -56,7 +56,7 @@ def measure(source: Path, repeats: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("projects", nargs="*", default=["keras", "sklearn", "scipy", "jax"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print("| Project | Lines | `ast.parse` | `d9mlint` | Ratio |\n| --- | --- | --- | --- | --- |")
     for name in options.projects:

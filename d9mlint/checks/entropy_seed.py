@@ -105,6 +105,9 @@ def _mend_reseed(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
     effect = seed.effect
     stream = effect.streams[0]
     was_seeded = stream in seed.state and seed.state[stream].kind == SEEDED
+    if (method := effect.row.seed_with.get("method")) and effect.direct:
+        text = seed_for(facts, run, seed) if isinstance(effect.site.parent, ast.Expr) else None
+        return _fix(Replace(effect.site, f"{effect.site.text.rpartition('.')[0]}.{method}({text})")) if text else []
     if effect.direct and (was_seeded or not isinstance(effect.site.parent, ast.Expr)):
         return _fix(give_seed(seed, ""))
     text = seed_for(facts, run, seed) if effect.direct and stream.seed_code else None

@@ -255,6 +255,16 @@ try:
 except ImportError:
     pass
 print(random.random())  # finding: unseeded-rng
+--- a seed from a variable that need not be set
+import os, random
+random.seed(int(os.environ["SEED"]) if "SEED" in os.environ else None)  # finding: entropy-seed
+print(random.random())
+--- XLA through a call
+import tensorflow as tf
+tf.random.set_seed(0)
+def step():
+    return tf.random.normal([1])  # finding: ineffective-seed
+print(tf.function(step, jit_compile=True)(), tf.function(lambda: tf.random.normal([1]))())
 --- SystemRandom ignores its seed
 import random
 print(random.SystemRandom(1).random())  # finding: unseeded-generator

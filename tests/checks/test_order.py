@@ -39,6 +39,11 @@ total = 0.0
 for word in set("a b c".split()):  # finding: unordered-iteration
     total += 1 / len(word)
 print(total)
+--- a list that each step updates
+residual = [1.0, 2.0]
+for word in {"a", "bb"}:  # finding: unordered-iteration
+    residual = [value / 2 + len(word) for value in residual]
+print(residual)
 --- numbering by length
 ids = {}
 for word in {"a", "b"}:  # finding: unordered-iteration

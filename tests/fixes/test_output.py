@@ -307,6 +307,18 @@ import itertools
 
 paths = iter(sorted(glob.iglob("*")))
 print(list(itertools.islice(paths, 2)), list(paths))
+--- a generator that reseeds itself from entropy
+import torch
+
+noise = torch.Generator()
+noise.seed()
+print(torch.rand(1, generator=noise))
+>>>
+import torch
+
+noise = torch.Generator()
+noise.manual_seed(42)
+print(torch.rand(1, generator=noise))
 --- MPI ranks
 import random
 

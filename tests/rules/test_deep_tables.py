@@ -115,7 +115,12 @@ def test_rows_are_well_formed(library):
         assert {*row.get("seeds", ()), *row.get("mistaken-for", ()), row.get("draws", "self")} <= streams, row
         assert {*row.get("mend", ()), *row.get("sends", ()), *filter(None, [row.get("seed")])} <= declared, row
         condition = ast.parse(row.get("when", "True"), mode="eval")
-        used = {node.id for node in ast.walk(condition) if isinstance(node, ast.Name)} - {"rank", "sparse", "self"}
+        used = {node.id for node in ast.walk(condition) if isinstance(node, ast.Name)} - {
+            "rank",
+            "sparse",
+            "tracked",
+            "self",
+        }
         assert used <= declared or row["names"][0].endswith("__call__"), row
         assert ("op" in row) == ("strict" in row), row
         if row.get("strict") in ("raises", "varies"):

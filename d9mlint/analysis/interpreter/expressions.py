@@ -18,6 +18,7 @@ from d9mlint.analysis.interpreter import (
     variables,
 )
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import options
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
     BOOL,
@@ -33,11 +34,13 @@ from d9mlint.analysis.values import (
     Data,
     Disorder,
     Items,
+    Ref,
     Scope,
     Value,
     join,
     kind_of,
     taint_of,
+    text_of,
 )
 
 _CUDA = re.compile(r"cuda(:.*)?")
@@ -149,8 +152,12 @@ def _compare(vm: Machine, node: ast.Compare) -> Value:
     )
     if len(rights) > 1:
         return BOOL
+    is_membership = isinstance(node.ops[0], ast.In | ast.NotIn)
+    if is_membership and type(rights[0]) is Ref and rights[0].name == "os.environ" and (name := text_of(left)):
+        variable = options.variable(vm, name, Const(None), vm.site(node))
+        return operators.compare(ast.IsNot() if isinstance(node.ops[0], ast.In) else ast.Is(), variable, NONE)
     for side in (left, rights[0]):
-        if type(side) is Items and not isinstance(node.ops[0], ast.In | ast.NotIn):
+        if type(side) is Items and not is_membership:
             side.needs_set = True
     return operators.compare(node.ops[0], left, rights[0])
 

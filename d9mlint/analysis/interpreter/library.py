@@ -5,7 +5,7 @@ import re
 import sys
 
 from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
-from d9mlint.analysis.effects import Draw, MaybeSeed, Misuse, Op
+from d9mlint.analysis.effects import Draw, MaybeSeed, Misuse, Op, Scoped
 from d9mlint.analysis.interpreter import calls, emitting, results, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import MODELS, Invocation
@@ -108,6 +108,9 @@ def call_object(vm: Machine, thing: Thing, arguments: Arguments, site: Site) -> 
     for row in rows:
         bound = Bound(row, arguments, thing)
         emitting.apply(vm, bound, bound.verdict(), thing.type, thing, site)
+    if scope_of(thing) and thing.arguments.positional:  # As in `tf.function(step, jit_compile=True)`.
+        with vm.inside(Scoped([], scope_of(thing))):
+            return calls.call(vm, thing.arguments.first, arguments, site)
     if any(row.does == "chain" for row in thing.rows) and not (thing.arguments.open or ITEM in thing.slots):
         value = arguments.first
         for layer in thing.arguments.positional:

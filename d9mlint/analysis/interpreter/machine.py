@@ -32,7 +32,7 @@ from d9mlint.source.files import Located, Site
 
 T = TypeVar("T")
 _CONTEXTS_AT_IMPORT = 4
-_LARGE, _OWN_READS = 5000, 200  # Calls read: in the whole project, and for one entry point.
+_LARGE, _OWN_READS = 3000, 150  # Calls read: in the whole project, and then, at most, for one entry point.
 _SHORT = 12  # Lines. Helpers and decorators this short are cheap, and their result depends most on their arguments.
 _HALVING = 800  # The limit halves with every so many calls read, so that a large program has each function read once.
 
@@ -138,7 +138,8 @@ class Machine:
 
     def has_read_enough_of(self, function: Function) -> bool:
         """In a large project, entry points share the summaries of the deeper functions that they have in common."""
-        is_deep = len(self.active) - self.now.depth > 2 and len(self.now.summaries.by_call) > _OWN_READS
+        own = _OWN_READS * _LARGE // max(self.reads, 1)
+        is_deep = len(self.active) - self.now.depth > 2 and len(self.now.summaries.by_call) > own
         return self.reads > _LARGE and is_deep and function.node in self.latest
 
     def emit(self, effect: Effect) -> None:

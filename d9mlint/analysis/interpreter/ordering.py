@@ -148,7 +148,10 @@ def _carries_over(vm: Machine, node: ast.stmt, own: set[str], counters: set[str]
             return kind_of(variables.load(vm, name)) in (*ROUNDED, "str")
         case ast.Assign([ast.Name(name)], value) if name not in own:
             is_extreme = isinstance(value, ast.Call) and re.search(r"max|min", dotted(value.func))
-            return not is_extreme and kind_of(variables.load(vm, name)) in (*ROUNDED, "str")
+            result = variables.load(vm, name)
+            if isinstance(value, ast.ListComp) and type(result) is Items and not value.generators[0].ifs:
+                result = result.item
+            return not is_extreme and kind_of(result) in (*ROUNDED, "str")
         case ast.Assign([ast.Subscript(table)], value) | ast.Expr(
             ast.Call(ast.Attribute(table, "setdefault"), [_, value])
         ):

@@ -134,8 +134,12 @@ def _get_variable(call: Invocation) -> Value:
         return UNKNOWN
     if name.endswith("RANK") or name == "SLURM_PROCID":
         return variable_that_is_set(call.vm, call.arguments.first)
-    assigned = call.vm.flags.slots.get(f"${name}")
-    return assigned or option_value(call.arguments.get(1, "default") or Const(None), Option(name, call.site, "", True))
+    return variable(call.vm, name, call.arguments.get(1, "default") or Const(None), call.site)
+
+
+def variable(vm: Machine, name: str, default: Value, site: Site) -> Value:
+    """An environment variable is an option too, unless the program has set it."""
+    return vm.flags.slots.get(f"${name}") or option_value(default, Option(name, site, "", textual=True))
 
 
 @model("os.environ.setdefault", "os.putenv")
