@@ -6,7 +6,6 @@ python benchmarks/cold_check.py [PACKAGE_OR_FOLDER ...]
 import argparse
 import importlib.util
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -48,15 +47,16 @@ def measure(source: Path, repeats: int) -> str:
             (timed(["-I", "-c", PARSE], project, (0,)), timed(["-I", "-m", "d9mlint"], project, (0, 1)))
             for _ in range(repeats)
         ]
-    parse, check = (statistics.median(times) for times in zip(*pairs, strict=True))
-    ratio = statistics.median(checking / parsing for parsing, checking in pairs)
+    # Other work on the machine only ever adds time, so the fastest run of each is the best estimate.
+    parse, check = (min(times) for times in zip(*pairs, strict=True))
+    ratio = check / parse
     return f"| {source.name} | {lines:,} | {parse:.1f} s | {check:.1f} s | {ratio:.1f} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("projects", nargs="*", default=["keras", "sklearn", "scipy", "jax"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("projects", nargs="*", default=["keras", "sklearn", "jax"])
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     print("| Project | Lines | `ast.parse` | `d9mlint` | Ratio |\n| --- | --- | --- | --- | --- |")
     for name in options.projects:

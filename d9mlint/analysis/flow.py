@@ -36,7 +36,7 @@ E = TypeVar("E", bound=Effect, covariant=True)
 SEEDED, UNSEEDED, PARTIAL, ENTROPY, UNKNOWN, DERIVED = "seeded", "unseeded", "partial", "entropy", "unknown", "derived"
 GATE = "gate"
 PROCESSES = ("process", "rank", "pool")
-_MOST_VISITS = 24  # Of one summary. Call graphs share subtrees, so a full walk can take exponential time.
+_MOST_VISITS = 12  # Of one summary. Call graphs share subtrees, so a full walk can take exponential time.
 _MOST_VISITS_IN_LIBRARY = 2
 _MOST_IMPORTS = 4  # Of one module, on paths that exclude each other.
 _WORST_FIRST = {"torch.benchmark": ("on", UNKNOWN, "off", ""), "torch.threads": ("on", "", UNKNOWN, "off")}

@@ -11,7 +11,7 @@ from d9mlint.source.files import SourceFile
 _MODELLED = ("set", "frozenset", "hash", "walk", "as_completed", "Thread", "Process", "Pool", "ThreadPool", "Parallel")
 _WORKERS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "DataLoader", "spawn")
 _TOO_COMMON = ("map", "take", "put", "reset", "compile", "grad")
-_SEPARATORS = str.maketrans(dict.fromkeys(set(string.punctuation) - set("_("), " "))
+_WORDS_ONLY = bytes(byte if chr(byte) in f"{string.ascii_letters}{string.digits}_(" else 32 for byte in range(256))
 _OTHER_LEADS = re.compile(r"""\{(?:[^{}:]*? for |\s*["'][^"'\n]*["'],)|\.seed = |["']cuda""")
 
 
@@ -20,7 +20,7 @@ class Leads:
         self._modules = modules
         rows = (row for library in tables.libraries.values() for row in library.rows if _can_report(row))
         names = {name.rpartition(".")[2] for row in rows for name in (n.removesuffix(".__call__") for n in row.names)}
-        self._calls = {f"{name}(" for name in (*names, *_MODELLED, *_WORKERS) if name not in _TOO_COMMON}
+        self._calls = {name for name in (*names, *_MODELLED, *_WORKERS) if name not in _TOO_COMMON}
         self._by_file: dict[SourceFile, set[str] | None] = {}
         self._by_node: dict[ast.AST, bool] = {}
 
@@ -33,21 +33,23 @@ class Leads:
             if isinstance(node, ast.FunctionDef) and len(node.body) > 1 and ast.get_docstring(node, clean=False):
                 first = node.body[1].lineno
             text = "" if calls is None else "".join(file.lines[first - 1 : node.end_lineno])
-            self._by_node[node] = bool((calls and not calls.isdisjoint(_tokens(text))) or _OTHER_LEADS.search(text))
+            self._by_node[node] = bool((calls and not calls.isdisjoint(_called(text))) or _OTHER_LEADS.search(text))
         return self._by_node[node]
 
     def _calls_in(self, file: SourceFile) -> set[str] | None:
         """The calls of interest that a file makes, or None if it has no lead at all."""
         if file not in self._by_file:
             aliases = (alias for node in self._modules.outline(file).imports for alias in node.names if alias.asname)
-            calls = self._calls.intersection(_tokens(file.text))
-            calls.update(f"{alias.asname}(" for alias in aliases if f"{alias.name}(" in self._calls)
+            calls = self._calls.intersection(_called(file.text))
+            calls.update(alias.asname or "" for alias in aliases if alias.name in self._calls)
             self._by_file[file] = calls if calls or _OTHER_LEADS.search(file.text) else None
         return self._by_file[file]
 
 
-def _tokens(text: str) -> list[str]:
-    return text.translate(_SEPARATORS).replace("(", "( ").split()
+def _called(text: str) -> set[str]:
+    """The words that stand right before an opening parenthesis."""
+    pieces = text.encode(errors="replace").translate(_WORDS_ONLY).split(b"(")[:-1]
+    return {word.decode() for word in {piece.rpartition(b" ")[2] for piece in pieces}}
 
 
 def _can_report(row: Row) -> bool:

@@ -30,7 +30,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _for_framework(facts: Facts, run: Run, framework: str, ops: list[Visit[Op]]) -> Iterator[Finding]:
     mode = f"{framework}.mode"
-    refused = _refused(facts, run, framework, ops)
+    refused = _refused(facts, run, framework, ops) if ops or run.trace.workers else None
     varying: list[Visit[Any]] = []
     for op in ops:
         row = op.effect.row

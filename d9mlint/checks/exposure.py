@@ -52,7 +52,7 @@ def is_builtin(name: str, site: Site) -> bool:
         or (isinstance(node, ast.arg) and node.arg == name)
         or (isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name)
         or (isinstance(node, ast.alias) and (node.asname or node.name) == name)
-        for node in site.file.parents
+        for node in site.file.nodes
     )
 
 

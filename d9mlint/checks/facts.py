@@ -197,7 +197,7 @@ def seed_expression(origin: Site, seed: Seed) -> Site | None:
     for parent in origin.file.ancestors(node):
         if parent is seed.site.node or (isinstance(parent, ast.keyword) and SEED.search(parent.arg or "")):
             return origin.at(node)
-        if isinstance(parent, ast.keyword) and origin.file.parents[parent] is seed.site.node:
+        if isinstance(parent, ast.keyword) and origin.file.parent(parent) is seed.site.node:
             return origin.at(node)
         if not isinstance(parent, ast.expr) or not _adds_nothing(parent, node):
             break

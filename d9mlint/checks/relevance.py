@@ -50,8 +50,8 @@ class _Tracer:
             is_format = isinstance(parent, ast.BinOp) and isinstance(getattr(parent.left, "value", None), str)
             return onward(parent, is_text or is_format)
         if isinstance(parent, ast.keyword):
-            call = site.file.parents[parent]
-            return parent.arg in _INCIDENTAL_KEYWORDS or bool(LOGGING.search(dotted(getattr(call, "func", call))))
+            call = site.file.parent(parent)
+            return parent.arg in _INCIDENTAL_KEYWORDS or bool(LOGGING.search(dotted(getattr(call, "func", parent))))
         if isinstance(parent, ast.Call):
             callee = dotted(parent.func)
             is_name = is_text and bool(_NAMING.search(callee))

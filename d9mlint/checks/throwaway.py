@@ -28,7 +28,7 @@ def is_throwaway(site: Site) -> bool:
     seen: set[ast.AST] = set()
     while pending:
         node, is_as_drawn = pending.pop()
-        parent = file.parents[node]
+        parent = file.parent(node)
         if node in seen or isinstance(parent, ast.Assert):
             continue
         seen.add(node)
@@ -49,7 +49,7 @@ def is_throwaway(site: Site) -> bool:
                 pending += [(use, is_as_drawn) for use in uses]
         elif isinstance(parent, ast.Call):
             if not _CHECKS.search(dotted(parent.func)):
-                is_own_method = node is parent.func and not isinstance(file.parents[parent], ast.Expr)
+                is_own_method = node is parent.func and not isinstance(file.parent(parent), ast.Expr)
                 if not (is_own_method or _is_pure(parent, file)):
                     return False
                 pending.append((parent, False))

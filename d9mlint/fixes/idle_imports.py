@@ -60,4 +60,4 @@ def _removals(old: SourceFile, new: SourceFile) -> list[Splice]:
 
 
 def _names_read(file: SourceFile) -> set[str]:
-    return {node.id for node in file.parents if isinstance(node, ast.Name)}
+    return {node.id for node in file.nodes if isinstance(node, ast.Name)}

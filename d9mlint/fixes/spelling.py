@@ -125,7 +125,7 @@ class Speller:
     @cached_property
     def _imported(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
-        for node in self._file.parents:
+        for node in self._file.nodes:
             for local, qualified in _bindings(node):
                 found.setdefault(local, set()).add(qualified)
         return found
@@ -138,7 +138,7 @@ class Speller:
     def _assigned(self) -> Counter[tuple[ast.AST, str]]:
         """The names that each scope binds by other means than an import."""
         found: Counter[tuple[ast.AST, str]] = Counter()
-        for node in self._file.parents:
+        for node in self._file.nodes:
             if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
                 name = node.id
             elif isinstance(node, ast.arg):

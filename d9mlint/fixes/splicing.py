@@ -111,7 +111,7 @@ class Splicer:
 
     @cached_property
     def _string_rows(self) -> set[int]:
-        strings = (node for node in self._file.parents if isinstance(node, ast.Constant | ast.JoinedStr))
+        strings = (node for node in self._file.nodes if isinstance(node, ast.Constant | ast.JoinedStr))
         return {row for node in strings for row in range(node.lineno + 1, (node.end_lineno or 0) + 1)}
 
     @cached_property

@@ -22,6 +22,7 @@ from d9mlint.source.errors import InputError
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 # libcst also accepts some code that no Python does, so its word counts only on a line that looks like this.
 _NEWER_SYNTAX = re.compile(r"""\btype \w|\b(def|class) \w+\[|\bexcept\b|\b[rR]?[fFtT][rR]?["']|[\[:] ?\*|\blazy """)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 Located = ast.expr | ast.stmt
 
@@ -32,6 +33,7 @@ class SourceFile:
         self.text = text
         self.encoding = encoding
         self.tree = _parse(path, text)
+        self._parents: dict[ast.AST, ast.AST] = {}
 
     @cached_property
     def lines(self) -> list[str]:
@@ -47,13 +49,28 @@ class SourceFile:
         return found.group() if found else "\n"
 
     @cached_property
-    def parents(self) -> dict[ast.AST, ast.AST]:
-        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+    def nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.tree))
+
+    def parent(self, node: ast.AST) -> ast.AST | None:
+        if node not in self._parents and node is not self.tree:
+            self._index(getattr(node, "lineno", None))
+        return self._parents.get(node)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while (parent := self.parents.get(node)) is not None:
+        while (parent := self.parent(node)) is not None:
             yield parent
             node = parent
+
+    def _index(self, row: int | None) -> None:
+        """Record the parents of the nodes around a row. Definitions elsewhere in the file are passed over."""
+        pending: list[ast.AST] = [self.tree]
+        while pending:
+            node = pending.pop()
+            for child in ast.iter_child_nodes(node):
+                self._parents[child] = node
+                if row is None or not isinstance(child, _DEFINITIONS) or _holds(child, row):
+                    pending.append(child)
 
     def column(self, row: int, byte_offset: int) -> int:
         """`ast` counts UTF-8 bytes; everything else here counts characters."""
@@ -88,7 +105,7 @@ class Site(NamedTuple):
 
     @property
     def parent(self) -> ast.AST | None:
-        return self.file.parents.get(self.node)
+        return self.file.parent(self.node)
 
     @property
     def statement(self) -> "Site":
@@ -97,6 +114,11 @@ class Site(NamedTuple):
 
     def at(self, node: Located) -> "Site":
         return Site(self.file, node)
+
+
+def _holds(definition: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, row: int) -> bool:
+    first = min([definition.lineno, *(decorator.lineno for decorator in definition.decorator_list)])
+    return first <= row <= (definition.end_lineno or row)
 
 
 def split_lines(text: str) -> list[str]:

@@ -79,7 +79,8 @@ def take_gate(vm: Machine, taken: str = "", skipped: str = "") -> Gate | None:
     if tested is None:
         return None
     gate = Gate(*tested, skips_seeding=bool(_SEEDS.search(skipped)) and not _SEEDS.search(taken))
-    vm.emit(gate)
+    if vm.now.summaries.leads is None:
+        vm.emit(gate)
     return gate
 
 

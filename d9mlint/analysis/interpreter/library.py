@@ -130,7 +130,7 @@ def call_object(vm: Machine, thing: Thing, arguments: Arguments, site: Site) -> 
 
 def call_unknown(vm: Machine, name: str, arguments: Arguments, site: Site) -> Value:
     """Code that we cannot read. If it sounds like seeding, nothing is reported that it may have prevented."""
-    if SEEDING.search(name):
+    if vm.now.summaries.leads is None and SEEDING.search(name):
         vm.emit(MaybeSeed())
     usage.hand_over(vm, arguments, site)
     return UNKNOWN
