@@ -134,6 +134,10 @@ class Parser(argparse.ArgumentParser):
     def add(self, flag):
         argparse.ArgumentParser.add_argument(self, flag)
 Parser().add("--seed")
+--- a layer's class is passed, not called
+import torch
+torch.serialization.add_safe_globals([torch.nn.Conv2d])
+print(torch.load("model.pt"))
 --- a test suite
 # file: test_model.py
 import random, unittest

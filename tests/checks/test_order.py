@@ -77,6 +77,12 @@ import os
 for count, name in enumerate(os.listdir("data")):
     print(count, "done")
     os.remove(name)
+--- a record for each file
+import glob
+for path in glob.glob("*.pdf"):
+    page = {"index": 0}
+    page["index"] += 1
+    page["name"] = f"{path}.png"
 --- the only match
 import glob
 matches = glob.glob("*.ckpt")

@@ -103,7 +103,7 @@ def draws(effects: Effects, disorder: Disorder) -> bool:
 def loop_depends_on_order(vm: Machine, loop: ast.For | ast.AsyncFor, disorder: Disorder, effects: Effects) -> bool:
     body = list(statements(loop.body, into_functions=False))
     own = {name.id for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
-    counters = {dotted(node.target) for node in body if isinstance(node, ast.AugAssign)}
+    counters = {dotted(node.target) for node in body if isinstance(node, ast.AugAssign)} - {""}
     for node in body:
         if isinstance(node, ast.With):
             own.update(dotted(item.optional_vars) for item in node.items if item.optional_vars)

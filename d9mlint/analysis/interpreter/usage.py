@@ -36,7 +36,7 @@ _MOST_NESTED = 40
 
 def use(vm: Machine, value: Value, site: Site, *, objects: bool = True) -> None:
     """With `objects` false, only functions are taken to be run."""
-    if type(value) is Ref and any(row.draws and not row.at for row in vm.tables.rows(value.name)):
+    if type(value) is Ref and any(row.draws and not (row.at or row.purpose) for row in vm.tables.rows(value.name)):
         with vm.repeatedly():
             calls.call(vm, value, Arguments(), site)
     if not isinstance(value, Union | Items | Function | Partial | Within | Instance | Thing):
