@@ -18,7 +18,7 @@ from d9mlint.report.json_format import to_json
 from d9mlint.report.location import range_of
 from d9mlint.report.terminal import Terminal, plain
 from d9mlint.source.errors import InputError
-from d9mlint.source.files import write_source
+from d9mlint.source.files import SourceFile, write_source
 from d9mlint.source.project import Project, open_projects
 from d9mlint.source.settings import require_rules
 
@@ -55,7 +55,7 @@ def _check(options: argparse.Namespace) -> int:
             _check_project(project, options, outcome)
         except InputError as error:
             outcome.complain(error)
-        except Exception as error:  # Exit 1 would pass for findings, and nothing has been written yet.
+        except Exception as error:  # A traceback would exit 1, which passes for findings.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(frame.filename).name}:{frame.lineno}"
             outcome.complain(InputError(f"{project.root}: not checked: a bug in d9mlint ({where}: {error!r})"))
@@ -69,33 +69,42 @@ def _check_project(project: Project, options: argparse.Namespace, outcome: _Outc
     findings = selection.findings(project)
     outcome.checked += len(project.named - project.unreadable)
     if (options.fix or options.diff) and any(finding.fixes for finding in findings):
-        from d9mlint.fixes.rounds import fix_project  # libcst is slow to import, and a clean run has no need of it.
-
-        fixed = fix_project(project, findings, selection.findings)
-        files = dict(fixed.project.files)
-        for path, old in project.files.items():
-            if files[path].text != old.text:
-                try:
-                    Terminal(sys.stdout).diff(old, files[path]) if options.diff else write_source(old, files[path])
-                except InputError as error:
-                    outcome.complain(error)
-                    files[path] = old
-        outcome.mended += [
-            finding
-            for finding in fixed.mended
-            if files[finding.fixes[0].path] is fixed.project.files[finding.fixes[0].path]
-        ]
-        findings = (
-            fixed.remaining if files == fixed.project.files else selection.findings(replace(project, files=files))
-        )
+        findings = _fix(project, findings, selection, outcome, _print_diff if options.diff else write_source)
     outcome.left += [(finding, project) for finding in findings]
+
+
+def _fix(
+    project: Project,
+    findings: list[Finding],
+    selection: Selection,
+    outcome: _Outcome,
+    save: Callable[[SourceFile, SourceFile], None],
+) -> list[Finding]:
+    """Returns the findings that are left in the files as they were saved."""
+    from d9mlint.fixes.rounds import fix_project  # libcst is slow to import, and a clean run has no need of it.
+
+    fixed = fix_project(project, findings, selection.findings)
+    unsaved = {}
+    for path, new in fixed.project.files.items():
+        if new.text != project.files[path].text:
+            try:
+                save(project.files[path], new)
+            except InputError as error:
+                outcome.complain(error)
+                unsaved[path] = project.files[path]
+    outcome.mended += [finding for finding in fixed.mended if finding.fixes[0].path not in unsaved]
+    return selection.findings(replace(project, files=fixed.project.files | unsaved)) if unsaved else fixed.remaining
+
+
+def _print_diff(old: SourceFile, new: SourceFile) -> None:
+    Terminal(sys.stdout).diff(old, new)
 
 
 def _report(outcome: _Outcome, output_format: str, options: argparse.Namespace) -> None:
     if output_format == "json":
-        tables = {project.root: project for _, project in outcome.left}
-        by_root = {root: Tables(project) for root, project in tables.items()}
-        print(to_json([(finding, by_root[project.root]) for finding, project in outcome.left]))
+        projects = {project.root: project for _, project in outcome.left}
+        tables = {root: Tables(project) for root, project in projects.items()}
+        print(to_json([(finding, tables[project.root]) for finding, project in outcome.left]))
         return
     terminal = Terminal(sys.stderr if options.diff else sys.stdout)  # A diff must be fit to pipe into `patch`.
     fixable = unsafe = 0
@@ -114,7 +123,7 @@ def _report(outcome: _Outcome, output_format: str, options: argparse.Namespace) 
 def _with_deep_stack(action: Callable[[], int]) -> int:
     """The interpreter nests as deeply as the program's imports and calls do, which is beyond Python's default.
 
-    The collector is paused meanwhile: syntax trees hold no garbage, and scanning them doubles the time to parse.
+    The collector is paused meanwhile: syntax trees hold no garbage, and scanning them is slow.
     """
     result: Future[int] = Future()
 

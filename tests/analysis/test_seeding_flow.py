@@ -354,6 +354,23 @@ class Model(L.LightningModule):
     def training_step(self, batch, index):
         return batch * np.random.rand()  # finding: unseeded-rng
 L.Trainer(accelerator="cpu").fit(Model())
+--- an adapter is drawn before Trainer seeds
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
+model = get_peft_model(AutoModelForCausalLM.from_pretrained("gpt2"), LoraConfig())  # finding: late-seed
+Trainer(model, TrainingArguments(use_cpu=True)).train()
+--- a torchvision transform
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+augment = transforms.Compose([transforms.RandomCrop(8), transforms.ToTensor()])  # finding: unseeded-rng
+for batch in DataLoader(datasets.MNIST(".", transform=augment)):
+    print(batch)
+--- a JAX key from the clock
+import time, jax
+print(jax.random.normal(jax.random.key(time.time_ns())))  # finding: entropy-seed
+--- a pandas sample
+import pandas as pd
+print(pd.read_csv("rows.csv").dropna().sample(3))  # finding: unseeded-rng
 --- a console script in a src layout
 # file: pyproject.toml
 [project]
