@@ -19,6 +19,19 @@ from typing import NamedTuple
 from d9mlint.commands.main import main
 
 ROOT = Path(__file__).parent.parent
+SEEDED_ELSEWHERE = """
+import data, seeds
+seeds.start()
+print(data.sample())
+# file: seeds.py
+import random
+def start():
+    random.seed(0)
+# file: data.py
+import random
+def sample():
+    return random.random()
+"""
 _MARK = re.compile(r"  # finding: ([\w, -]+)$", re.MULTILINE)
 
 

@@ -7,7 +7,7 @@ import sys
 import venv
 
 import pytest
-from harness import ROOT, commit_all, git, write
+from harness import ROOT, SEEDED_ELSEWHERE, commit_all, git, write
 
 GUARDED = """
 import random, d9m
@@ -16,19 +16,6 @@ for _ in range(2):
     with d9m.guard(seed=0):
         draws.append(random.random())
 assert draws[0] == draws[1] != random.random()
-"""
-PROJECT = """
-import data, seeds
-seeds.start()
-print(data.sample())
-# file: seeds.py
-import random
-def start():
-    random.seed(0)
-# file: data.py
-import random
-def sample():
-    return random.random()
 """
 
 
@@ -81,7 +68,7 @@ def test_the_pre_commit_hooks(tmp_path, repository):
     config = (
         f"repos:\n- repo: {repository.as_uri()}\n  rev: {revision}\n  hooks: [{{id: d9mlint}}, {{id: d9mlint-fix}}]\n"
     )
-    write(project, f"{PROJECT}# file: .pre-commit-config.yaml\n{config}")
+    write(project, f"{SEEDED_ELSEWHERE}# file: .pre-commit-config.yaml\n{config}")
     commit_all(project)
 
     def commit(hook, name, text):

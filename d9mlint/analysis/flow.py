@@ -75,6 +75,10 @@ class Context(NamedTuple):
     def process(self) -> Worker | None:
         return next((worker for worker in self.workers() if worker.spawn.kind in PROCESSES), None)
 
+    def implies(self, other: Context) -> bool:
+        """Whether coming here means taking every branch that leads to the other."""
+        return self.arms[: len(other.arms)] == other.arms
+
     def excludes(self, other: Context) -> bool:
         mine = dict(self.arms)
         return any(mine.get(branch, arm) != arm for branch, arm in other.arms)
@@ -128,6 +132,11 @@ def entropy_in(source: Value) -> Entropy | None:
     return taint if type(taint) is Entropy else None
 
 
+def is_fixed(seed: Seed) -> bool:
+    """Whether a seed is passed, and is neither None nor entropy."""
+    return seed.source is not None and not is_none(seed.source) and not entropy_in(seed.source)
+
+
 def trace(effects: Effects, tables: Tables, *, is_program: bool) -> Trace:
     """In a library, as against a program, the caller may have seeded any global stream."""
     walker = _Walker(tables, Status(UNSEEDED if is_program else UNKNOWN))
@@ -143,7 +152,7 @@ class _Walker:
         self._index = 0
         self._walks: Counter[int] = Counter()
         self._seeded_by: dict[int, set[Stream]] = {}
-        self._imports: dict[object, list[tuple[tuple[int, int], ...]]] = {}
+        self._imports: dict[object, list[Context]] = {}
         self._saved: dict[object, Status] = {}
         self._running: tuple[Worker, ...] = ()
 
@@ -203,7 +212,7 @@ class _Walker:
             source = effect.source
             if source and (saved := self._saved.get(taint_of(source))):
                 return state | {stream.base: saved for stream in effect.streams}
-            kind = ENTROPY if source is None or is_none(source) or entropy_in(source) else SEEDED
+            kind = SEEDED if is_fixed(effect) else ENTROPY
             return state | {stream.base: Status(kind, visit) for stream in effect.streams}
         elif type(effect) is Switch:
             return state | {effect.switch: Status(effect.position, visit)}
@@ -220,9 +229,9 @@ class _Walker:
     def _block(self, block: Block, context: Context, state: State) -> State:
         if type(block) is Import:
             earlier = self._imports.setdefault((id(block.body), context.process), [])
-            if len(earlier) >= _MOST_IMPORTS or any(context.arms[: len(arms)] == arms for arms in earlier):
+            if len(earlier) >= _MOST_IMPORTS or any(map(context.implies, earlier)):
                 return state
-            earlier.append(context.arms)
+            earlier.append(context)
             inner = context._replace(stack=(*context.stack, block), loops=0, scopes=context.scopes - {"no-grad"})
             return self.walk(block.body, inner, state)
         if type(block) is Call:

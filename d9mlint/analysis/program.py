@@ -9,7 +9,7 @@ from pathlib import Path
 
 from d9mlint.analysis.effects import Arm, Effects, Scoped, Seed, Spawn, flatten
 from d9mlint.analysis.entries import Entry, find_entries, is_test
-from d9mlint.analysis.flow import PROCESSES, Trace, entropy_in, trace
+from d9mlint.analysis.flow import PROCESSES, Trace, is_fixed, trace
 from d9mlint.analysis.interpreter import attributes, calls, imports, usage
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation, Summaries
 from d9mlint.analysis.leads import Leads
@@ -27,7 +27,6 @@ from d9mlint.analysis.values import (
     Scope,
     Thing,
     Value,
-    is_none,
     spread,
 )
 from d9mlint.source.files import Site, SourceFile
@@ -135,7 +134,7 @@ class Program:
                 arm, arguments = Arm(), Arguments([Const(1)] if parameters else [])
                 vm.try_arm(arm, partial(calls.call, vm, function, arguments, site))
                 seeds = [effect for effect in flatten(arm.body) if type(effect) is Seed and not effect.made]
-                if seeds and all(s.source and not is_none(s.source) and not entropy_in(s.source) for s in seeds):
+                if seeds and all(map(is_fixed, seeds)):
                     streams = frozenset(stream.base for seed in seeds for stream in seed.streams)
                     yield Helper(name, bool(parameters), streams)
 

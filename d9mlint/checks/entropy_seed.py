@@ -8,10 +8,9 @@ from d9mlint.analysis.effects import Gate, Seed
 from d9mlint.analysis.flow import SEEDED, Visit, entropy_in
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, Entropy
-from d9mlint.checks.facts import Cause, Facts, is_parameter_default, seed_expression
+from d9mlint.checks.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
 from d9mlint.checks.finding import Edit, Finding, Fix, Replace, code, some
 from d9mlint.checks.generators import fixed_default, give_seed, seed_for
-from d9mlint.checks.ineffective_seed import gate_of
 from d9mlint.checks.placement import runs_at_most_once
 from d9mlint.checks.seeding import REPEATS, argument_of, at_start, fresh_seed
 from d9mlint.checks.wording import called
@@ -38,7 +37,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             fixes = _mend_origin(facts, gap.run, gap.evidence, draw.site, draw.gate)
             message = f"The seed is drawn by {called(draw)}, which nothing has seeded"
             yield Finding(draw.site, message, _HELP, fixes).concerning(gap.run, gap.first, gap.evidence)
-    for run, seed, visit in (*facts.entropy_seeds(), *_in_libraries(facts)):
+    for run, seed, visit in (*facts.entropy_seeds, *_in_libraries(facts)):
         gate_taken = gate_of(seed.effect)
         is_plain_generator = seed.effect.made and seed.effect.source is None
         if not is_plain_generator and not (gate_taken and gate_taken.seed.value == 0):

@@ -1,18 +1,18 @@
 """What the rules share: the draws that matter, and why each stream is unseeded where it is."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Seed
-from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, UNSEEDED, Visit, entropy_in
+from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, UNSEEDED, Visit, entropy_in, is_fixed
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.tables import Stream
-from d9mlint.analysis.values import Const, is_none, taint_of
+from d9mlint.analysis.values import Const, taint_of
 from d9mlint.checks.relevance import is_incidental
 from d9mlint.checks.throwaway import is_throwaway
 from d9mlint.source.files import Site
@@ -88,15 +88,18 @@ class Facts:
     def gaps(self, *causes: Cause) -> list[Gap]:
         return [gap for gap in self._gaps if gap.cause in causes]
 
-    def entropy_seeds(self) -> Iterator[tuple[Run, Visit[Seed], Visit[Draw]]]:
+    @cached_property
+    def entropy_seeds(self) -> list[tuple[Run, Visit[Seed], Visit[Draw]]]:
         """Each seed call or generator that takes entropy and is then drawn from, with its first draw."""
+        found = []
         for run in self.runs:
             seen = set()
             for draw in self.draws(run):
                 seed = draw.status.cause
                 if draw.status.kind == ENTROPY and seed and seed.effect not in seen and self.matters(draw):
                     seen.add(seed.effect)
-                    yield run, seed, draw
+                    found.append((run, seed, draw))
+        return found
 
     @cached_property
     def _gaps(self) -> list[Gap]:
@@ -132,7 +135,7 @@ def _counts(run: Run, draw: Visit[Draw]) -> bool:
     if row.purpose == "training" and (not trains or "no-grad" in context.scopes):
         return False
     for load in run.trace.marks("loads-weights") if row.purpose == "weights" else ():
-        is_certain = context.arms[: len(load.context.arms)] == load.context.arms
+        is_certain = context.implies(load.context)
         if load.index > draw.index and (is_certain or not (trains or load.context.excludes(context))):
             return False
     # A script that exports, profiles or smoke-tests a model feeds it noise, and no value is its result.
@@ -159,8 +162,7 @@ def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, V
         if not (seed.effect.made or _restores(seed.effect) or seed.context.excludes(first.context))
     ]
     for seed in seeds:
-        is_fixed = seed.effect.source and not is_none(seed.effect.source) and not entropy_in(seed.effect.source)
-        if seed.index > first.index and is_fixed and not seed.context.worker:
+        if seed.index > first.index and is_fixed(seed.effect) and not seed.context.worker:
             if any(seeded.base is stream for seeded in seed.effect.streams):
                 return Cause.LATE, seed
     wanted = {draw.effect.stream.name for draw in draws}
@@ -178,6 +180,12 @@ def _is_seeded_later(run: Run, draw: Visit[Draw]) -> bool:
 def _restores(seed: Seed) -> bool:
     taint = taint_of(seed.source) if seed.source else None
     return type(taint) is Draw and taint.row.purpose == "state"
+
+
+def gate_of(seed: Seed) -> Gate | None:
+    """The test of a seed that led to entropy."""
+    entropy = entropy_in(seed.source) if seed.source else None
+    return entropy.gate if entropy else seed.gate
 
 
 def is_authors_default(gate: Gate) -> bool:

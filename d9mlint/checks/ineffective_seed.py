@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Draw, Gate, Misuse, Seed
-from d9mlint.analysis.flow import Visit, entropy_in
+from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
-from d9mlint.checks.facts import Cause, Facts, Gap
+from d9mlint.checks.facts import Cause, Facts, Gap, gate_of
 from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
 from d9mlint.checks.generators import accept_zero
 from d9mlint.checks.seeding import REPEATS, argument_of, at_start, beside_other_seeds
@@ -39,15 +39,9 @@ def _gates(facts: Facts) -> Iterator[tuple[Run, Gate, Visit[Draw]]]:
         gate = gap.evidence.effect if gap.evidence and gap.cause is Cause.SKIPPED else gap.first.effect.gate
         if gate:
             yield gap.run, gate, gap.first
-    for run, seed, draw in facts.entropy_seeds():
+    for run, seed, draw in facts.entropy_seeds:
         if gate := gate_of(seed.effect):
             yield run, gate, draw
-
-
-def gate_of(seed: Seed) -> Gate | None:
-    """The test of a seed that led to entropy."""
-    entropy = entropy_in(seed.source) if seed.source else None
-    return entropy.gate if entropy else seed.gate
 
 
 def _not_called(facts: Facts, misuse: Misuse) -> Finding:

@@ -34,9 +34,7 @@ def precedes(earlier: Visit[Any], visits: Visits) -> bool:
     """Whether one visit is sure to come before all the others, in their process."""
     context = earlier.context
     return all(
-        earlier.index < visit.index
-        and visit.context.arms[: len(context.arms)] == context.arms
-        and visit.context.process is context.process
+        earlier.index < visit.index and visit.context.implies(context) and visit.context.process is context.process
         for visit in visits
     )
 

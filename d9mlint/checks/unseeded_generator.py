@@ -13,7 +13,7 @@ from d9mlint.checks.wording import called
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for run, seed, draw in facts.entropy_seeds():
+    for run, seed, draw in facts.entropy_seeds:
         effect = seed.effect
         if not effect.made or effect.source is not None or (effect.gate and effect.gate.seed.value == 0):
             continue

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Draw, Seed
-from d9mlint.analysis.flow import PROCESSES, SEEDED, UNKNOWN, Visit, Worker
+from d9mlint.analysis.flow import PROCESSES, SEEDED, Visit, Worker
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const
 from d9mlint.checks.facts import Cause, Facts, Gap
@@ -78,7 +78,7 @@ def _has_rival(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> boo
 
 def _in_loader(draw: Visit[Draw], seed: Visit[Seed], loader: Worker, subject: str, is_inside: bool) -> Finding | None:
     effect = seed.effect
-    if not loader.many or draw.status.kind == UNKNOWN:
+    if not loader.many:
         return None
     if not is_inside:
         if effect.made and effect.row.draws:

@@ -88,7 +88,7 @@ class Speller:
     def _is_optional(self, module: str) -> bool:
         """The file imports it under `try`, and must go on running without it."""
         tried = (inner for node in self._file.tree.body if isinstance(node, ast.Try) for inner in node.body)
-        return any(isinstance(node, _IMPORTS) and _first_name(node) == module for node in tried)
+        return any(isinstance(node, _IMPORTS) and first_name(node) == module for node in tried)
 
     def _is_taken(self, local: str, module: str) -> bool:
         is_assigned = any(name == local for _, name in self._assigned)
@@ -99,22 +99,22 @@ class Speller:
         """Among the imports that come before the code: standard modules in order, and others last."""
         body = self._file.tree.body
         imports = [node for node in body if isinstance(node, _IMPORTS) and node.lineno < row]
-        ordinary = [node for node in imports if _first_name(node) != "__future__"]
+        ordinary = [node for node in imports if first_name(node) != "__future__"]
         passed = [node for node in body if (imports[-1].lineno if imports else 0) < node.lineno < row]
         settings = [node for node in passed if not hasattr(node, "body") and "environ" in self._file.segment(node)]
         if settings and module not in sys.stdlib_module_names:
             return settings[-1], True  # The library may read these variables as it loads.
         if module in sys.stdlib_module_names:
             for node in ordinary:
-                name = _first_name(node)
+                name = first_name(node)
                 if name not in sys.stdlib_module_names or isinstance(node, ast.ImportFrom) or name > module:
                     return node, False
         else:
             # Only into the last run of imports: code between two runs may set what the library reads as it loads.
             for node in ordinary:
                 rest = body[body.index(node) : body.index(imports[-1])]
-                is_third_party = _first_name(node) not in sys.stdlib_module_names
-                sorts_after = isinstance(node, ast.ImportFrom) or _first_name(node) > module
+                is_third_party = first_name(node) not in sys.stdlib_module_names
+                sorts_after = isinstance(node, ast.ImportFrom) or first_name(node) > module
                 if is_third_party and sorts_after and all(isinstance(other, _IMPORTS) for other in rest):
                     return node, False
         if imports:
@@ -172,5 +172,5 @@ def _bindings(node: ast.AST) -> Iterator[tuple[str, str]]:
             yield alias.asname or alias.name, f"{'.' * node.level}{node.module}.{alias.name}"
 
 
-def _first_name(node: ast.Import | ast.ImportFrom) -> str:
+def first_name(node: ast.Import | ast.ImportFrom) -> str:
     return (node.names[0].name if isinstance(node, ast.Import) else node.module or ".").partition(".")[0]

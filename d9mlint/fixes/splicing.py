@@ -11,7 +11,7 @@ from itertools import takewhile
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument
 from d9mlint.fixes import syntax
-from d9mlint.fixes.spelling import NewImport, Speller
+from d9mlint.fixes.spelling import NewImport, Speller, first_name
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import Site, SourceFile
 
@@ -139,7 +139,7 @@ class Splicer:
             return splice
         # Keep the customary blank line between standard imports, other imports and code.
         if isinstance(anchor, _IMPORTS):
-            top = (anchor.names[0].name if isinstance(anchor, ast.Import) else anchor.module or "").partition(".")[0]
+            top = first_name(anchor)
             if (top in sys.stdlib_module_names and top != "__future__") == is_standard:
                 return splice
         if new.after:

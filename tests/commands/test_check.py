@@ -4,27 +4,13 @@ import subprocess
 import sys
 
 import pytest
-from harness import commit_all, d9mlint, findings, fix, sources, write
+from harness import SEEDED_ELSEWHERE, commit_all, d9mlint, findings, fix, sources, write
 
 from d9mlint import __version__
 from d9mlint.checks import RULES
 
 FLAKY = "import random\nprint(random.random())\n"
-SPLIT = """
-import data, seeds
-seeds.start()
-print(data.sample())
-# file: seeds.py
-import random
-def start():
-    random.seed(0)
-# file: data.py
-import random
-def sample():
-    return random.random()
-# file: other.py
-print(1)
-"""
+SPLIT = f"{SEEDED_ELSEWHERE}# file: other.py\nprint(1)\n"
 
 
 def test_full_output(tmp_path):

@@ -132,7 +132,7 @@ def _get_variable(call: Invocation) -> Value:
     name = text_of(call.arguments.first)
     if name is None:
         return UNKNOWN
-    if name.endswith("RANK") or name == "SLURM_PROCID":
+    if _is_rank(name):
         return variable_that_is_set(call.vm, call.arguments.first)
     return variable(call.vm, name, call.arguments.get(1, "default") or Const(None), call.site)
 
@@ -149,9 +149,13 @@ def _default_variable(call: Invocation) -> Value:
     return STR
 
 
+def _is_rank(name: str) -> bool:
+    return name.endswith("RANK") or name == "SLURM_PROCID"
+
+
 def variable_that_is_set(vm: Machine, key: Value) -> Value:
     name = text_of(key) or ""
-    if name.endswith("RANK") or name == "SLURM_PROCID":
+    if _is_rank(name):
         return Data("str", None, PER_WORKER)
     return vm.flags.slots.get(f"${name}", STR)
 
