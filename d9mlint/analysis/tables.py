@@ -74,6 +74,8 @@ class Row:
     why: str = ""
     remedy: str = ""
     refusal: list[str] = field(default_factory=list)
+    equivalent: bool | str = False
+    substituted: bool = False
     sets: dict[str, str] = field(default_factory=dict)
     marks: list[str] = field(default_factory=list)
     rank_code: str = ""
