@@ -1,0 +1,181 @@
+"""The two ways to replace one of TensorFlow's kernels: its forward pass, or only its gradient.
+
+TensorFlow's public functions check and arrange their arguments in Python, then call a generated function that runs one
+op. They look that function up in its module on each call, so that is where a replacement goes, and everything above it
+(signature, errors, ragged and sparse dispatch) stays TensorFlow's own.
+"""
+
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.framework import op_def_registry, ops
+
+from d9m._settings import set_item
+
+Function = Callable[..., Any]
+
+_lock = threading.RLock()
+
+
+class _Thread(threading.local):
+    kernels: tuple["Kernel", ...] = ()
+
+
+_thread = _Thread()
+
+
+class Kernel:
+    """`forward(native, *args, **kwargs)` stands in for the generated function `name`, which each of `owners` exports."""
+
+    def __init__(self, name: str, owners: Sequence[object], forward: Function) -> None:
+        self._name = name
+        self._owners = owners
+        self._forward = forward
+        self._users = 0
+        self._everywhere = 0
+        self._undo = ExitStack()
+
+    def substitute(self, undo: ExitStack) -> None:
+        """Replace the op in every thread, until `undo` closes."""
+        undo.enter_context(self._installed(everywhere=True))
+
+    @contextmanager
+    def replaced(self) -> Iterator[None]:
+        """Replace the op in this thread."""
+        outer = _thread.kernels
+        _thread.kernels = (*outer, self)
+        try:
+            with self._installed(everywhere=False):
+                yield
+        finally:
+            _thread.kernels = outer
+
+    @contextmanager
+    def _installed(self, everywhere: bool) -> Iterator[None]:
+        with _lock:
+            if not self._users:
+                for owner in self._owners:
+                    self._install(owner)
+            self._users += 1
+            self._everywhere += everywhere
+        try:
+            yield
+        finally:
+            with _lock:
+                self._users -= 1
+                self._everywhere -= everywhere
+                if not self._users:
+                    self._undo.close()
+
+    def _install(self, owner: object) -> None:
+        native = getattr(owner, self._name)
+
+        @functools.wraps(native)
+        def generated(*args: Any, **kwargs: Any) -> Any:
+            if self._everywhere or self in _thread.kernels:
+                return self._forward(native, *args, **kwargs)
+            return native(*args, **kwargs)
+
+        setattr(owner, self._name, generated)
+        self._undo.callback(setattr, owner, self._name, native)
+
+
+class Call(NamedTuple):
+    """What a gradient may read of the forward pass. In eager mode, a tensor that TensorFlow's does not read is gone."""
+
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    attribute: Callable[[str], Any]
+    unwanted: Sequence[int] = ()
+
+
+class Gradient(Kernel):
+    """An op whose forward kernel stays. `backward(call, gradient)` gives one gradient for each of its inputs."""
+
+    def __init__(
+        self,
+        op: str,
+        name: str,
+        owners: Sequence[object],
+        backward: Callable[[Call, Any], Sequence[Any]],
+        when: Callable[[Call], bool] = lambda call: True,
+    ) -> None:
+        super().__init__(name, owners, self._with_custom_gradient)
+        self._op = op
+        self._backward = backward
+        self._when = when
+
+    def substitute(self, undo: ExitStack) -> None:
+        # The registry also serves ops that no Python function made, such as those of a loaded model.
+        entry = ops._gradient_registry._registry[self._op]
+        native = entry["type"]
+
+        def gradient(op: Any, first: Any, *others: Any) -> Any:
+            unwanted = getattr(op, "skip_input_indices", None) or ()
+            call = Call(op.inputs, op.outputs, lambda name: _text(op.get_attr(name)), unwanted)
+            if not self._when(call):
+                return native(op, first, *others)
+            return list(self._backward(call, tf.convert_to_tensor(first)))
+
+        set_item(entry, "type", gradient, undo)
+
+    def _with_custom_gradient(self, native: Function, *args: Any, **kwargs: Any) -> Any:
+        bound = _signature(inspect.unwrap(native)).bind(*args, **kwargs)
+        bound.apply_defaults()
+        attributes = dict(bound.arguments)
+        inputs = _take_inputs(self._op, attributes)
+        definition = op_def_registry.get(self._op)
+        defaults = {entry.name: entry.default_value for entry in definition.attr}
+
+        def attribute(name: str) -> Any:
+            if (value := attributes[name]) is None:  # The generated function takes `None` for the default.
+                value = getattr(defaults[name], defaults[name].WhichOneof("value"))
+            return _text(value)
+
+        if not self._when(Call(inputs, (), attribute)):
+            return native(*inputs, **attributes)
+        results = []
+
+        def forward(*tensors: Any) -> tuple[Any, Function]:
+            results.append(result := native(*tensors, **attributes))
+            outputs = result if isinstance(result, tuple) else (result,)
+            call = Call(tensors, outputs, attribute)
+            return outputs[0], lambda gradient: list(self._backward(call, tf.convert_to_tensor(gradient)))
+
+        first = tf.custom_gradient(forward)(*inputs)
+        if isinstance(result := results[0], tuple):
+            return type(result)(first, *map(tf.stop_gradient, result[1:]))
+        return first
+
+
+def _take_inputs(op: str, arguments: dict[str, Any]) -> list[Any]:
+    """Remove the op's inputs from `arguments`, and convert each as the generated function would."""
+    declared = [(entry, arguments.pop(entry.name)) for entry in op_def_registry.get(op).input_arg]
+    shared = {entry.type_attr: value.dtype for entry, value in reversed(declared) if tf.is_tensor(value)}
+    inputs = []
+    for entry, value in declared:
+        dtype = entry.type or shared.get(entry.type_attr)
+        inputs.append(tf.convert_to_tensor(value, dtype=None if tf.is_tensor(value) else dtype))
+        shared.setdefault(entry.type_attr, inputs[-1].dtype)
+    return inputs
+
+
+def _text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+_signature = functools.cache(inspect.signature)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
