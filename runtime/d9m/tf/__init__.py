@@ -1,1 +1,8 @@
-"""The adapter for TensorFlow and Keras. Its private modules are handed the framework and never import it."""
+"""Deterministic equivalents of TensorFlow's and Keras's ops, under the same paths, and the guard's adapter for both.
+
+Importing this package does not import TensorFlow. Using one of its public modules does.
+"""
+
+from d9m.tf._lazy import submodules
+
+__getattr__ = submodules(__name__, "compat", "image", "keras", "linalg", "math", "nn", "quantization", "sparse")

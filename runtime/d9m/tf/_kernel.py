@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry, ops
+from tensorflow.python.util import tf_decorator
 
 from d9m._settings import set_item
 
@@ -31,7 +32,7 @@ _thread = _Thread()
 
 
 class Kernel:
-    """`forward(native, *args, **kwargs)` stands in for the generated function `name`, which each of `owners` exports."""
+    """`forward(native, *args, **kwargs)` stands in for the generated function `name` in each module of `owners`."""
 
     def __init__(self, name: str, owners: Sequence[object], forward: Function) -> None:
         self._name = name
@@ -40,6 +41,11 @@ class Kernel:
         self._users = 0
         self._everywhere = 0
         self._undo = ExitStack()
+
+    def run(self, native: Function, *args: Any, **kwargs: Any) -> Any:
+        if any(map(_is_dispatched, (*args, *kwargs.values()))):
+            return native(*args, **kwargs)
+        return self._forward(native, *args, **kwargs)
 
     def substitute(self, undo: ExitStack) -> None:
         """Replace the op in every thread, until `undo` closes."""
@@ -79,7 +85,7 @@ class Kernel:
         @functools.wraps(native)
         def generated(*args: Any, **kwargs: Any) -> Any:
             if self._everywhere or self in _thread.kernels:
-                return self._forward(native, *args, **kwargs)
+                return self.run(native, *args, **kwargs)
             return native(*args, **kwargs)
 
         setattr(owner, self._name, generated)
@@ -95,6 +101,9 @@ class Call(NamedTuple):
     unwanted: Sequence[int] = ()
 
 
+Backward = Callable[[Call, Any], list[Any]]
+
+
 class Gradient(Kernel):
     """An op whose forward kernel stays. `backward(call, gradient)` gives one gradient for each of its inputs."""
 
@@ -103,7 +112,7 @@ class Gradient(Kernel):
         op: str,
         name: str,
         owners: Sequence[object],
-        backward: Callable[[Call, Any], Sequence[Any]],
+        backward: Backward,
         when: Callable[[Call], bool] = lambda call: True,
     ) -> None:
         super().__init__(name, owners, self._with_custom_gradient)
@@ -112,18 +121,7 @@ class Gradient(Kernel):
         self._when = when
 
     def substitute(self, undo: ExitStack) -> None:
-        # The registry also serves ops that no Python function made, such as those of a loaded model.
-        entry = ops._gradient_registry._registry[self._op]
-        native = entry["type"]
-
-        def gradient(op: Any, first: Any, *others: Any) -> Any:
-            unwanted = getattr(op, "skip_input_indices", None) or ()
-            call = Call(op.inputs, op.outputs, lambda name: _text(op.get_attr(name)), unwanted)
-            if not self._when(call):
-                return native(op, first, *others)
-            return list(self._backward(call, tf.convert_to_tensor(first)))
-
-        set_item(entry, "type", gradient, undo)
+        replace_gradient(self._op, self._backward, self._when, undo)
 
     def _with_custom_gradient(self, native: Function, *args: Any, **kwargs: Any) -> Any:
         bound = _signature(inspect.unwrap(native)).bind(*args, **kwargs)
@@ -138,7 +136,9 @@ class Gradient(Kernel):
                 value = getattr(defaults[name], defaults[name].WhichOneof("value"))
             return _text(value)
 
-        if not self._when(Call(inputs, (), attribute)):
+        if not (inputs[0].dtype.is_floating or inputs[0].dtype.is_complex) or not self._when(
+            Call(inputs, (), attribute)
+        ):
             return native(*inputs, **attributes)
         results = []
 
@@ -146,12 +146,47 @@ class Gradient(Kernel):
             results.append(result := native(*tensors, **attributes))
             outputs = result if isinstance(result, tuple) else (result,)
             call = Call(tensors, outputs, attribute)
-            return outputs[0], lambda gradient: list(self._backward(call, tf.convert_to_tensor(gradient)))
+            return outputs[0], lambda gradient: self._backward(call, tf.convert_to_tensor(gradient))
 
         first = tf.custom_gradient(forward)(*inputs)
         if isinstance(result := results[0], tuple):
             return type(result)(first, *map(tf.stop_gradient, result[1:]))
         return first
+
+
+def replace_gradient(op_type: str, backward: Backward, when: Callable[[Call], bool], undo: ExitStack) -> None:
+    """Go through the registry, which also serves ops that no Python function made, such as those of a loaded model."""
+    entry = ops._gradient_registry._registry[op_type]
+    native = entry["type"]
+
+    def gradient(op: Any, first: Any, *others: Any) -> Any:
+        unwanted = getattr(op, "skip_input_indices", None) or ()
+        call = Call(op.inputs, op.outputs, lambda name: _text(op.get_attr(name)), unwanted)
+        if first is None or not when(call):
+            return native(op, first, *others)
+        return backward(call, tf.convert_to_tensor(first))
+
+    set_item(entry, "type", gradient, undo)
+
+
+def equivalent(original: Function, *kernels: Kernel, generated: bool = False) -> Function:
+    """`original` with `kernels` replaced while it runs. If it is `generated`, it is itself the first one's function."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as replacements:
+            for kernel in kernels:
+                replacements.enter_context(kernel.replaced())
+            return kernels[0].run(original, *args, **kwargs) if generated else original(*args, **kwargs)
+
+    # Keras 2 finds a signature only through TensorFlow's own kind of decorator.
+    decorated: Function = tf_decorator.make_decorator(original, wrapper)
+    vars(decorated)["autograph_info__"] = None  # AutoGraph leaves it as it is, as it does the original.
+    return decorated
+
+
+def _is_dispatched(value: object) -> bool:
+    """Whether a generated function hands this argument on to a function for its type."""
+    return isinstance(value, tf.RaggedTensor) or type(value).__name__.endswith("KerasTensor")
 
 
 def _take_inputs(op: str, arguments: dict[str, Any]) -> list[Any]:

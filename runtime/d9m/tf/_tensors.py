@@ -37,6 +37,11 @@ def like(tensor: Any, model: Any) -> Any:
     return result
 
 
+def take_rows(matrix: Any, rows: Any) -> Any:
+    """`tf.gather`, but with a dense gradient: on axis 0 it would be an `IndexedSlices`."""
+    return tf.squeeze(tf.gather(tf.expand_dims(matrix, 0), rows, axis=1), 0)
+
+
 def branch(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """`tf.cond`, with only one side traced if the condition is known."""
     known = tf.get_static_value(condition)

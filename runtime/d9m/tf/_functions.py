@@ -1,0 +1,40 @@
+"""TensorFlow's public functions, each with the kernel under it replaced."""
+
+# TensorFlow comes first: importing it under a guard imports the kernels' modules, which must not be half loaded then.
+import tensorflow as tf
+
+from d9m.tf import _bincount, _channels, _contrast, _quantization, _resize, _segments, _sparse, _svd, _windows
+from d9m.tf._kernel import equivalent
+
+_v1, _v2 = tf.compat.v1, tf.compat.v2
+
+adjust_contrast = equivalent(_v2.image.adjust_contrast, _contrast.ADJUST_CONTRAST)
+random_contrast = equivalent(_v2.image.random_contrast, _contrast.ADJUST_CONTRAST)
+stateless_random_contrast = equivalent(_v2.image.stateless_random_contrast, _contrast.ADJUST_CONTRAST)
+crop_and_resize = equivalent(_v2.image.crop_and_resize, _resize.CROP_AND_RESIZE)
+resize = equivalent(_v2.image.resize, _resize.NEAREST)
+
+svd = equivalent(_v2.linalg.svd, _svd.SVD)
+
+bincount = equivalent(_v2.math.bincount, *_bincount.KERNELS)
+segment_mean = equivalent(_v2.math.segment_mean, _segments.MEAN, generated=True)
+segment_sum = equivalent(_v2.math.segment_sum, _segments.SUM, generated=True)
+unsorted_segment_mean = equivalent(_v2.math.unsorted_segment_mean, _segments.UNSORTED_SUM)
+unsorted_segment_sum = equivalent(_v2.math.unsorted_segment_sum, _segments.UNSORTED_SUM, generated=True)
+
+bias_add = equivalent(_v2.nn.bias_add, _channels.BIAS_ADD)
+dilation2d = equivalent(_v2.nn.dilation2d, _windows.DILATION)
+erosion2d = equivalent(_v2.nn.erosion2d, _windows.DILATION)
+max_pool_with_argmax = equivalent(_v2.nn.max_pool_with_argmax, _windows.MAX_POOL_WITH_ARGMAX)
+
+fake_quant_with_min_max_vars = equivalent(
+    _v2.quantization.fake_quant_with_min_max_vars, _quantization.PER_TENSOR, generated=True
+)
+fake_quant_with_min_max_vars_per_channel = equivalent(
+    _v2.quantization.fake_quant_with_min_max_vars_per_channel, _quantization.PER_CHANNEL, generated=True
+)
+
+sparse_dense_matmul = equivalent(_v2.sparse.sparse_dense_matmul, _sparse.MATMUL)
+
+fused_batch_norm = equivalent(_v1.nn.fused_batch_norm, _channels.BATCH_NORM)
+resize_nearest_neighbor = equivalent(_v1.image.resize_nearest_neighbor, _resize.NEAREST)

@@ -1,0 +1,52 @@
+"""Keras's layers and functions, each with the kernels under it replaced."""
+
+import functools
+import sys
+from typing import Any
+
+# TensorFlow comes first: importing it under a guard imports the kernels' modules, which must not be half loaded then.
+import tensorflow as tf
+
+from d9m.tf import _bincount, _channels, _contrast, _quantization, _resize
+from d9m.tf._kernel import Kernel, equivalent
+
+_LAYERS: dict[str, list[Kernel]] = {
+    "BatchNormalization": [_channels.BATCH_NORM],
+    "CategoryEncoding": _bincount.KERNELS,
+    "Hashing": _bincount.KERNELS,
+    "IntegerLookup": _bincount.KERNELS,
+    "RandomContrast": [_contrast.ADJUST_CONTRAST],
+    "Resizing": [_resize.NEAREST],
+    "StringLookup": _bincount.KERNELS,
+    "TextVectorization": _bincount.KERNELS,
+    "UpSampling2D": [_resize.NEAREST],
+}
+NAMES = list(_LAYERS)
+
+
+def layer(name: str) -> type:
+    """The layer for the Keras that the program uses: `tf_keras` once it has imported that, and otherwise `tf.keras`."""
+    if name not in _LAYERS:
+        raise AttributeError(f"module 'd9m.tf.keras.layers' has no attribute {name!r}")
+    return _subclass(getattr((sys.modules.get("tf_keras") or tf.keras).layers, name), name)
+
+
+@functools.cache
+def _subclass(base: Any, name: str) -> type:
+    # Keras saves a layer's class by its module and name. With these, a saved model loads where d9m is not installed.
+    members = {"__module__": "keras.layers", "__doc__": base.__doc__, "call": equivalent(base.call, *_LAYERS[name])}
+    return type(name, (base,), members)
+
+
+def bincount() -> Any:
+    import keras
+
+    return equivalent(keras.ops.bincount, *_bincount.KERNELS)
+
+
+def fake_quant() -> Any:
+    import keras
+
+    return equivalent(
+        keras.quantizers.fake_quant_with_min_max_vars, _quantization.PER_TENSOR, _quantization.PER_CHANNEL
+    )

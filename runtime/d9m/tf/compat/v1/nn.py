@@ -1,0 +1,5 @@
+"""Deterministic equivalents for `tf.compat.v1.nn`."""
+
+from d9m.tf._functions import fused_batch_norm
+
+__all__ = ["fused_batch_norm"]
