@@ -87,6 +87,10 @@ class Bound:
             return self.receiver.slots.get("random_state")  # SciPy's frozen distributions keep theirs there.
         return given
 
+    def deciding(self) -> list[Value]:
+        """The arguments that the row's `when` reads."""
+        return [self.get(name) for name in _names(self.row.condition)]
+
     def verdict(self) -> Verdict:
         if not self.row.when:
             return Verdict.ALWAYS

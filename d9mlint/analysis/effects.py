@@ -48,7 +48,9 @@ class Draw(LibraryEffect):
 
 @dataclass(eq=False, slots=True)
 class Op(LibraryEffect):
-    pass
+    """`written` is the expression that names the function or the layer's class, if the op has an equivalent."""
+
+    written: Site | None = None
 
 
 @dataclass(eq=False, slots=True)

@@ -35,6 +35,7 @@ E = TypeVar("E", bound=Effect, covariant=True)
 
 SEEDED, UNSEEDED, PARTIAL, ENTROPY, UNKNOWN, DERIVED = "seeded", "unseeded", "partial", "entropy", "unknown", "derived"
 GATE = "gate"
+SUBSTITUTE = "d9m.substitute"
 PROCESSES = ("process", "rank", "pool")
 _MOST_VISITS = 12  # Of one summary. Call graphs share subtrees, so a full walk can take exponential time.
 _MOST_VISITS_IN_LIBRARY = 2
@@ -172,7 +173,7 @@ class _Walker:
 
     def _status(self, state: State, key: Stream | str) -> Status:
         if isinstance(key, str):
-            return state.get(key, Status("" if self._initial.kind == UNSEEDED else UNKNOWN))
+            return state.get(key, Status("" if self._initial.kind == UNSEEDED or key == SUBSTITUTE else UNKNOWN))
         return state.get(key, self._initial if key.name else Status(UNKNOWN))
 
     def _visit(self, effect: Effect, context: Context, state: State) -> Visit[Effect]:
@@ -332,7 +333,7 @@ class _Walker:
 
 
 _OFF = Status("off")
-_MODES = {"torch.mode", "torch.cudnn", "tensorflow.mode"}
+_MODES = {"torch.mode", "torch.cudnn", "tensorflow.mode", SUBSTITUTE}
 _SWITCHES = {*_MODES, *_WORST_FIRST}
 
 

@@ -73,6 +73,10 @@ class Program:
             counts |= run.trace.counts if run.entry else Counter(dict.fromkeys(run.trace.counts, 2))
         return counts
 
+    def operands_of(self, node: ast.AST) -> set[str]:
+        """What a method that has an equivalent, or `@`, was seen to work on: `tensor`, `unknown` or `other`."""
+        return self._vm.operands.get(node, set())
+
     def files_of(self, entry: Entry) -> set[Path]:
         """The entry point's file and all that it imports."""
         if entry.file not in self._closures:

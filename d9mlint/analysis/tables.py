@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import d9mlint_rules
+from d9mlint.analysis.equivalents import original_path, same_path
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import display
 from d9mlint.source.project import Project
@@ -35,6 +36,8 @@ class Library:
     hooks: dict[str, list[str]] = field(default_factory=dict)
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)
     switch: list[dict[str, Any]] = field(default_factory=list)
+    supports: dict[str, str] = field(default_factory=dict)
+    short_names: dict[str, str] = field(default_factory=dict)
     rows: list["Row"] = field(default_factory=list)
 
 
@@ -86,6 +89,12 @@ class Row:
     scope: str = ""
     does: str = ""
 
+    def equivalent_of(self, name: str) -> str:
+        """The drop-in for one of the row's names, or the empty string. That of a layer's call is the layer's."""
+        if isinstance(self.equivalent, str):
+            return self.equivalent
+        return same_path(name.removesuffix(".__call__")) if self.equivalent else ""
+
     @cached_property
     def signature(self) -> ast.arguments:
         function = ast.parse(f"lambda {self.params}: 0", mode="eval").body
@@ -133,6 +142,9 @@ class Tables:
         self.aliases: dict[str, str] = {}
         self.hooks: dict[str, list[str]] = {}
         self.streams: dict[str, Stream] = {}
+        self.short_names: dict[str, str] = {}
+        self.replaceable: set[str] = set()  # The names that have an equivalent.
+        self._originals: dict[str, str] = {}
         self._exact: dict[str, list[Row]] = {}
         self._patterns: dict[str, list[tuple[str, Row]]] = {}
         self._found: dict[str, tuple[Row, ...]] = {}
@@ -147,12 +159,18 @@ class Tables:
             patterns = self._patterns.get(name.partition(".")[0], ())
             matches = (*self._exact.get(name, ()), *(row for text, row in patterns if fnmatchcase(name, text)))
             found = tuple(row for row in dict.fromkeys(matches) if not any(fnmatchcase(name, e) for e in row.except_))
+            if original := self.original_of(name):
+                found += tuple(row for row in self.rows(original) if not row.op)
             self._found[name] = found
         return found
 
+    def original_of(self, name: str) -> str:
+        """What an equivalent stands in for. The empty string for any other name."""
+        return self.canonical(original_path(name)) if name.startswith("d9m.") else self._originals.get(name, "")
+
     def provides(self, name: str) -> bool:
         """Whether the name is a known function, or a module that holds one."""
-        return bool(self.rows(name)) or name in self._prefixes
+        return bool(self.rows(name)) or name in self._prefixes or self.original_of(name) in self.replaceable
 
     def canonical(self, name: str) -> str:
         head, *rest = name.split(".")
@@ -175,12 +193,12 @@ class Tables:
         library = self.libraries[framework]
         return next((s["code"] for s in library.switch if self.matches(s.get("versions", ""), library)), [])
 
-    def matches(self, versions: str, library: Library) -> bool:
+    def matches(self, versions: str, library: Library, version_of: Callable[[str], Version] | None = None) -> bool:
         name = library.library
         for other, comparison, number in re.findall(r"([A-Za-z][\w-]*)?\s*([<>]=?|==)\s*([\d.]+)", versions):
             name = other or name
             wanted = parse_version(number)
-            actual = (*self.version(name), 0, 0, 0)[: len(wanted)]
+            actual = (*(version_of or self.version)(name), 0, 0, 0)[: len(wanted)]
             if not _COMPARE[comparison](actual, wanted):
                 return False
         return True
@@ -207,6 +225,7 @@ class Tables:
 
     def _index(self, library: Library) -> None:
         self.aliases |= library.aliases
+        self.short_names |= library.short_names
         self.hooks |= {name: hooks for text, hooks in library.hooks.items() for name in _expand(text)}
         for name, stream in library.streams.items():
             usable = (s for s in stream.get("seed", ()) if self.matches(s.get("versions", ""), library))
@@ -222,6 +241,14 @@ class Tables:
                         self._patterns.setdefault(name.partition(".")[0], []).append((name.replace("?", "[?]"), row))
                     else:
                         self._exact.setdefault(name, []).append(row)
+                    if row.equivalent:
+                        self._index_equivalent(name.removesuffix(".__call__"), row)
+
+    def _index_equivalent(self, name: str, row: Row) -> None:
+        self.replaceable.add(name)
+        equivalent = row.equivalent_of(name)
+        if equivalent and not equivalent.startswith("d9m.") and equivalent not in self.replaceable:
+            self._originals.setdefault(equivalent, name)
 
     def _link_streams(self, library: Library) -> None:
         used = [name for row in library.rows for name in (*row.seeds, *row.mistaken_for, row.draws, row.stream)]
@@ -245,6 +272,8 @@ def _load(path: Path) -> Library:
             _ = row.defaults, row.condition
         except (SyntaxError, AssertionError):
             raise InputError(f"{display(path)}: `params` or `when` of {row.names[0]} is not valid Python") from None
+        if row.equivalent and not all("." in row.equivalent_of(name) for name in row.names):
+            raise InputError(f"{display(path)}: `equivalent` of {row.names[0]} must be a qualified name")
     return library
 
 

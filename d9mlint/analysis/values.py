@@ -75,9 +75,10 @@ class Const(Value):
 
 @dataclass(eq=False, slots=True)
 class Ref(Value):
-    """Something outside the project, by its qualified name."""
+    """Something outside the project, by its qualified name. An op with an equivalent knows where it is `written`."""
 
     name: str
+    written: Site | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -203,12 +204,13 @@ class Function(Cell):
 
 
 class Class(Cell):
-    __slots__ = ("compared", "fields", "foreign", "lineage", "record")
+    __slots__ = ("compared", "fields", "foreign", "lineage", "record", "written")
 
     def __init__(self) -> None:
         super().__init__()
         self.lineage: list[Class] = [self]
         self.foreign: list[str] = []  # Base classes outside the project; "?" for one that is not known.
+        self.written: dict[str, Site | None] = {}  # Where each of them is named, as for a `Ref`.
         self.fields: list[str] = []
         self.compared = False  # A decorator gave it equality, and so a hash, by value.
         self.record = False  # Its fields make its constructor, as in a dataclass.
@@ -231,7 +233,7 @@ class Instance(Cell):
 class Thing(Cell):
     """An object made by a library."""
 
-    __slots__ = ("arguments", "name", "receiver", "rows", "site", "stream", "type")
+    __slots__ = ("arguments", "is_equivalent", "name", "receiver", "rows", "site", "stream", "type", "written")
 
     def __init__(self, type: str, site: Site, arguments: Arguments | None = None) -> None:
         super().__init__()
@@ -242,6 +244,8 @@ class Thing(Cell):
         self.receiver: Value | None = None
         self.rows: tuple[Row, ...] = ()
         self.stream: Stream | None = None
+        self.written: Site | None = None  # Where its class is named, as for a `Ref`.
+        self.is_equivalent = False  # It was made by the deterministic equivalent of `name`.
 
 
 class Items(Cell):

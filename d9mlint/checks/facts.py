@@ -1,18 +1,20 @@
 """What the rules share: the draws that matter, and why each stream is unseeded where it is."""
 
 import ast
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
-from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Seed
-from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, UNSEEDED, Visit, entropy_in, is_fixed
+from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Op, Seed
+from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, UNSEEDED, Visit, Worker, entropy_in, is_fixed
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import Const, taint_of
+from d9mlint.checks.finding import Fix
 from d9mlint.checks.relevance import is_incidental
 from d9mlint.checks.throwaway import is_throwaway
 from d9mlint.source.files import Site
@@ -56,12 +58,22 @@ class Facts:
         self.tables = program.tables
         self.settings = program.project.settings
         self.taken_seeds: dict[object, tuple[set[Run], int]] = {}
+        self.live_ops: dict[Run, list[Visit[Op]]] = {}
+        self.enabling: dict[tuple[Run, Worker | None], Fix | None] = {}
+        self.told_apart: dict[str, bool] = {}
+        self._mentions: dict[re.Pattern[str], bool] = {}
         self._draws: dict[Run, list[Visit[Draw]]] = {}
         self._throwaway: dict[ast.AST, bool] = {}
         self._incidental: dict[object, bool] = {}
 
     def is_once(self, node: ast.AST) -> bool:
         return self.program.counts[node] <= 1
+
+    def mentions(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the text of any file matches. For doubts that must take in code which is never traced."""
+        if pattern not in self._mentions:
+            self._mentions[pattern] = any(pattern.search(file.text) for file in self.program.project.files.values())
+        return self._mentions[pattern]
 
     def draws(self, run: Run) -> list[Visit[Draw]]:
         """The draws that count in this program. See also `matters`, which costs more."""

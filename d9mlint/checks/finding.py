@@ -1,8 +1,9 @@
 """What a check produces: findings, and the edits that would mend them."""
 
+import ast
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,14 @@ class Wrap:
 
 
 @dataclass(frozen=True)
+class Unbind:
+    """Make a method call or a binary operation into a call of `callee`, with the receiver or left operand first."""
+
+    site: Site
+    callee: str
+
+
+@dataclass(frozen=True)
 class SetArgument:
     """Replace an argument of a call, or add it: by keyword unless it comes next in order and `bare` is set."""
 
@@ -63,17 +72,25 @@ class Remove:
     site: Site
 
 
-Edit = Replace | Wrap | SetArgument | Insert | Remove
+Edit = Replace | Wrap | Unbind | SetArgument | Insert | Remove
 
 
 @dataclass(frozen=True)
 class Fix:
-    """Edits to one file. `note` tells the user what changes for them."""
+    """Edits to one file. `note` tells the user what changes for them.
+
+    The fixes in `also` go with this one where they can be made, in any file. `awaits` are the ops at which the program
+    would raise after this fix: it is safe only together with a fix for the `nondeterministic-op` finding at each.
+    A fix that can be better once others are made `goes_last`.
+    """
 
     title: str
     edits: tuple[Edit, ...]
     note: str = ""
     unsafe: bool = False
+    also: tuple["Fix", ...] = ()
+    awaits: frozenset[ast.AST] = frozenset()
+    goes_last: bool = False
 
     @property
     def path(self) -> Path:
@@ -100,6 +117,20 @@ class Finding:
             self.related.update(frame.site.file.path for frame in visit.context.stack)
             self.related.add(visit.effect.site.file.path)
         return self
+
+
+def mended_ops(findings: Iterable[Finding]) -> set[ast.AST]:
+    """What `Fix.awaits` is held against."""
+    safe = (finding for finding in findings if any(not fix.unsafe for fix in finding.fixes))
+    return {finding.site.node for finding in safe if finding.rule == "nondeterministic-op"}
+
+
+def settle_safety(findings: list[Finding]) -> None:
+    """A fix is unsafe if it awaits one that will not be made: the op is suppressed, say, or its file is not named."""
+    known = None
+    while known != (known := mended_ops(findings)):
+        for finding in findings:
+            finding.fixes = [fix if fix.awaits <= known else replace(fix, unsafe=True) for fix in finding.fixes]
 
 
 def some(*fixes: Fix | None) -> list[Fix]:

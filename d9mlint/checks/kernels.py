@@ -5,9 +5,11 @@ import re
 from typing import Any
 
 from d9mlint.analysis.effects import Mendable, Op, Switch
-from d9mlint.analysis.flow import UNKNOWN, Status, Visit
+from d9mlint.analysis.flow import SUBSTITUTE, UNKNOWN, Status, Visit
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
+from d9mlint.analysis.tables import Row
+from d9mlint.checks.availability import is_supported
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Fix, Replace
 from d9mlint.checks.seeding import argument_of, set_argument
@@ -32,7 +34,25 @@ def uses_gpu(facts: Facts, run: Run, framework: str) -> bool:
 
 
 def live_ops(facts: Facts, run: Run) -> list[Visit[Op]]:
-    """The ops that go wrong on a device that this run can use, given whether it takes their gradient."""
+    """The ops that go wrong on a device that this run can use, given whether it takes their gradient.
+
+    Those that `d9m` substitutes where they run are left out.
+    """
+    if run not in facts.live_ops:
+        facts.live_ops[run] = [op for op in _on_their_device(facts, run) if not _is_substituted(facts, run, op)]
+    return facts.live_ops[run]
+
+
+def can_substitute(facts: Facts, row: Row) -> bool:
+    return row.substituted and is_supported(facts, row)
+
+
+def _is_substituted(facts: Facts, run: Run, op: Visit[Op]) -> bool:
+    row = op.effect.row
+    return row.substituted and switch_at(run, op, SUBSTITUTE).kind in ("on", UNKNOWN) and is_supported(facts, row)
+
+
+def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
     trains = any(other.trace.marks("gradient") for other in ([run] if run.entry else facts.runs))
     on_gpu = {framework: uses_gpu(facts, run, framework) for framework in TITLES}
     found = []
@@ -65,7 +85,7 @@ def switch_at(run: Run, op: Visit[Any], switch: str) -> Status:
     if isinstance(op.effect, Op) and (op.effect.row.phase == "backward" or is_layer(op)):
         later = (mark for mark in run.trace.marks("gradient") if mark.index > op.index)
         gradient = next((mark for mark in later if mark.context.process is op.context.process), None)
-        if gradient is None and switch.endswith("mode") and is_ever_on(run, switch):
+        if gradient is None and switch.endswith(("mode", SUBSTITUTE)) and is_ever_on(run, switch):
             return Status(UNKNOWN)
         state = gradient.state if gradient else state
     return state.get(switch, Status(""))

@@ -11,6 +11,8 @@ from d9mlint.checks.finding import code, shown
 def called(effect: LibraryEffect) -> str:
     """The call, in backticks, as the author wrote it."""
     node = effect.site.node
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.MatMult):
+        return "`@`"
     name = dotted(node.func if isinstance(node, ast.Call) else node).lstrip(".")
     return f"`{name}()`" if name and not name.endswith("__init__") else f"`{effect.name.removeprefix('?.')}`"
 

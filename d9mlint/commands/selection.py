@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import SEEDING
 from d9mlint.analysis.program import Program
 from d9mlint.checks import RULES, run_checks
-from d9mlint.checks.finding import Finding
+from d9mlint.checks.finding import Finding, Fix, settle_safety
 from d9mlint.report.location import range_of
 from d9mlint.source.discovery import git
 from d9mlint.source.files import Site, SourceFile
@@ -42,9 +43,13 @@ class Selection:
         program, kept = Program(project), []
         for finding in run_checks(program, self._is_suppressed):
             if self._touches_named_file(program, finding):
-                finding.fixes = [fix for fix in finding.fixes if fix.path in self._named]
+                finding.fixes = self._in_named_files(finding.fixes)
                 kept.append(finding)
+        settle_safety(kept)
         return kept
+
+    def _in_named_files(self, fixes: Iterable[Fix]) -> list[Fix]:
+        return [replace(fix, also=(*self._in_named_files(fix.also),)) for fix in fixes if fix.path in self._named]
 
     def _touches_named_file(self, program: Program, finding: Finding) -> bool:
         path, run = finding.site.file.path, finding.run

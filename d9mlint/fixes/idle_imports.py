@@ -1,62 +1,84 @@
-"""Removing the standard imports that a fix has left without a use, such as `time` once the seed is a number."""
+"""Removing the imports that a fix has left without a use: `time` once the seed is a number, or a replaced op's."""
 
 import ast
 import re
 import sys
 from pathlib import Path
 
-from d9mlint.fixes.splicing import Splice, apply
+from d9mlint.analysis.tables import Tables
+from d9mlint.fixes.splice import Splice, apply
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
 
+_READ_ANY_NAME = {"eval", "exec", "globals"}
 
-def without_idle_imports(before: Project, after: Project) -> dict[Path, SourceFile]:
+
+def without_idle_imports(before: Project, after: Project, tables: Tables) -> dict[Path, SourceFile]:
     tidied = {}
     for path, new in after.files.items():
         old = before.files[path]
-        if new is not old and not _may_lend_imports(path, after) and (splices := _removals(old, new)):
-            tidied[path] = SourceFile(path, apply(new.text, splices), new.encoding)
+        if new is old or _may_lend_imports(path, after) or _names_read(new) & _READ_ANY_NAME:
+            continue
+        for name in sorted(_names_read(old) - _names_read(new)):
+            if not _is_quoted(name, new) and (splices := _removals(name, new, tables)):
+                new = tidied[path] = SourceFile(path, apply(new.text, splices), new.encoding)
     return tidied
 
 
 def _may_lend_imports(path: Path, project: Project) -> bool:
     """Whether another file may reach this one's imports through it."""
     stem = re.escape(path.stem)
-    borrows = re.compile(rf"\b{stem}(?: +import +(\*|[\w, ]+)|\.(\w+))")
-    names = (part for file in project.files.values() for found in borrows.findall(file.text) for part in found)
-    own = {"*", *re.findall(r"\w+", "".join(line for line in project.files[path].lines if "import " in line))}
-    return path.stem == "__init__" or any(name.strip() in own for part in names for name in part.split(","))
+    borrows = re.compile(rf"\b{stem}(?: +import +(\*|\([^)]*|[\w, ]+)|\.(\w+))")
+    parts = (part for file in project.files.values() for found in borrows.findall(file.text) for part in found)
+    aliases = (node for node in project.files[path].nodes if isinstance(node, ast.alias))
+    own = {"*", *(alias.asname or alias.name.partition(".")[0] for alias in aliases)}
+    return path.stem == "__init__" or any(name in own for part in parts for name in re.findall(r"\*|\w+", part))
 
 
-def _removals(old: SourceFile, new: SourceFile) -> list[Splice]:
-    idle, splices = _names_read(old) - _names_read(new), []
-    for node in new.tree.body:
-        if not isinstance(node, ast.Import | ast.ImportFrom) or node.end_lineno != node.lineno:
+def _is_quoted(name: str, file: SourceFile) -> bool:
+    """It is in `__all__` or in an annotation that is written as text."""
+    holders = [getattr(node, field, None) for node in file.nodes for field in ("annotation", "returns")]
+    holders += [node for node in file.tree.body if not hasattr(node, "body") and "__all__" in file.segment(node)]
+    texts = (node.value for holder in holders if holder for node in ast.walk(holder) if isinstance(node, ast.Constant))
+    return any(isinstance(text, str) and re.search(rf"(?<![\w.]){name}\b", text) for text in texts)
+
+
+def _removals(name: str, file: SourceFile, tables: Tables) -> list[Splice]:
+    splices = []
+    for node in file.tree.body:
+        if not isinstance(node, ast.Import | ast.ImportFrom) or (isinstance(node, ast.ImportFrom) and node.level):
             continue
-        gone = [alias for alias in node.names if (alias.asname or alias.name) in idle]
-        module = (node.module or "") if isinstance(node, ast.ImportFrom) else gone[0].name if gone else ""
-        line = new.lines[node.lineno - 1]
-        if (
-            len(gone) != 1
-            or module.partition(".")[0] not in sys.stdlib_module_names
-            or line.strip() != new.segment(node)
-        ):
+        alias = next((alias for alias in node.names if (alias.asname or alias.name) == name), None)
+        if alias is None:
             continue
-        start = new.line_starts[node.lineno - 1]
-        if len(node.names) == 1:
-            end = new.line_starts[node.lineno]
-            opens_a_group = node.lineno == 1 or not new.lines[node.lineno - 2].strip()
-            if opens_a_group and node.lineno < len(new.lines) and not new.lines[node.lineno].strip():
-                end = new.line_starts[node.lineno + 1]
-            splices.append(Splice(start, end, ""))
-        else:
-            index = node.names.index(gone[0])
-            if index:
-                first, last = node.names[index - 1].end_col_offset or 0, gone[0].end_col_offset or 0
-            else:
-                first, last = gone[0].col_offset, node.names[1].col_offset
-            splices.append(Splice(start + new.column(node.lineno, first), start + new.column(node.lineno, last), ""))
+        module = (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
+        library = tables.library_of(module)
+        is_inert = module.partition(".")[0] in sys.stdlib_module_names or (library and library.framework)
+        if is_inert and "".join(file.lines[node.lineno - 1 : node.end_lineno]).strip() == file.segment(node):
+            splices += _without(alias, node, file)
     return splices
+
+
+def _without(alias: ast.alias, node: ast.Import | ast.ImportFrom, file: SourceFile) -> list[Splice]:
+    """Nothing, where a comment would go too."""
+    if len(node.names) == 1:
+        first, last = node.lineno, node.end_lineno or node.lineno
+        opens_a_group = first == 1 or not file.lines[first - 2].strip()
+        is_followed_by_blank = last < len(file.lines) and not file.lines[last].strip()
+        start, end = file.line_starts[first - 1], file.line_starts[last + (opens_a_group and is_followed_by_blank)]
+    else:
+        spans = [_span(other, file) for other in node.names]
+        index = node.names.index(alias)
+        start, end = (spans[index - 1][1], spans[index][1]) if index else (spans[0][0], spans[1][0])
+        if "#" in file.lines[alias.lineno - 1]:
+            return []
+    return [] if "#" in file.text[start:end] else [Splice(start, end, "")]
+
+
+def _span(alias: ast.alias, file: SourceFile) -> tuple[int, int]:
+    ends = ((alias.lineno, alias.col_offset), (alias.end_lineno or alias.lineno, alias.end_col_offset or 0))
+    start, end = (file.line_starts[row - 1] + file.column(row, offset) for row, offset in ends)
+    return start, end
 
 
 def _names_read(file: SourceFile) -> set[str]:

@@ -1,14 +1,17 @@
 """Fix, analyse again, and go on until nothing is left that can be fixed. All of it happens in memory."""
 
+import ast
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from d9mlint.analysis.tables import Tables
-from d9mlint.checks.finding import Finding
+from d9mlint.checks.finding import Finding, Fix, mended_ops
 from d9mlint.fixes.idle_imports import without_idle_imports
-from d9mlint.fixes.splicing import Splice, Splicer, apply
+from d9mlint.fixes.splice import Splice, apply
+from d9mlint.fixes.splicing import Splicer
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
@@ -37,7 +40,9 @@ def fix_project(project: Project, findings: list[Finding], check: Callable[[Proj
     tables = Tables(project)
     state = Fixed(project, findings)
     for _ in range(_MOST_ROUNDS):
-        files, applied = _round(state, tables)
+        files, applied = _round(state, tables, is_last=False)
+        if not applied:
+            files, applied = _round(state, tables, is_last=True)
         if not applied:
             break
         edited = replace(state.project, files=state.project.files | files)
@@ -48,7 +53,7 @@ def fix_project(project: Project, findings: list[Finding], check: Callable[[Proj
             state.failed |= stuck
         else:
             state = Fixed(edited, remaining, state.mended + applied, state.failed)
-    if tidied := without_idle_imports(project, state.project):
+    if tidied := without_idle_imports(project, state.project, tables):
         state.project = replace(state.project, files=state.project.files | tidied)
         state.remaining = check(state.project)
     for finding in state.remaining:
@@ -57,23 +62,48 @@ def fix_project(project: Project, findings: list[Finding], check: Callable[[Proj
     return state
 
 
-def _round(state: Fixed, tables: Tables) -> tuple[dict[Path, SourceFile], list[Finding]]:
-    chosen: dict[Path, list[Splice]] = {}
-    splicers: dict[Path, Splicer] = {}
-    files, applied = {}, []
-    for finding in state.remaining:
-        for fix in () if key_of(finding) in state.failed else finding.fixes:
-            if fix.unsafe and not state.project.settings.unsafe_fixes:
-                continue
-            old, taken = state.project.files[fix.path], chosen.get(fix.path, [])
+def _round(state: Fixed, tables: Tables, *, is_last: bool) -> tuple[dict[Path, SourceFile], list[Finding]]:
+    batch, applied = _Batch(state.project, tables), []
+    mended: set[ast.AST] = set()
+
+    def is_allowed(fix: Fix) -> bool:
+        is_safe = not fix.unsafe and fix.awaits <= mended
+        return (is_safe or state.project.settings.unsafe_fixes) and (is_last or not fix.goes_last)
+
+    for finding in sorted(state.remaining, key=lambda f: len(f.fixes[0].awaits) if f.fixes else 0):
+        for fix in () if key_of(finding) in state.failed else filter(is_allowed, finding.fixes):
             try:
-                splices = splicers.setdefault(fix.path, Splicer(old, tables)).splices(fix)
-                if any(splice.overlaps(other) for splice in splices for other in taken):
-                    break  # It gets its turn in the next round.
-                files[fix.path] = SourceFile(old.path, apply(old.text, taken + splices), old.encoding)
+                if batch.add(fix):  # Otherwise it gets its turn in the next round.
+                    applied.append(replace(finding, fixes=[fix]))
+                    mended |= mended_ops(applied[-1:])
+                break
             except (CannotEdit, InputError):
                 continue
-            chosen[fix.path] = taken + splices
-            applied.append(replace(finding, fixes=[fix]))
-            break
-    return files, applied
+    for finding in applied:
+        for fix in filter(is_allowed, finding.fixes[0].also):
+            with suppress(CannotEdit, InputError):
+                if batch.add(fix):
+                    finding.fixes.append(fix)
+    return batch.files, applied
+
+
+class _Batch:
+    """The fixes of one round, and the files as they leave them."""
+
+    def __init__(self, project: Project, tables: Tables) -> None:
+        self.files: dict[Path, SourceFile] = {}
+        self._project = project
+        self._tables = tables
+        self._chosen: dict[Path, list[Splice]] = {}
+        self._splicers: dict[Path, Splicer] = {}
+
+    def add(self, fix: Fix) -> bool:
+        """False if another fix has taken some of the same text."""
+        old, taken = self._project.files[fix.path], self._chosen.get(fix.path, [])
+        splices = self._splicers.setdefault(fix.path, Splicer(old, self._tables)).splices(fix)
+        if any(splice.overlaps(other) for splice in splices for other in taken):
+            return False
+        if not set(splices) <= set(taken):
+            self.files[fix.path] = SourceFile(old.path, apply(old.text, taken + splices), old.encoding)
+            self._chosen[fix.path] = taken + splices
+        return True

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import NAME_MARK
 from d9mlint.fixes.syntax import CannotEdit
@@ -38,10 +40,16 @@ class Speller:
         for index in range(1, len(parts), 2):
             name = parts[index]
             known = [spelled for spelled in self._spellings(name, site, row) if spelled]
+            module = max((m for m in self._tables.short_names if name.startswith(f"{m}.")), key=len, default="")
+            if module:  # A longer path serves only if the author writes it too.
+                depth = name.removeprefix(module).count(".")
+                known = [s for s in known if s.count(".") <= depth or s.rpartition(".")[0] in self._paths]
             if known:
                 parts[index] = min(known, key=lambda spelled: (spelled.startswith("_"), spelled.count(".")))
             else:
-                parts[index], new = self._import(name, site, row)
+                parts[index], new = (
+                    self._import_short(name, module, site, row) if module else self._import(name, site, row)
+                )
                 imports.append(new)
         return "".join(parts), imports
 
@@ -84,6 +92,41 @@ class Speller:
             local = module if local != module and not local.startswith("_") else f"_{local}"
         line = f"import {module}" if local == module else f"import {module} as {local}"
         return f"{local}.{rest}", NewImport(line, *self._place_for(module, site, row))
+
+    def _import_short(self, name: str, module: str, site: Site, row: int) -> tuple[str, NewImport]:
+        if self._is_optional(module.partition(".")[0]):
+            raise CannotEdit
+        local = self._tables.short_names[module]
+        while self._is_taken(local, module) or (local in self._paths and local not in self._imported):
+            local += "_"
+        library = self._tables.library_of(self._tables.original_of(name).replace("?", "torch"))
+        place = self._place_by_framework(library.framework if library else "", module, site, row)
+        return local + name.removeprefix(module), NewImport(f"import {module} as {local}", *place)
+
+    def _place_by_framework(self, framework: str, module: str, site: Site, row: int) -> tuple[ast.stmt, bool]:
+        """An equivalent's module loads its framework, which must happen no sooner, and no more surely, than it did."""
+
+        def loads(node: ast.AST) -> bool:
+            library = self._tables.by_module.get(first_name(node)) if isinstance(node, _IMPORTS) else None
+            return library is not None and library.framework == framework
+
+        body = self._file.tree.body
+        anchor, after = self._place_for(module.partition(".")[0], site, row)
+        if first := next((node for node in body if loads(node) and node.lineno < row), None):
+            here, there = body.index(anchor) + after, body.index(first)
+            passed = body[min(here, there) : max(here, there)]
+            names = [first_name(node) if isinstance(node, _IMPORTS) else "" for node in passed]
+            if all(name and (here > there or name in self._tables.by_module) for name in names):
+                return anchor, after
+            return list(takewhile(loads, body[there:]))[-1], True
+        nearby = [node for block in self._file.ancestors(site.node) for node in _own_imports(block, site)]
+        tried = [inner for node in body if isinstance(node, ast.Try) for inner in node.body]
+        if found := next((node for node in (*nearby, *tried) if loads(node) and node.lineno < row), None):
+            return found, True
+        if any(map(loads, self._file.nodes)):
+            raise CannotEdit
+        imports = [node for node in body if isinstance(node, _IMPORTS) and node.lineno < row]
+        return (imports[-1], True) if imports and imports[-1].lineno >= anchor.lineno else (anchor, after)
 
     def _is_optional(self, module: str) -> bool:
         """The file imports it under `try`, and must go on running without it."""
@@ -129,6 +172,11 @@ class Speller:
             for local, qualified in _bindings(node):
                 found.setdefault(local, set()).add(qualified)
         return found
+
+    @cached_property
+    def _paths(self) -> set[str]:
+        """Every name and dotted name in the file's code."""
+        return {dotted(node) for node in self._file.nodes if isinstance(node, ast.Name | ast.Attribute)}
 
     @cached_property
     def _stars(self) -> list[ast.ImportFrom]:

@@ -3,33 +3,19 @@
 import ast
 import re
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
 from d9mlint.analysis.tables import Tables
-from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument
-from d9mlint.fixes import syntax
+from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument, Unbind
+from d9mlint.fixes import operands, syntax
 from d9mlint.fixes.spelling import NewImport, Speller, first_name
+from d9mlint.fixes.splice import Splice
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import Site, SourceFile
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
-
-
-@dataclass(frozen=True)
-class Splice:
-    """At one offset, splices go in order of `rank`, so that an import comes before the code that needs it."""
-
-    start: int
-    end: int
-    text: str
-    rank: int = 2
-
-    def overlaps(self, other: "Splice") -> bool:
-        return self != other and self.start < other.end and other.start < self.end
 
 
 class Splicer:
@@ -40,23 +26,25 @@ class Splicer:
     def splices(self, fix: Fix) -> list[Splice]:
         """Raises `CannotEdit` where the code's layout leaves no room for the fix."""
         imports: list[NewImport] = []
-        found = [self._splice(edit, imports) for edit in fix.edits]
+        found = [splice for edit in fix.edits for splice in self._splices(edit, imports)]
         return [*(self._import(new) for new in dict.fromkeys(imports)), *found]
 
-    def _splice(self, edit: Edit, imports: list[NewImport]) -> Splice:
+    def _splices(self, edit: Edit, imports: list[NewImport]) -> list[Splice]:
         def spell(code: str) -> str:
             text, new = self._speller.spell(code, edit.site, after=isinstance(edit, Insert) and edit.after)
             imports.extend(new)
             return text
 
         if isinstance(edit, Insert):
-            return self._insert(edit.site, [syntax.statement(spell(line)) for line in edit.lines], edit.after)
+            return [self._insert(edit.site, [syntax.statement(spell(line)) for line in edit.lines], edit.after)]
         if isinstance(edit, Remove):
-            return self._remove(edit.site)
+            return [self._remove(edit.site)]
         if any(isinstance(node, ast.JoinedStr) for node in self._file.ancestors(edit.site.node)) and (
             "\n" in edit.site.statement.text and sys.version_info < (3, 12)
         ):
             raise CannotEdit  # Before 3.12, positions inside an f-string that spans lines are not reliable.
+        if isinstance(edit, Unbind):
+            return operands.unbind(edit.site, spell(edit.callee))
         old = edit.site.text
         plain = re.sub(r"\r\n?", "\n", old)
         if isinstance(edit, Replace):
@@ -66,7 +54,7 @@ class Splicer:
         else:
             new = syntax.wrap(plain, edit.callee, edit.extra)
         ends = iter(re.findall(r"\r\n|\r|\n", old))
-        return Splice(*self._file.span(edit.site.node), re.sub("\n", lambda _: next(ends, self._file.newline), new))
+        return [Splice(*self._file.span(edit.site.node), re.sub("\n", lambda _: next(ends, self._file.newline), new))]
 
     def _insert(self, site: Site, lines: list[str], after: bool, rank: int = 2, padded: bool = True) -> Splice:
         file, node = self._file, site.node
@@ -149,11 +137,3 @@ class Splicer:
         if isinstance(previous, _IMPORTS):
             return self._insert(Site(self._file, previous), [new.line], True, rank, padded=False)
         return Splice(splice.start, splice.end, splice.text + newline, splice.rank)
-
-
-def apply(text: str, splices: Iterable[Splice]) -> str:
-    parts, position = [], 0
-    for splice in sorted(dict.fromkeys(splices), key=lambda s: (s.start, s.end > s.start, s.rank)):
-        parts += [text[position : splice.start], splice.text]
-        position = splice.end
-    return "".join([*parts, text[position:]])

@@ -38,7 +38,7 @@ def _fix(finding: Finding, tables: Tables) -> dict[str, object] | None:
         except CannotEdit:
             continue
         return {
-            "applicability": "unsafe" if fix.unsafe else "safe",
+            "applicability": "unsafe" if fix.unsafe or fix.awaits else "safe",
             "message": fix.title,
             "filename": str(file.path),
             "edits": [

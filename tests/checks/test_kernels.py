@@ -79,6 +79,77 @@ torch.use_deterministic_algorithms(True)
 F.interpolate(torch.ones(1).cuda(), mode="bilinear").backward()  # finding: nondeterministic-op
 # file: requirements.txt
 torch==1.13.1
+--- an option for something else leaves a switch known
+import argparse, lightning
+parser = argparse.ArgumentParser()
+parser.add_argument("--epochs", type=int, default=1)
+lightning.Trainer(max_epochs=parser.parse_args().epochs, deterministic=False)  # finding: determinism-off
+nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)).backward()
+--- a sparse product by its operator
+torch.use_deterministic_algorithms(True)
+dense = torch.ones(2, 2).cuda()
+print(dense @ nn.Linear(2, 2)(dense), dense.to_sparse() @ dense)
+print(dense.to_sparse() @ nn.Linear(2, 2)(dense))  # finding: nondeterministic-op
+--- a VGG that is moved to the GPU
+import torchvision
+torch.use_deterministic_algorithms(True)
+model = torchvision.models.vgg16().cuda()  # finding: nondeterministic-op
+model(0).backward()
+--- enable substitutes, but not torchvision's own kernels
+import d9m, torchvision
+d9m.enable()
+x = torchvision.models.vgg16().cuda()(F.grid_sample(0, 0, align_corners=True))
+torchvision.ops.roi_pool(x, x, 2).backward()  # finding: nondeterministic-op
+--- a guard substitutes while it is open
+import d9m
+loss = nn.CTCLoss().cuda()
+with d9m.guard():
+    loss(0).backward()
+    with d9m.guard(substitute=False):
+        torch.histc(0)  # finding: nondeterministic-op
+    torch.histc(0)
+torch.histc(0)  # finding: nondeterministic-op
+--- substitution is declined, with a seed from an option
+import argparse, d9m
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", type=int, default=1)
+d9m.enable(parser.parse_args().seed, substitute=False)
+nn.CTCLoss().cuda()(0).backward()  # finding: nondeterministic-op
+--- a guard as a decorator
+import d9m
+@d9m.guard()
+def train():
+    nn.CTCLoss().cuda()(0).backward()
+train()
+--- an older torch has no substitution
+import d9m
+d9m.enable()
+nn.CTCLoss().cuda()(0).backward()  # finding: nondeterministic-op
+# file: requirements.txt
+torch==2.8.0
+--- untraced code runs under its program's enable
+import d9m, ocr.model
+d9m.enable()
+nn.Linear(1, 1).cuda()(0).backward()
+# file: ocr/__init__.py
+# file: ocr/model.py
+from torch import nn
+def build():
+    return nn.CTCLoss()
+--- equivalents, however they are reached
+import d9m
+from d9m.torch import nn as steady
+from d9m.torch.nn.functional import *
+class Loss(steady.CrossEntropyLoss):
+    pass
+x = grid_sample(torch.ones(1, 1, 4, 4).cuda(), 0)
+d9m.torch.Tensor.put_(x, 0, 1)
+steady.NLLLoss()(torch.ones(1, 2, 3), 0), Loss()(torch.ones(1, 2, 3), 0), steady.CTCLoss()(x).backward()
+--- an equivalent's result has its original's dimensions
+import d9m.torch.nn as steady
+x = torch.ones(1, 1, 4, 4).cuda()
+F.cross_entropy(steady.AdaptiveAvgPool2d(3)(x), 0)  # finding: nondeterministic-op
+F.cross_entropy(steady.functional.interpolate(x, 3, mode="area"), 0)  # finding: nondeterministic-op
 --- a library's loss, which code out of reach trains
 # file: ocr/__init__.py
 # file: ocr/model.py
@@ -93,6 +164,10 @@ def train(model, batch):
 @pytest.mark.parametrize("program", **cases(PROGRAMS))
 def test_torch(tmp_path, program):
     assert_findings(tmp_path, TORCH + program)
+
+
+def test_an_equivalent_draws_as_its_original_does(tmp_path):
+    assert_findings(tmp_path, "import d9m\nprint(d9m.torch.nn.EmbeddingBag(2, 2).weight)  # finding: unseeded-rng\n")
 
 
 @pytest.mark.parametrize(("requirement", "status"), [("tensorflow", 1), ("tensorflow-cpu", 0)])
@@ -125,7 +200,8 @@ def test_a_version_with_no_control_gets_advice_and_no_call_that_it_lacks(tmp_pat
 
 
 def test_the_mode_is_not_turned_on_where_it_would_stop_the_program(tmp_path):
-    write(tmp_path, TORCH + "F.adaptive_avg_pool2d(nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)), 3).backward()\n")
+    program = "F.adaptive_avg_pool2d(nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)), 3).backward()\n"
+    write(tmp_path, f"{TORCH}{program}# file: requirements.txt\ntorch==2.8.0\n")
     assert fix(tmp_path) == []
     assert "1 more fixable with `--fix --unsafe-fixes`" in d9mlint(tmp_path).out
     assert fix(tmp_path, "--unsafe-fixes") == ["+import d9m", "+d9m.enable()"]

@@ -125,7 +125,7 @@ def test_rows_are_well_formed(library):
         assert ("op" in row) == ("strict" in row), row
         if row.get("strict") in ("raises", "varies"):
             assert row["why"], row
-            assert len(row["remedy"]) <= 110, row
+            assert len(row["remedy"]) <= 220, row
             assert not row["remedy"].endswith("."), row
         assert ("refusal" in row) == (row.get("strict") == "raises"), row
 

@@ -9,6 +9,7 @@ from d9mlint.analysis.interpreter import (
     definitions,
     expressions,
     library,
+    ops,
     statements,
     usage,
     variables,
@@ -54,7 +55,7 @@ _NEAR = 2  # How deep a library's calls are followed where they have no lead.
 
 def call(vm: Machine, callee: Value, arguments: Arguments, site: Site) -> Value:
     if type(callee) is Ref:
-        return library.call(vm, callee.name, arguments, site)
+        return ops.call(vm, callee, arguments, site)
     if type(callee) is Function:
         return _call_function(vm, callee, arguments, site)
     if type(callee) is Partial:
@@ -248,7 +249,7 @@ def _make_base(vm: Machine, instance: Instance, arguments: Arguments, site: Site
     made_before = instance.slots.get(BASE)
     if bases and not (type(made_before) is Thing and made_before.stream):
         name = next((name for name in bases if vm.tables.rows(name)), bases[0])
-        base = library.call(vm, name, arguments, site)
+        base = ops.call(vm, Ref(name, instance.cls.written.get(name)), arguments, site)
         if type(base) is Thing and not isinstance(base.receiver, Cell):
             base.receiver = instance
             vm.heap.store(instance, BASE, base)

@@ -65,10 +65,12 @@ def define_class(vm: Machine, node: ast.ClassDef) -> None:
         if type(base) is Class:
             cls.lineage = [known for known in cls.lineage if known not in base.lineage] + base.lineage
             cls.foreign += base.foreign
+            cls.written = base.written | cls.written
             cls.fields += base.fields
             cls.record |= base.record
         elif not (type(base) is Ref and base.name in _NO_BEHAVIOUR):
             cls.foreign.append(base.name if type(base) is Ref else "?")
+            cls.written[cls.foreign[-1]] = base.written if type(base) is Ref else None
     outer = vm.frame
     vm.frame = Frame(Scope(outer.scope.file, outer.scope), cls=cls, enclosing=outer.enclosing or outer.scope)
     try:

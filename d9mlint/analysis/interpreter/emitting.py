@@ -36,7 +36,7 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
     if row.seeds:
         _seed(vm, bound, verdict, _streams(vm, row.seeds, subject), name, site)
     for switch, position in row.sets.items():
-        is_option = any(type(v) is Const and v.option for v in bound.arguments.values())
+        is_option = any(type(v) is Const and v.option for v in bound.deciding())
         vm.emit(
             Switch(*where, literals, switch, position if verdict is Verdict.ALWAYS and not is_option else "unknown")
         )
@@ -47,8 +47,8 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         return []
     if row.draws:
         _draw(vm, bound, name, subject, site)
-    if row.op:
-        vm.emit(Op(*where))
+    if row.op and not (type(subject) is Thing and subject.is_equivalent):
+        vm.emit(Op(*where, subject.written if type(subject) is Thing else None))
     if row.reorders:
         vm.emit(Reorder(*where, literals))
     sent = [bound.get(parameter) for parameter in row.sends]

@@ -13,6 +13,7 @@ from d9mlint.analysis.interpreter import (
     deciding,
     definitions,
     operators,
+    ops,
     ordering,
     sequences,
     variables,
@@ -98,18 +99,26 @@ def _constant(vm: Machine, node: ast.Constant) -> Value:
 
 
 def _name(vm: Machine, node: ast.Name) -> Value:
-    return variables.load(vm, node.id)
+    value = variables.load(vm, node.id)
+    return ops.located(vm, value, node) if type(value) is Ref else value
 
 
 def _attribute(vm: Machine, node: ast.Attribute) -> Value:
-    return attributes.get(vm, evaluate(vm, node.value), node.attr, vm.site(node))
+    value = attributes.get(vm, evaluate(vm, node.value), node.attr, vm.site(node))
+    return ops.located(vm, value, node) if type(value) is Ref else value
 
 
 def _call(vm: Machine, node: ast.Call) -> Value:
     if type(node.func) is ast.Attribute:
         receiver = evaluate(vm, node.func.value)
-        return calls.call_method(vm, receiver, node.func.attr, arguments_of(vm, node), vm.site(node))
-    callee = evaluate(vm, node.func)
+        if f"?.{node.func.attr}" in vm.tables.replaceable:
+            ops.note_operand(vm, node, receiver)
+        if type(receiver) is not Ref:
+            return calls.call_method(vm, receiver, node.func.attr, arguments_of(vm, node), vm.site(node))
+        callee = attributes.get(vm, receiver, node.func.attr, vm.site(node))
+        callee = ops.located(vm, callee, node.func) if type(callee) is Ref else callee
+    else:
+        callee = evaluate(vm, node.func)
     return calls.call(vm, callee, arguments_of(vm, node), vm.site(node))
 
 
@@ -128,7 +137,10 @@ def _binary(vm: Machine, node: ast.BinOp) -> Value:
         chain.append(chain[-1].left)
     value = evaluate(vm, chain[-1].left)
     for link in reversed(chain):
-        value = operators.binary(link.op, value, evaluate(vm, link.right))
+        right = evaluate(vm, link.right)
+        if type(link.op) is ast.MatMult:
+            ops.multiply(vm, link, value, right)
+        value = operators.binary(link.op, value, right)
     return value
 
 

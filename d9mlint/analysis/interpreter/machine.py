@@ -121,6 +121,7 @@ class Machine:
         self.tested: tuple[Site, Const] | None = None
         self.reached: set[ast.AST] = set()
         self.escaped: set[object] = set()  # Functions and method names that code we cannot read may call.
+        self.operands: dict[ast.AST, set[str]] = {}  # See `ops.note_operand`.
         self.functions: dict[ast.AST, Function] = {}
         self.classes: dict[ast.AST, tuple[Class, Site]] = {}
         self.tasks: dict[ast.AST, Function] = {}

@@ -1,0 +1,30 @@
+"""Replacements in a text, and making them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Splice:
+    """At one offset, splices go in order of `rank`, so that an import comes before the code that needs it."""
+
+    start: int
+    end: int
+    text: str
+    rank: int = 2
+
+    def overlaps(self, other: "Splice") -> bool:
+        return self != other and self.start < other.end and other.start < self.end
+
+
+def apply(text: str, splices: Iterable[Splice]) -> str:
+    parts, position = [], 0
+    for splice in sorted(dict.fromkeys(splices), key=_order):
+        parts += [text[position : splice.start], splice.text]
+        position = splice.end
+    return "".join([*parts, text[position:]])
+
+
+def _order(splice: Splice) -> tuple[int, bool, int, str]:
+    imported = splice.text if splice.text.lstrip().startswith("import ") else ""
+    return splice.start, splice.end > splice.start, splice.rank, imported
