@@ -10,6 +10,7 @@ from types import ModuleType
 from d9m import _streams, _uncaught
 from d9m.tf import _keras
 from d9m.tf import _streams as tf_streams
+from d9m.tf import _substitution as tf_substitution
 from d9m.tf import _switches as tf_switches
 from d9m.torch import _streams as torch_streams
 from d9m.torch import _switches as torch_switches
@@ -20,6 +21,10 @@ SWITCHES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
     "torch": torch_switches.switch_on,
     "torch._inductor.config": torch_switches.switch_on_inductor,
     "tensorflow": tf_switches.switch_on,
+}
+
+SUBSTITUTES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
+    "tensorflow": tf_substitution.substitute,
 }
 
 STREAMS: dict[str, Callable[[ModuleType, int, ExitStack], None]] = {

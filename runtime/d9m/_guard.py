@@ -21,16 +21,19 @@ class guard:
 
     With a `seed`, every global random stream is seeded on entry and put back on exit. An op that cannot run
     deterministically raises `NondeterminismError`. The mode is process-wide, and lasts until the last open guard ends.
+
+    Kernels that vary or are refused are replaced with deterministic ones for all callers, unless `substitute` is false.
     """
 
-    def __init__(self, seed: SupportsIndex | None = None) -> None:
+    def __init__(self, seed: SupportsIndex | None = None, *, substitute: bool = True) -> None:
         if callable(seed):
             raise TypeError("`d9m.guard` takes a seed, not a function: write `@d9m.guard()`, with parentheses")
         self._seed = None if seed is None else _checked(seed)
+        self._substitute = _checked_flag(substitute)
         self._entries: list[tuple[int, _process.Scope]] = []
 
     def __enter__(self) -> None:
-        self._entries.append((threading.get_ident(), _process.open_scope(self._seed)))
+        self._entries.append((threading.get_ident(), _process.open_scope(self._seed, self._substitute)))
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -44,17 +47,18 @@ class guard:
             raise translated from error
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        seed = self._seed  # Not `self`: cloudpickle copies the closure to workers, and `self` may be open.
-        return run_inside(lambda: guard(seed), function)
+        # Not `self`: cloudpickle copies the closure to workers, and `self` may be open.
+        seed, substitute = self._seed, self._substitute
+        return run_inside(lambda: guard(seed, substitute=substitute), function)
 
 
-def enable(seed: SupportsIndex | None = None) -> None:
+def enable(seed: SupportsIndex | None = None, *, substitute: bool = True) -> None:
     """Open a guard for the rest of the process. It is safe to call again.
 
     With a `seed`, this also does what `d9m.seed` does.
     """
     value = None if seed is None else _checked(seed)
-    _process.open_for_good()
+    _process.open_for_good(_checked_flag(substitute))
     if value is not None:
         _process.reseed(value)
 
@@ -62,6 +66,12 @@ def enable(seed: SupportsIndex | None = None) -> None:
 def seed(n: SupportsIndex, /) -> None:
     """Seed every global random stream, including those of libraries that are imported later."""
     _process.reseed(_checked(n))
+
+
+def _checked_flag(substitute: bool) -> bool:
+    if not isinstance(substitute, bool):
+        raise TypeError(f"`substitute` must be True or False, not {substitute!r}")
+    return substitute
 
 
 def _checked(seed: SupportsIndex) -> int:

@@ -1,7 +1,7 @@
 """Which guards are open in this process, and what each must put back.
 
 Switches and seeds are two stacks of layers. A layer changes each module that the program has imported, now or later,
-and keeps the means to undo that.
+and keeps the means to undo that. Kernels are substituted while the top layer of switches asks for it.
 """
 
 import os
@@ -11,13 +11,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from d9m._adapters import DRAWS_ON_IMPORT, STREAMS, SWITCHES
+from d9m._adapters import DRAWS_ON_IMPORT, STREAMS, SUBSTITUTES, SWITCHES
 from d9m._imports import ImportWatcher
 
 
 @dataclass(eq=False)
 class _Layer:
     seed: int | None = None
+    substitute: bool = False
     undo: dict[str, ExitStack] = field(default_factory=dict)
 
 
@@ -33,11 +34,12 @@ _lock = threading.RLock()
 _modules: dict[str, ModuleType] = {}
 _switch_layers: list[_Layer] = []
 _seed_layers = [_Layer()]  # The bottom layer is never closed. It holds a seed given outside any seeded guard.
+_substituted: dict[str, ExitStack] = {}
 _enabled: Scope | None = None
 
 
-def open_scope(seed: int | None) -> Scope:
-    scope = Scope(_Layer(), None if seed is None else _Layer(seed))
+def open_scope(seed: int | None, substitute: bool) -> Scope:
+    scope = Scope(_Layer(substitute=substitute), None if seed is None else _Layer(seed))
     _watcher.start()
     with _lock:
         _switch_layers.append(scope.switches)
@@ -54,15 +56,16 @@ def open_scope(seed: int | None) -> Scope:
 def close_scope(scope: Scope) -> None:
     with _lock, ExitStack() as steps:
         steps.callback(_watcher.stop)
+        steps.callback(_settle_substitutes)
         steps.callback(_remove, _switch_layers, scope.switches)
         if scope.streams:
             steps.callback(_remove, _seed_layers, scope.streams)
 
 
-def open_for_good() -> None:
+def open_for_good(substitute: bool) -> None:
     """Open a scope that outlasts all others. It replaces the last such scope, so repeated calls pile nothing up."""
     global _enabled
-    scope = open_scope(None)
+    scope = open_scope(None, substitute)
     with _lock:
         previous, _enabled = _enabled, scope
         if previous:
@@ -120,6 +123,18 @@ def _cover() -> None:
         for layer in _seed_layers:
             if name in STREAMS and name not in layer.undo and layer.seed is not None:
                 STREAMS[name](module, layer.seed, layer.undo.setdefault(name, ExitStack()))
+    _settle_substitutes()
+
+
+def _settle_substitutes() -> None:
+    if _switch_layers and _switch_layers[-1].substitute:
+        for name, module in list(_modules.items()):
+            if name in SUBSTITUTES and name not in _substituted:
+                SUBSTITUTES[name](module, _substituted.setdefault(name, ExitStack()))
+        return
+    with ExitStack() as steps:
+        for name in list(_substituted):
+            steps.push(_substituted.pop(name))
 
 
 def _remove(layers: list[_Layer], layer: _Layer) -> None:
@@ -139,7 +154,7 @@ def _renew_lock() -> None:
     _lock = threading.RLock()
 
 
-_watcher = ImportWatcher([*SWITCHES, *STREAMS, *DRAWS_ON_IMPORT], _on_import, _undoing_draws)
+_watcher = ImportWatcher([*SWITCHES, *SUBSTITUTES, *STREAMS, *DRAWS_ON_IMPORT], _on_import, _undoing_draws)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)  # The thread that held it may not exist in the child.
