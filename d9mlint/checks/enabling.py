@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from d9mlint.analysis.effects import Draw, Op
-from d9mlint.analysis.flow import PARTIAL, UNSEEDED, Visit, Worker
+from d9mlint.analysis.flow import PARTIAL, SUBSTITUTE, UNSEEDED, Visit, Worker
 from d9mlint.analysis.modules import is_main_test
 from d9mlint.analysis.program import Run
 from d9mlint.checks.availability import with_reminder
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Fix, code
-from d9mlint.checks.kernels import can_substitute, live_ops, switch_at
+from d9mlint.checks.kernels import can_substitute, is_ever_on, live_ops, switch_at
 from d9mlint.checks.placement import Place, start_of_program
 
 SLOWER = "Deterministic kernels can be slower than the default ones."
@@ -30,8 +30,10 @@ def refused(facts: Facts, run: Run) -> list[Op]:
     assert run.entry is not None
     files = facts.program.files_of(run.entry)
     untraced = (op for other in facts.runs if other.entry is None for op in live_ops(facts, other))
-    ops = (*live_ops(facts, run), *(op for op in untraced if op.effect.site.file.path in files))
-    return [op.effect for op in ops if op.effect.row.strict == "raises"]
+    imported = [op for op in untraced if op.effect.site.file.path in files]
+    if is_ever_on(run, SUBSTITUTE):
+        imported = [op for op in imported if not can_substitute(facts, op.effect.row)]
+    return [op.effect for op in (*live_ops(facts, run), *imported) if op.effect.row.strict == "raises"]
 
 
 def awaiting(fix: Fix, ops: Iterable[Op]) -> Fix:

@@ -14,7 +14,11 @@ from d9mlint.checks.finding import Edit, Fix, Replace, Unbind, code
 from d9mlint.source.files import Site, SourceFile
 
 _ROUNDING = "An equivalent gives its op's values up to rounding, and saved weights load as before."
-_SCRIPTS = re.compile(r"\bjit\.script|\bjit import\b|\bScriptModule\b|\bto_torchscript\b")
+# TorchScript and `torch.fx` follow a method call, but not a call of the same method through its class.
+_SCRIPTS = re.compile(
+    r"\bjit\.script|\bjit import\b|\bScriptModule\b|\bto_torchscript\b|\bsymbolic_trace\b|\btorch\.fx\b"
+    r"|\bprepare_(qat_)?fx\b|\bcreate_feature_extractor\b"
+)
 # The tables follow these paths to the current API, whose arguments and base classes they do not share.
 _LEGACY_PATH = re.compile(r"\bcompat\.v1\b|\btensorflow\.python\b|\btf_keras\b")
 _LEGACY_KERAS = "TF_USE_LEGACY_KERAS"

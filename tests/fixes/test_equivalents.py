@@ -327,6 +327,11 @@ loader.load().put_(0, 1)
 def middle(x: torch.Tensor):
     return x.median(dim=0).values
 middle(x)
+--- a method that torch.fx may trace
+class Middle(nn.Module):
+    def forward(self, x: torch.Tensor):
+        return x.median(dim=0)
+torch.fx.symbolic_trace(Middle())
 --- a generator that shares the parentheses
 x.put_(i for i in ())
 """
@@ -394,6 +399,12 @@ def test_a_weakened_mode_is_put_right_with_the_op(tmp_path):
     assert findings(tmp_path) == []
 
 
+def test_an_untraced_op_under_enable_does_not_hold_back_the_mode(tmp_path):
+    weakened = "import d9m, pack.ops\nd9m.enable()\ntorch.use_deterministic_algorithms(False)\nx.index_add(0, 0, x)\n"
+    write(tmp_path, f"{START}{weakened}{END}{PACKAGE}import torch\ndef f():\n    torch.nn.CTCLoss()\n")
+    assert fix(tmp_path) == ["-torch.use_deterministic_algorithms(False)", "+torch.use_deterministic_algorithms(True)"]
+
+
 def test_a_suppressed_op_stays_and_no_longer_holds_back_the_mode(tmp_path):
     write(tmp_path, f"{START}{CONVOLUTION}{POOL[:-1]}  # d9mlint: ignore[nondeterministic-op]\n{END}")
     assert fix(tmp_path) == ENABLE
@@ -457,6 +468,13 @@ def test_tensorflow(tmp_path, before, imported, after):
     assert {*ENABLE, f"+import {imported}"} < set(fix(tmp_path))
     assert f"y = {after}" in (tmp_path / "main.py").read_text()
     assert findings(tmp_path) == []
+
+
+@pytest.mark.parametrize(("version", "is_fixed"), [("2.7", False), ("2.15", True)])
+def test_a_keras_2_layer(tmp_path, version, is_fixed):
+    program = TENSORFLOW.format("tf.keras.layers.UpSampling2D()(x)")
+    write(tmp_path, f"{program}# file: requirements.txt\ntensorflow=={version}\nd9mlint\n")
+    assert ("+    y = d9m_layers.UpSampling2D()(x)" in fix(tmp_path)) == is_fixed
 
 
 def test_a_version_1_function_with_other_arguments_is_left_to_substitution(tmp_path):
