@@ -38,3 +38,8 @@ sparse_dense_matmul = equivalent(_v2.sparse.sparse_dense_matmul, _sparse.MATMUL)
 
 fused_batch_norm = equivalent(_v1.nn.fused_batch_norm, _channels.BATCH_NORM)
 resize_nearest_neighbor = equivalent(_v1.image.resize_nearest_neighbor, _resize.NEAREST)
+
+# Each has its original's module and name so far, under which `pickle` would find the original.
+for _name, _function in list(globals().items()):
+    if callable(_function) and hasattr(_function, "__wrapped__"):
+        _function.__module__, _function.__qualname__ = __name__, _name

@@ -98,7 +98,8 @@ class Call(NamedTuple):
     inputs: Sequence[Any]
     outputs: Sequence[Any]
     attribute: Callable[[str], Any]
-    unwanted: Sequence[int] = ()
+    unwanted: Sequence[int] = ()  # The inputs that need no gradient.
+    op: Any = None
 
 
 Backward = Callable[[Call, Any], list[Any]]
@@ -128,14 +129,7 @@ class Gradient(Kernel):
         bound.apply_defaults()
         attributes = dict(bound.arguments)
         inputs = _take_inputs(self._op, attributes)
-        definition = op_def_registry.get(self._op)
-        defaults = {entry.name: entry.default_value for entry in definition.attr}
-
-        def attribute(name: str) -> Any:
-            if (value := attributes[name]) is None:  # The generated function takes `None` for the default.
-                value = getattr(defaults[name], defaults[name].WhichOneof("value"))
-            return _text(value)
-
+        attribute = _reader(self._op, attributes.__getitem__)
         if not (inputs[0].dtype.is_floating or inputs[0].dtype.is_complex) or not self._when(
             Call(inputs, (), attribute)
         ):
@@ -161,7 +155,7 @@ def replace_gradient(op_type: str, backward: Backward, when: Callable[[Call], bo
 
     def gradient(op: Any, first: Any, *others: Any) -> Any:
         unwanted = getattr(op, "skip_input_indices", None) or ()
-        call = Call(op.inputs, op.outputs, lambda name: _text(op.get_attr(name)), unwanted)
+        call = Call(op.inputs, op.outputs, _reader(op_type, op.get_attr), unwanted, op)
         if first is None or not when(call):
             return native(op, first, *others)
         return backward(call, tf.convert_to_tensor(first))
@@ -201,8 +195,16 @@ def _take_inputs(op: str, arguments: dict[str, Any]) -> list[Any]:
     return inputs
 
 
-def _text(value: Any) -> Any:
-    return value.decode() if isinstance(value, bytes) else value
+def _reader(op: str, given: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Read attributes as Python values. Eager mode hands on what the caller gave, which is `None` for a default."""
+
+    def read(name: str) -> Any:
+        if (value := given(name)) is None:
+            default = next(entry.default_value for entry in op_def_registry.get(op).attr if entry.name == name)
+            value = getattr(default, default.WhichOneof("value"))
+        return value.decode() if isinstance(value, bytes) else value
+
+    return read
 
 
 def _renew_lock() -> None:

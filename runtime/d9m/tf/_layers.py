@@ -1,7 +1,6 @@
 """Keras's layers and functions, each with the kernels under it replaced."""
 
 import functools
-import sys
 from typing import Any
 
 # TensorFlow comes first: importing it under a guard imports the kernels' modules, which must not be half loaded then.
@@ -24,15 +23,12 @@ _LAYERS: dict[str, list[Kernel]] = {
 NAMES = list(_LAYERS)
 
 
+@functools.cache
 def layer(name: str) -> type:
-    """The layer for the Keras that the program uses: `tf_keras` once it has imported that, and otherwise `tf.keras`."""
+    """A subclass of the layer in `tf.keras`. It is made on first use, since not every Keras has every layer."""
     if name not in _LAYERS:
         raise AttributeError(f"module 'd9m.tf.keras.layers' has no attribute {name!r}")
-    return _subclass(getattr((sys.modules.get("tf_keras") or tf.keras).layers, name), name)
-
-
-@functools.cache
-def _subclass(base: Any, name: str) -> type:
+    base = getattr(tf.keras.layers, name)
     # Keras saves a layer's class by its module and name. With these, a saved model loads where d9m is not installed.
     members = {"__module__": "keras.layers", "__doc__": base.__doc__, "call": equivalent(base.call, *_LAYERS[name])}
     return type(name, (base,), members)

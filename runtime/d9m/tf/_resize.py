@@ -19,10 +19,11 @@ def _nearest_backward(call: Call, gradient: Any) -> list[Any]:
     _, new_height, new_width, _ = sizes(gradient, 4)
     options = {name: call.attribute(name) for name in ("align_corners", "half_pixel_centers")}
 
-    known = all(isinstance(size, int) for size in (height, width, new_height, new_width))
-    if known and height * width > 0 and options["half_pixel_centers"] and new_height % height == new_width % width == 0:
-        blocks = [batch * height, new_height // height, width, new_width // width, channels]
-        return [like(tf.reduce_sum(tf.reshape(widen(gradient), blocks), [1, 3]), images), None]
+    if _repeats(height, new_height, **options) and _repeats(width, new_width, **options):
+        # One axis at a time: TensorFlow would transpose the whole gradient to reduce both at once.
+        rows = tf.reshape(widen(gradient), [batch * height, new_height // height, new_width * channels])
+        pixels = tf.reshape(tf.reduce_sum(rows, 1), [batch * height * width, new_width // width, channels])
+        return [like(tf.reduce_sum(pixels, 1), images), None]
 
     def sources(size: Any, new_size: Any) -> Any:
         ramp = tf.cast(count_up(size), tf.float32)[None, :, None, None]
@@ -32,6 +33,14 @@ def _nearest_backward(call: Call, gradient: Any) -> list[Any]:
     rows = count_up(batch)[:, None] * height + sources(height, new_height)
     pixels = rows[:, :, None] * width + sources(width, new_width)
     return [like(tf.math.unsorted_segment_sum(widen(gradient), pixels, batch * height * width), images), None]
+
+
+def _repeats(size: Any, new_size: Any, align_corners: bool, half_pixel_centers: bool) -> bool:
+    """Whether every pixel of an axis is sure to be repeated the same number of times."""
+    if align_corners or not (isinstance(size, int) and isinstance(new_size, int)) or not size or new_size % size:
+        return False
+    # Without the half pixel, samples fall on the borders between pixels, where only an exact scale is safe.
+    return half_pixel_centers or (new_size // size).bit_count() == 1
 
 
 def _crop_backward(call: Call, gradient: Any) -> list[Any]:

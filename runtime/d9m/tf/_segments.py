@@ -84,7 +84,9 @@ def _in_real_parts(function: Function, data: Any) -> Any:
 
 def _add_runs(rows: Any, ids: Any) -> Any:
     def forward(rows: Any, ids: Any) -> tuple[Any, Function]:
-        total = tf.raw_ops.SparseSegmentSum(data=rows, indices=count_up(tf.size(ids)), segment_ids=ids)
+        total = tf.raw_ops.SparseSegmentSum(
+            data=tf.stop_gradient(rows), indices=count_up(tf.size(ids)), segment_ids=ids
+        )
         return total, lambda gradient: (_take_rows(gradient, ids), None)
 
     return tf.custom_gradient(forward)(rows, tf.cast(ids, tf.int64))

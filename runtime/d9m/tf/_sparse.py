@@ -42,7 +42,8 @@ def _matmul(
     products = widen(tf.math.conj(values) if adjoint_a else values)[:, None] * take_rows(widen(b), indices[:, inner])
     rows = indices[:, outer]
     rows = tf.where(rows < 0, shape[outer], rows)  # A segment sum would drop a negative row, which is an error.
-    result = tf.cast(tf.math.unsorted_segment_sum(products, rows, shape[outer]), values.dtype, name=name)
+    result = tf.cast(tf.math.unsorted_segment_sum(products, rows, shape[outer]), values.dtype)
+    result = tf.reshape(result, tf.shape(result), name)  # This makes a forward-mode derivative dense.
     result.set_shape([known[outer], b.shape[1]])
     return result
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops import gen_nn_ops
+from tensorflow.python.ops import control_flow_util, gen_nn_ops
 
 from d9m.tf._kernel import Call, Gradient, replace_gradient
 from d9m.tf._tensors import count_up, like, sizes, under_xla, widen
@@ -96,10 +96,7 @@ def _pool_backward(call: Call, gradient: Any) -> list[Any]:
         size, count = tf.shape(values)[axis], tf.shape(gradient)[axis]
         spread = count * stride
         margin = spread + window - 1 - size
-        if padding == "EXPLICIT":
-            before = call.attribute("explicit_paddings")[2 * axis]
-        else:
-            before = tf.maximum(margin - stride + 1, 0) // 2 if padding == "SAME" else 0
+        before = tf.maximum(margin - stride + 1, 0) // 2 if padding == "SAME" else 0
 
         def cut(tensor: Any, start: Any, length: Any, step: int = 1) -> Any:
             return tensor[(*[slice(None)] * axis, slice(start, start + length, step))]
@@ -119,14 +116,19 @@ def _pool_backward(call: Call, gradient: Any) -> list[Any]:
             parts.append(pad(tf.reshape(spaced, wide), axis, tap, window - 1 - tap))
         return cut(tf.add_n(parts), before, size)
 
-    pooled_axes = [axis for axis in range(rank) if (windows[axis], strides[axis]) != (1, 1) or padding == "EXPLICIT"]
+    pooled_axes = [axis for axis in range(rank) if (windows[axis], strides[axis]) != (1, 1)]
     return [like(route(tf.stop_gradient(images), pooled_axes), images)]
+
+
+def _is_compiled(call: Call) -> bool:
+    """A tape outside a compiled function has the backward pass traced later, where only the op tells of XLA."""
+    return under_xla() or (isinstance(call.op, tf.Operation) and control_flow_util.IsInXLAContext(call.op))
 
 
 def substitute_xla_pooling(undo: ExitStack) -> None:
     """Outside XLA, the mode has a deterministic gradient of its own for max pooling."""
     for op in ("MaxPool", "MaxPool3D"):
-        replace_gradient(op, _pool_backward, lambda call: under_xla(), undo)
+        replace_gradient(op, _pool_backward, _is_compiled, undo)
 
 
 DILATION = Gradient("Dilation2D", "dilation2d", [gen_nn_ops], _dilation_backward)
