@@ -152,7 +152,10 @@ def test_a_refusal_in_fit_can_be_caught_inside_the_guard():
 def test_an_xla_refusal_is_chained_through_keras():
     model = keras.Sequential([keras.layers.Conv2D(1, 1), keras.layers.MaxPooling2D()])
     model.compile("sgd", "mse", jit_compile=True)  # Before the guard, inside which Keras turns XLA off.
-    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`max_pool.*jit_compile") as caught, d9m.guard(0):
+    with (
+        pytest.raises(d9m.NondeterminismError, match=r"(?s)^`max_pool.*jit_compile") as caught,
+        d9m.guard(0, substitute=False),
+    ):
         model.fit(np.ones((1, 2, 2, 1)), np.ones((1, 1, 1, 1)), verbose=0)
     assert isinstance(caught.value.__cause__, tf.errors.UnimplementedError)
 
@@ -195,5 +198,5 @@ def test_older_versions_have_nothing():
     not tf.test.is_built_with_cuda() or not tf.config.list_physical_devices("GPU"), reason="needs a GPU"
 )
 def test_a_gpu_kernel_is_refused():
-    with pytest.raises(d9m.NondeterminismError, match="adjust_contrast"), d9m.guard():
+    with pytest.raises(d9m.NondeterminismError, match="adjust_contrast"), d9m.guard(substitute=False):
         tf.image.adjust_contrast(tf.ones([1, 4, 4, 3]), 2.0)
