@@ -13,6 +13,7 @@ from d9m.tf import _streams as tf_streams
 from d9m.tf import _substitution as tf_substitution
 from d9m.tf import _switches as tf_switches
 from d9m.torch import _streams as torch_streams
+from d9m.torch import _substitution as torch_substitution
 from d9m.torch import _switches as torch_switches
 
 SWITCHES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
@@ -24,6 +25,8 @@ SWITCHES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
 }
 
 SUBSTITUTES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
+    "torch": torch_substitution.substitute,
+    "torch._inductor.lowering": torch_substitution.substitute_in_inductor,
     "tensorflow": tf_substitution.substitute,
 }
 

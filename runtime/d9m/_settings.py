@@ -13,7 +13,7 @@ def set_attribute(owner: object, name: str, value: object, undo: ExitStack) -> N
     undo.callback(setattr, owner, name, previous)
 
 
-def set_item(mapping: MutableMapping[str, Any], key: str, value: object, undo: ExitStack) -> None:
+def set_item(mapping: MutableMapping[Any, Any], key: object, value: object, undo: ExitStack) -> None:
     if key in mapping:
         undo.callback(mapping.__setitem__, key, mapping[key])
     else:

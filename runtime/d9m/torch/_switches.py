@@ -6,6 +6,7 @@ from types import ModuleType
 
 from d9m._settings import set_attribute, set_variable, wrap
 from d9m._translate import translating
+from d9m.torch._fill import announcing
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
 _FIXED_WORKSPACES = (":4096:8", ":16:8")
@@ -28,9 +29,11 @@ def switch_on(torch: ModuleType, undo: ExitStack) -> None:
     set_attribute(torch.backends.cudnn, "benchmark", False, undo)
 
     # Where it exists, wrap the one function under `backward` and `grad`: `torch.compile` knows those two by identity.
-    inner = "_engine_run_backward"
-    for name in [inner] if hasattr(torch.autograd, inner) else ["backward", "grad"]:
-        wrap(torch.autograd, name, translating, undo)
+    if hasattr(torch.autograd, "_engine_run_backward"):
+        wrap(torch.autograd, "_engine_run_backward", lambda run: translating(announcing(run)), undo)
+    else:
+        wrap(torch.autograd, "backward", translating, undo)
+        wrap(torch.autograd, "grad", translating, undo)
 
 
 def switch_on_inductor(config: ModuleType, undo: ExitStack) -> None:

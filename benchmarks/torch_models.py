@@ -1,0 +1,93 @@
+"""The training steps that `torch_speed.py` times. All but the U-Net need torchvision or transformers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Loss = Callable[[], Tensor]
+
+
+class UNet(nn.Module):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        widths = [width * 2**level for level in range(4)]
+        self.down = nn.ModuleList(map(self.block, [3, *widths], widths))
+        self.up = nn.ModuleList(self.block(3 * each, each) for each in reversed(widths[:-1]))
+        self.head = nn.Conv2d(width, classes, 1)
+
+    @staticmethod
+    def block(inputs: int, outputs: int) -> nn.Module:
+        layers = [
+            (nn.Conv2d(each, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()) for each in (inputs, outputs)
+        ]
+        return nn.Sequential(*layers[0], *layers[1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = [self.down[0](x)]
+        for block in self.down[1:]:
+            skips.append(block(F.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for block in self.up:
+            x = block(torch.cat([skips.pop(), F.interpolate(x, scale_factor=2, mode="bilinear")], 1))
+        return self.head(x)
+
+
+def _classifier(name: str, device: str, small: bool) -> tuple[nn.Module, Loss]:
+    import torchvision
+
+    model = torchvision.models.get_model(name).to(device)
+    batch, side = (2, 64) if small else (64, 224)
+    images, labels = torch.randn(batch, 3, side, side, device=device), torch.randint(1000, (batch,), device=device)
+    return model, lambda: F.cross_entropy(model(images), labels)
+
+
+def _segmenter(model: nn.Module, side: int, device: str, small: bool) -> tuple[nn.Module, Loss]:
+    batch, side = (2, 32) if small else (8, side)
+    images, labels = torch.randn(batch, 3, side, side), torch.randint(21, (batch, side, side))
+    model, images, labels = model.to(device), images.to(device), labels.to(device)
+
+    def loss() -> Tensor:
+        scores = model(images)
+        return F.cross_entropy(scores["out"] if isinstance(scores, dict) else scores, labels)
+
+    return model, loss
+
+
+def _deeplab(device: str, small: bool) -> tuple[nn.Module, Loss]:
+    import torchvision
+
+    return _segmenter(torchvision.models.get_model("deeplabv3_resnet50", weights_backbone=None), 513, device, small)
+
+
+def _gpt2(device: str, small: bool) -> tuple[nn.Module, Loss]:
+    import transformers
+
+    model: Any = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1 if small else 12)).to(device)
+    tokens = torch.randint(50257, (1, 16) if small else (8, 512), device=device)
+    return model, lambda: model(tokens, labels=tokens).loss
+
+
+MODELS: dict[str, Callable[[str, bool], tuple[nn.Module, Loss]]] = {
+    "ResNet-50": lambda device, small: _classifier("resnet50", device, small),
+    "VGG-16": lambda device, small: _classifier("vgg16", device, small),
+    "DeepLabV3": _deeplab,
+    "GPT-2": _gpt2,
+    "U-Net": lambda device, small: _segmenter(UNet(8 if small else 64, 21), 256, device, small),
+}
+
+
+def trainer(name: str, device: str, small: bool) -> tuple[nn.Module, Callable[[], None]]:
+    """A seeded model, and a function that takes one step."""
+    torch.manual_seed(0)
+    model, loss = MODELS[name](device, small)
+    optimizer = torch.optim.SGD(model.train().parameters(), lr=1e-3, momentum=0.9)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+    return model, step

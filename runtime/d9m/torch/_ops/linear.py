@@ -1,0 +1,73 @@
+"""Derivatives of any order for ops that are linear in their input."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Map = Callable[..., Tensor]
+
+
+def tracked(*tensors: Tensor) -> bool:
+    """Whether autograd records an op on these tensors."""
+    return bool(torch.is_grad_enabled()) and any(tensor.requires_grad for tensor in tensors)
+
+
+def linear(apply: Map, transpose: Map, input: Tensor, *constants: Tensor) -> Tensor:
+    """`apply(input, *constants)`, whose gradient is `transpose(grad, input.shape, *constants)`.
+
+    The shape is passed because the compiler fails on a closure over a size that only the backward pass uses.
+    """
+    if tracked(input):
+        return _Linear.apply(apply, transpose, input, *constants)
+    return apply(input, *constants)
+
+
+def selected(select: Callable[[Tensor], Any], pick: Map, transpose: Map, input: Tensor) -> tuple[Tensor, Tensor]:
+    """`select(input)`, which returns indices and the values that the linear map `pick(input, indices)` gives."""
+    values, indices = _Selected.apply(select, pick, transpose, input)
+    return values, indices
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, apply: Map, transpose: Map, input: Tensor, *constants: Tensor) -> Tensor:
+        ctx.maps, ctx.shape = (apply, transpose), input.shape
+        ctx.save_for_backward(*constants)
+        return _own(apply(input, *constants))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, _gradient(ctx, grad), *[None] * len(ctx.saved_tensors)
+
+
+class _Selected(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, select: Map, pick: Map, transpose: Map, input: Tensor) -> tuple[Tensor, Tensor]:
+        values, indices = select(input)
+        ctx.maps, ctx.shape = (pick, transpose), input.shape
+        ctx.save_for_backward(indices)
+        ctx.mark_non_differentiable(indices)
+        ctx.set_materialize_grads(False)  # Otherwise each backward pass fills a gradient for the indices.
+        return _own(values), indices
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        return None, None, None, None if grad is None else _gradient(ctx, grad)
+
+
+def _gradient(ctx: Any, grad: Tensor) -> Tensor:
+    apply, transpose = ctx.maps
+    shape = ctx.shape
+    return linear(
+        lambda each, *constants: transpose(each, shape, *constants),
+        lambda each, _, *constants: apply(each, *constants),
+        grad,
+        *ctx.saved_tensors,
+    )
+
+
+def _own(result: Tensor) -> Tensor:
+    """Autograd forbids in-place changes to a view that a custom function returns."""
+    return result if torch.compiler.is_compiling() else result.detach()

@@ -1,0 +1,82 @@
+"""`cross_entropy` and `nll_loss`. Above two dimensions, torch adds up the loss with atomics. We call `sum`."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn import _reduction
+
+from d9m.torch._ops import routing
+from d9m.torch._ops.dropin import equivalent
+from d9m.torch._ops.registry import replaces
+
+_NONE, _MEAN = 0, 1
+
+
+@replaces("nll_loss2d_forward")
+def _nll_loss2d_forward(input: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int) -> Any:
+    if reduction == _NONE:
+        return NotImplemented
+    losses = torch.ops.aten.nll_loss2d_forward(input, target, weight, _NONE, ignore_index)[0]
+    total, count = losses.sum(dtype=routing.working_type(losses)), _total_weight(target, weight, ignore_index)
+    return (total / count if reduction == _MEAN else total).to(input.dtype), count.to(input.dtype)
+
+
+def _total_weight(target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+    labels = target.long()
+    counted = labels != ignore_index
+    if weight is None:
+        return counted.sum()
+    return weight[labels.where(counted, 0)].where(counted, 0).sum(dtype=routing.working_type(weight))
+
+
+def _reduction_to_replace(input: Tensor, target: Tensor, size_average: Any, reduce: Any, reduction: str) -> str | None:
+    if input.dim() < 3 or target.is_floating_point() or not input.numel():
+        return None
+    if size_average is not None or reduce is not None:
+        reduction = _reduction.legacy_get_string(size_average, reduce)
+    return {"mean": "mean", "elementwise_mean": "mean", "sum": "sum"}.get(reduction)
+
+
+def _reduce(losses: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str) -> Tensor:
+    total = losses.sum(dtype=routing.working_type(losses))
+    if reduction == "mean":
+        total = total / _total_weight(target, weight, ignore_index)
+    return total.to(losses.dtype)
+
+
+@equivalent(F.cross_entropy)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    how = _reduction_to_replace(input, target, size_average, reduce, reduction)
+    if how is None:
+        return NotImplemented
+    losses = F.cross_entropy(input, target, weight, None, ignore_index, None, "none", label_smoothing)
+    return _reduce(losses, target, weight, ignore_index, how)
+
+
+@equivalent(F.nll_loss)
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Any:
+    how = _reduction_to_replace(input, target, size_average, reduce, reduction)
+    if how is None:
+        return NotImplemented
+    return _reduce(
+        F.nll_loss(input, target, weight, None, ignore_index, None, "none"), target, weight, ignore_index, how
+    )

@@ -1,0 +1,60 @@
+"""Deterministic equivalents of layers in `torch.nn`."""
+
+from d9m.torch._ops.layers import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool3d,
+    CrossEntropyLoss,
+    CTCLoss,
+    EmbeddingBag,
+    FractionalMaxPool2d,
+    FractionalMaxPool3d,
+    LocalResponseNorm,
+    LPPool3d,
+    MaxPool3d,
+    MaxUnpool1d,
+    MaxUnpool2d,
+    MaxUnpool3d,
+    NLLLoss,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    Upsample,
+    UpsamplingBilinear2d,
+)
+from d9m.torch.nn import functional
+
+__all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool3d",
+    "CTCLoss",
+    "CrossEntropyLoss",
+    "EmbeddingBag",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "LPPool3d",
+    "LocalResponseNorm",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+    "NLLLoss",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "Upsample",
+    "UpsamplingBilinear2d",
+    "functional",
+]
+
+for _layer in filter(callable, map(globals().get, __all__)):
+    _layer.__module__ = __name__  # A pickled model names its classes, and must not name a private module.
