@@ -83,7 +83,7 @@ def test_enable_lasts_repeats_and_reports_uncaught_refusals(run):
             torch.zeros(3).put_(torch.tensor([0]), torch.ones(1))
 
         with d9m.guard():
-            d9m.enable()
+            d9m.enable(substitute=False)
         import torch
         assert torch.are_deterministic_algorithms_enabled()
 
@@ -92,7 +92,7 @@ def test_enable_lasts_repeats_and_reports_uncaught_refusals(run):
         torch.rand(1)
         state = torch.get_rng_state()
         torch.backends.cudnn.benchmark = True
-        d9m.enable()
+        d9m.enable(substitute=False)
         with d9m.guard(5):
             pass
         assert torch.initial_seed() == 4 and torch.equal(torch.get_rng_state(), state)
@@ -122,11 +122,11 @@ def test_a_refusal_in_a_spawned_worker_reaches_the_parent(run):
         import torch, d9m
 
         def work(rank):
-            d9m.enable(rank)
+            d9m.enable(rank, substitute=False)
             torch.zeros(3).put_(torch.tensor([0]), torch.ones(1))
 
         if __name__ == "__main__":
-            d9m.enable()
+            d9m.enable(substitute=False)
             torch.multiprocessing.spawn(work)
         """,
         status=1,

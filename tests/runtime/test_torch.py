@@ -13,6 +13,10 @@ import d9m
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
+def strict():
+    return d9m.guard(substitute=False)
+
+
 def put():
     torch.zeros(3).put_(torch.tensor([0]), torch.ones(1))
 
@@ -78,7 +82,7 @@ def test_an_indexing_gradient_varies_until_it_is_guarded(request):
 def test_a_refusal_names_the_op_the_line_and_the_remedy():
     unpool = torch.nn.MaxUnpool2d(2)
     indices = torch.zeros(1, 1, 1, 1, dtype=torch.long)
-    with pytest.raises(d9m.NondeterminismError) as caught, d9m.guard():
+    with pytest.raises(d9m.NondeterminismError) as caught, strict():
         unpool(torch.ones(1, 1, 1, 1), indices)
     assert re.fullmatch(
         r"`max_unpool(2d)?` has no deterministic implementation\n\n"
@@ -92,7 +96,7 @@ def test_a_refusal_names_the_op_the_line_and_the_remedy():
 
 
 def test_nested_guards_translate_once_and_the_error_pickles():
-    with pytest.raises(d9m.NondeterminismError, match=r"put_` has no") as caught, d9m.guard(), d9m.guard():
+    with pytest.raises(d9m.NondeterminismError, match=r"put_` has no") as caught, strict(), strict():
         put()
     assert type(caught.value.__cause__) is RuntimeError
     copy = pickle.loads(pickle.dumps(caught.value))
@@ -105,33 +109,33 @@ def test_nested_guards_translate_once_and_the_error_pickles():
 )
 def test_a_refusal_in_the_backward_pass_can_be_caught_inside_the_guard(differentiate):
     x = torch.ones(3, requires_grad=True)
-    with d9m.guard(), pytest.raises(d9m.NondeterminismError, match=", in put\n"):
+    with strict(), pytest.raises(d9m.NondeterminismError, match=", in put\n"):
         differentiate(PutsInBackward.apply(x), x)
 
 
 def test_a_shared_kernel_is_reported_as_the_op_that_the_user_called():
     x = torch.ones(3, requires_grad=True)
-    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`put_`.*index_put_"), d9m.guard():
+    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`put_`.*index_put_"), strict():
         put()
     kernel = "put_"  # The backward pass of `take` is refused there on CUDA. A hook does the same on the CPU.
     y = x.take(torch.tensor([0]))
     y.register_hook(lambda _: getattr(torch.zeros(3), kernel)(torch.tensor([0]), torch.ones(1)))
-    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`take`.*flatten"), d9m.guard():
+    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`take`.*flatten"), strict():
         y.backward()
 
 
 def test_an_op_that_no_table_knows_gets_general_advice():
-    with d9m.guard(), pytest.raises(RuntimeError) as refusal:
+    with strict(), pytest.raises(RuntimeError) as refusal:
         put()
     expected = r"(?s)^`new_backward_cuda` has no deterministic backward pass on CUDA.*help: Compute it from other ops"
-    with pytest.raises(d9m.NondeterminismError, match=expected), d9m.guard():
+    with pytest.raises(d9m.NondeterminismError, match=expected), strict():
         raise RuntimeError(str(refusal.value).replace("put_", "new_backward_cuda"))
 
 
 def test_another_error_in_the_backward_pass_is_untouched():
     y = torch.ones(3, requires_grad=True).exp().sum()
     y.backward()
-    with pytest.raises(RuntimeError, match="a second time") as caught, d9m.guard():
+    with pytest.raises(RuntimeError, match="a second time") as caught, strict():
         y.backward()
     assert type(caught.value) is RuntimeError
 
@@ -140,7 +144,7 @@ def test_another_error_in_the_backward_pass_is_untouched():
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_refusal_in_a_loader_worker_names_the_workers_line():
     loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: put(), multiprocessing_context="fork")
-    with pytest.raises(d9m.NondeterminismError, match=", in put\n"), d9m.guard():
+    with pytest.raises(d9m.NondeterminismError, match=", in put\n"), strict():
         list(loader)
 
 
@@ -174,5 +178,5 @@ def test_cuda_is_seeded_without_being_started_and_is_put_back(run):
 def test_a_cuda_backward_kernel_is_refused():
     x = torch.ones(1, 1, 9, 9, device="cuda", requires_grad=True)
     expected = "`adaptive_avg_pool2d` has no deterministic backward pass on CUDA"
-    with d9m.guard(), pytest.raises(d9m.NondeterminismError, match=expected):
+    with strict(), pytest.raises(d9m.NondeterminismError, match=expected):
         F.adaptive_avg_pool2d(x, 4).sum().backward()

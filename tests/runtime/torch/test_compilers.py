@@ -35,7 +35,8 @@ def test_a_compiled_equivalent_keeps_our_kernels(row):
     arguments = draw(row, 1)
     expected = outcome(find(torch, row.path), arguments, torch.float64)
     with substituted() as served:
-        function = compiled(find(d9m.torch, row.path), backend="aot_eager", fullgraph=whole, dynamic=True)
+        dynamic = row.label != "lp_pool3d"  # Torch cannot differentiate a symbolic power.
+        function = compiled(find(d9m.torch, row.path), backend="aot_eager", fullgraph=whole, dynamic=dynamic)
         assert_same(outcome(function, arguments, torch.float64), expected)
     assert served == []
 

@@ -166,7 +166,7 @@ def max_pool3d(
 def lp_pool3d(input: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False) -> Any:
     if not tracked(input) or norm_type == 0:
         return NotImplemented
-    if norm_type in (float("inf"), float("-inf")):
+    if abs(norm_type) == float("inf"):
         sign = 1 if norm_type > 0 else -1
         return sign * max_pool3d(sign * input.abs(), kernel_size, stride, ceil_mode=ceil_mode)
     depth, height, width = per_axis(kernel_size, 3)

@@ -34,7 +34,7 @@ def _check(input: Tensor, indices: Tensor, size: list[int], axes: int, stride: A
         raise RuntimeError(f"elements in indices should be type int64 but got: {indices.dtype}")
     if len(size) != axes or any(length < 0 for length in size):
         raise RuntimeError(f"output_size must contain exactly {axes} non-negative elements, but got {size}")
-    if input.dim() not in (axes + 1, axes + 2):
+    if not axes < input.dim() <= axes + 2:
         raise RuntimeError(f"Input to max_unpool should have {axes + 1} or {axes + 2} dimensions, not {input.dim()}")
     if input.shape != indices.shape:
         raise RuntimeError(f"Expected shape of indices to be {list(input.shape)}, but got {list(indices.shape)}")
@@ -77,13 +77,28 @@ class _Unpool(torch.autograd.Function):
         return gradient, None, None
 
 
+def _output_size(
+    input: Tensor, axes: int, kernel: list[int], steps: list[int], padding: list[int], asked: Any
+) -> list[int] | None:
+    """The size that was asked for, or else the usual one. `None` if torch would reject the arguments."""
+    if input.dim() < axes or not len(kernel) == len(steps) == len(padding) == axes:
+        return None
+    usual = [(input.shape[i - axes] - 1) * steps[i] + kernel[i] - 2 * padding[i] for i in range(axes)]
+    size = usual if asked is None else list(asked[2:] if len(asked) == axes + 2 else asked)
+    if len(size) != axes or any(size[i] < 0 or abs(size[i] - usual[i]) >= steps[i] for i in range(axes)):
+        return None
+    return size
+
+
 def _max_unpool(original: Op, axes: int) -> Op:
     def ours(
         input: Tensor, indices: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, output_size: Any = None
-    ) -> Tensor:
+    ) -> Any:
         kernel = per_axis(kernel_size, axes)
         steps = kernel if stride is None else per_axis(stride, axes)
-        size = list(F._unpool_output_size(input, kernel, steps, per_axis(padding, axes), output_size))
+        size = _output_size(input, axes, kernel, steps, per_axis(padding, axes), output_size)
+        if size is None:
+            return NotImplemented
         _check(input, indices, size, axes, steps if axes == 3 else ())
         if input.is_cpu and input.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled("cpu"):
             input = input.float()
