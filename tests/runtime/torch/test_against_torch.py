@@ -74,8 +74,7 @@ def test_the_error_is_at_most_twice_the_originals(row, triton):
                 assert_same(results[-1], results[0], 1e-3 if dtype == torch.float32 else 0.25)
             errors.append([sum(map(error, result, exact)) for result in results])
         theirs, *ours = torch.tensor(errors).sum(0).tolist()
-        # On the CPU, torch's `cumprod` multiplies in float64. On CUDA it uses float32, as we do.
-        assert max(ours) <= (4 if (row.label, DEVICE) == ("cumprod", "cpu") else 2) * theirs, dtype
+        assert max(ours) <= 2 * theirs, dtype
 
 
 @each_row

@@ -38,6 +38,7 @@ def test_every_kernel_compiles_for_a_gpu_and_has_no_float_atomics(run, tmp_path)
                 D.interpolate(x(2, n, 2, n), 30, mode="bicubic"),
                 D.grid_sample(x(2, n, 4, n), x(2, n, n, 2), "bicubic", "reflection", False),
                 D.grid_sample(x(2, n, n, n, n), x(2, n, n, n, 3), "bilinear", "border" if n == 1 else "zeros", True),
+                D.grid_sample(x(2, n, 4, n), x(2, n, n, 2), "nearest", "zeros", False),
                 d9m.torch.take(x(5), torch.zeros(n, dtype=torch.int64)),
                 d9m.torch.put(x(n), torch.zeros(n, dtype=torch.int64), x(n)),
                 d9m.torch.mm(x(n, 4).detach().to_sparse(), x(4, n)),

@@ -18,6 +18,7 @@ from d9m.torch._ops.taps import cubic
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
+_SIDES = (2, 1, 4)  # The cells that each mode reads along an axis.
 _ZEROS, _BORDER, _REFLECTION = range(3)
 
 
@@ -47,11 +48,15 @@ def _gradients(
     grad: Tensor, input: Tensor, grid: Tensor, mode: int, padding: int, align: bool, for_input: bool, for_grid: bool
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the input and of the grid. One that is not asked for is empty."""
-    kernels = mode != _NEAREST and routing.triton_kernels("grid", grad, input.numel(), grid.numel())
+    kernels = routing.triton_kernels("grid", grad, input.numel(), grid.numel())
     if not kernels:
         return _differentiable_gradients(grad, input, grid, mode, padding, align, for_input, for_grid)
     of_input, of_grid = _empty(grad, input, grid, for_input, for_grid)
-    grad, grid, options = grad.contiguous(), grid.contiguous(), (mode == _BICUBIC, padding, align)
+    grad, grid, options = grad.contiguous(), grid.contiguous(), (_SIDES[mode], padding, align)
+    if mode == _NEAREST:
+        if for_input:
+            kernels.input_gradient(of_input, grad, _nearest_cells(input, grid, padding, align).contiguous(), *options)
+        return of_input, of_grid.zero_()
     if for_input:
         kernels.input_gradient(of_input, grad, grid, *options)
     if for_grid:
@@ -102,17 +107,21 @@ def _differentiable_gradients(
     return of_input, of_grid
 
 
-def _nearest_gradient(grad: Tensor, input: Tensor, grid: Tensor, padding: int, align: bool) -> Tensor:
+def _nearest_cells(input: Tensor, grid: Tensor, padding: int, align: bool) -> Tensor:
     """Rounding decides ties, so let torch say which cell it took: sample an image of cell numbers, in two digits."""
     (batch, _, *sizes), dtype = input.shape, routing.working_type(grid)
-    numbers = torch.arange(1, math.prod(sizes) + 1, device=grad.device).view(sizes)
+    numbers = torch.arange(1, math.prod(sizes) + 1, device=grid.device).view(sizes)
     image = torch.stack([numbers >> 16, numbers & 0xFFFF]).to(dtype).expand(batch, 2, *sizes)
     digits = torch.grid_sampler(image, grid.detach().to(dtype), _NEAREST, padding, align).flatten(2).long()
+    return (digits[:, :1] << 16) + digits[:, 1:] - 1
+
+
+def _nearest_gradient(grad: Tensor, input: Tensor, grid: Tensor, padding: int, align: bool) -> Tensor:
     return linear(
-        lambda values, cell: scatter_sum(values, 2, cell, numbers.numel()),
+        lambda values, cell: scatter_sum(values, 2, cell, math.prod(input.shape[2:])),
         lambda values, _, cell: values.take_along_dim(cell.clamp(min=0), 2).where(cell >= 0, 0),
         grad.flatten(2),
-        (digits[:, :1] << 16) + digits[:, 1:] - 1,
+        _nearest_cells(input, grid, padding, align),
     ).view(input.shape)
 
 

@@ -46,7 +46,10 @@ def _scan_single_row(name: str, input: Tensor, dim: int, dtype: torch.dtype | No
     if not dtype.is_floating_point and not dtype.is_complex:
         return NotImplemented
     values = input.to(dtype).flatten()
-    return _scan_flat(name, values.to(routing.working_type(values))).to(dtype).view(input.shape)
+    wide = routing.working_type(values)
+    if name == "cumprod" and wide == dtype:  # Each factor's rounding error stays in all later products.
+        wide = torch.promote_types(wide, torch.float64)
+    return _scan_flat(name, values.to(wide)).to(dtype).view(input.shape)
 
 
 @replaces("cumprod", "cumprod_", "cumprod.out")

@@ -1,4 +1,4 @@
-"""The gradients of bilinear and bicubic `grid_sample`. A tile has a row for each corner and a column for each point."""
+"""The gradients of `grid_sample`. A tile has a row for each corner and a column for each point."""
 
 import math
 
@@ -14,19 +14,16 @@ _TILE = 1024
 _SCRATCH = 2**22  # Above this many cells, the sums are made a quarter at a time.
 
 
-def _geometry(input: Tensor, cubic: bool, padding: int, align: bool) -> tuple[tuple[int, ...], dict[str, int]]:
+def _geometry(input: Tensor, side: int, padding: int, align: bool) -> tuple[tuple[int, ...], dict[str, int]]:
     axes = input.dim() - 2
-    corners = (4 if cubic else 2) ** axes
-    options = {"AXES": axes, "CUBIC": cubic, "PADDING": padding, "ALIGN": align}
-    return (input.shape[1], *[1] * (3 - axes), *input.shape[2:]), {
-        **options,
-        "CORNERS": corners,
-        "BLOCK": _TILE // corners,
-    }
+    sizes = (input.shape[1], *[1] * (3 - axes), *input.shape[2:])
+    options = {"AXES": axes, "CUBIC": side == 4, "PADDING": padding, "ALIGN": align}
+    return sizes, {**options, "CORNERS": side**axes, "BLOCK": _TILE // side**axes}
 
 
-def input_gradient(result: Tensor, grad: Tensor, grid: Tensor, cubic: bool, padding: int, align: bool) -> None:
-    sizes, options = _geometry(result, cubic, padding, align)
+def input_gradient(result: Tensor, grad: Tensor, grid: Tensor, side: int, padding: int, align: bool) -> None:
+    """A point reads `side` cells along each axis. If that is one, `grid` holds the cell's number, or -1."""
+    sizes, options = _geometry(result, side, padding, align)
     planes, area, points = math.prod(result.shape[:2]), math.prod(result.shape[2:]), math.prod(grad.shape[2:])
     peaks = grad.new_zeros(planes, dtype=torch.int32)
     launch(_measure, planes * blocks(points, 4096), peaks, grad, points, blocks(points, 4096), 4096)
@@ -42,9 +39,9 @@ def input_gradient(result: Tensor, grad: Tensor, grid: Tensor, cubic: bool, padd
 
 
 def grid_gradient(
-    result: Tensor, grad: Tensor, input: Tensor, grid: Tensor, cubic: bool, padding: int, align: bool
+    result: Tensor, grad: Tensor, input: Tensor, grid: Tensor, side: int, padding: int, align: bool
 ) -> None:
-    sizes, options = _geometry(input, cubic, padding, align)
+    sizes, options = _geometry(input, side, padding, align)
     points = math.prod(grad.shape[2:])
     parts = blocks(points, options["BLOCK"])
     launch(_slopes, len(grad) * parts, result, grad, input, grid, points, parts, *sizes, **options)
@@ -165,8 +162,12 @@ def _splat(
     plane = first + tl.program_id(0) // parts
     point = tl.program_id(0) % parts * BLOCK + tl.arange(0, BLOCK)
     live = point < points
-    at = grid + (plane // channels * points + point) * AXES
-    cell, inside, weight, _, _, _ = _corners(at, live, depth, height, width, AXES, CUBIC, PADDING, ALIGN, CORNERS)
+    if CORNERS == 1:
+        cell = tl.load(grid + plane // channels * points + point, live, -1)[None, :]
+        inside, weight = cell >= 0, 1.0
+    else:
+        at = grid + (plane // channels * points + point) * AXES
+        cell, inside, weight, _, _, _ = _corners(at, live, depth, height, width, AXES, CUBIC, PADDING, ALIGN, CORNERS)
     value = tl.load(grad + plane * points + point, live, 0.0).to(tl.float32)[None, :] * weight
     deposit(cells + (plane - first) * depth * height * width + cell, value, tl.load(peaks + plane), bits, inside)
 
