@@ -32,7 +32,8 @@ def _dense_bincount(
     rows_shape = tf.shape(values, tf.int64)[:-1]
     rows = tf.reduce_prod(rows_shape)
     starts = tf.reshape(count_up(rows) * size, tf.concat([rows_shape, [1]], 0))
-    cells = tf.reshape(tf.where(bins < size, bins + starts, tf.constant(-1, tf.int64)), [-1])
+    counted = (bins >= 0) & (bins < size)  # XLA drops the assertion.
+    cells = tf.reshape(tf.where(counted, bins + starts, tf.constant(-1, tf.int64)), [-1])
     amounts = branch(
         binary_output or tf.equal(tf.size(weights), 0),
         lambda: tf.ones_like(cells, weights.dtype),

@@ -1,6 +1,8 @@
 """Keras's layers and functions, each with the kernels under it replaced."""
 
+import copyreg
 import functools
+from abc import ABCMeta
 from typing import Any
 
 # TensorFlow comes first: importing it under a guard imports the kernels' modules, which must not be half loaded then.
@@ -23,6 +25,18 @@ _LAYERS: dict[str, list[Kernel]] = {
 NAMES = list(_LAYERS)
 
 
+class _Layer(ABCMeta):
+    """Lets `pickle` find a layer's class, whose module and name are its original's. It can be mixed with `ABC`."""
+
+
+def _find(cls: _Layer) -> str | tuple[Any, ...]:
+    is_ours = cls.__module__ == "keras.layers"
+    return (layer, (cls.__name__,)) if is_ours else cls.__qualname__
+
+
+copyreg.pickle(_Layer, _find)
+
+
 @functools.cache
 def layer(name: str) -> type:
     """A subclass of the layer in `tf.keras`. It is made on first use, since not every Keras has every layer."""
@@ -31,7 +45,7 @@ def layer(name: str) -> type:
     base = getattr(tf.keras.layers, name)
     # Keras saves a layer's class by its module and name. With these, a saved model loads where d9m is not installed.
     members = {"__module__": "keras.layers", "__doc__": base.__doc__, "call": equivalent(base.call, *_LAYERS[name])}
-    return type(name, (base,), members)
+    return _Layer(name, (base,), members)
 
 
 def bincount() -> Any:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import tensor_util
 from tensorflow.python.ops import gen_sparse_ops
 
 from d9m.tf._kernel import Function, Kernel
@@ -23,7 +24,7 @@ def _matmul(
 ) -> Any:
     indices, values, shape, b = map(tf.convert_to_tensor, (a_indices, a_values, a_shape, b))
     outer, inner = (1, 0) if adjoint_a else (0, 1)
-    known = tf.TensorShape(None) if (sizes := tf.get_static_value(shape)) is None else tf.TensorShape(sizes)
+    known = tensor_util.constant_value_as_shape(shape) if shape.shape.rank == 1 else tf.TensorShape(None)
     if (
         values.dtype not in _TYPES  # Integers have no GPU kernel, and add up the same in any order.
         or values.dtype != b.dtype

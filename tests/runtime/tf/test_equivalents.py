@@ -271,3 +271,19 @@ def test_autograph_and_xla_take_an_equivalent():
     for jit_compile in (False, True):
         result = tf.function(pooled, jit_compile=jit_compile)(d9m.tf.math.unsorted_segment_sum, tf.ones(3))
         assert result.numpy().tolist() == [2, 1]
+
+
+def test_a_negative_value_is_not_counted_in_another_row_under_xla():
+    @tf.function(jit_compile=True)
+    def count(values):
+        return d9m.tf.math.bincount(values, minlength=3, maxlength=3, axis=-1)
+
+    assert count(tf.constant([[0, 1], [-1, 1]])).numpy().tolist() == [[1, 1, 0], [0, 1, 0]]
+
+
+def test_a_sparse_product_keeps_a_partly_known_shape():
+    def multiply(columns):
+        matrix = tf.SparseTensor([[0, 0]], [1.0], tf.stack([tf.constant(3, tf.int64), columns]))
+        return d9m.tf.sparse.sparse_dense_matmul(matrix, tf.ones([4, 2]))
+
+    assert tf.function(multiply).get_concrete_function(tf.TensorSpec([], tf.int64)).output_shapes == [3, 2]

@@ -1,6 +1,8 @@
 """The equivalents in Keras models."""
 
+import abc
 import inspect
+import pickle
 import zipfile
 
 import numpy as np
@@ -67,6 +69,17 @@ def test_a_function_matches_its_original(module, name, case):
         assert_close(actual, evaluate(case, getattr(getattr(keras, module), name)))
     assert native_ops & REFUSED
     assert not our_ops & REFUSED
+
+
+class Enlarge(layers.UpSampling2D, abc.ABC):
+    pass
+
+
+def test_layers_and_their_classes_can_be_pickled():
+    for cls in (layers.UpSampling2D, Enlarge):
+        assert pickle.loads(pickle.dumps(cls)) is cls
+    layer = layers.Resizing(5, 7, "nearest")
+    assert_close([pickle.loads(pickle.dumps(layer))(IMAGES)], [layer(IMAGES)])
 
 
 def trained(source, *extra):
