@@ -19,6 +19,7 @@ from d9mlint.analysis.values import (
     Data,
     Items,
     Method,
+    Ref,
     Thing,
     Value,
     kind_of,
@@ -95,11 +96,16 @@ class Bound:
         if not self.row.when:
             return Verdict.ALWAYS
         names = _names(self.row.condition)
-        choices = itertools.islice(itertools.product(*(_options(self.get(name)) for name in names)), 64)
+        options = (map(self._spelled_out, _options(self.get(name))) for name in names)
+        choices = itertools.islice(itertools.product(*options), 64)
         results = {_truth(_evaluate(self.row.condition, dict(zip(names, c, strict=True)))) for c in choices}
         if True in results:
             return Verdict.ALWAYS if len(results) == 1 else Verdict.SOMETIMES
         return Verdict.UNKNOWN if None in results else Verdict.NEVER
+
+    def _spelled_out(self, value: Value) -> Value:
+        constants = self.row.library.constants
+        return Const(constants[value.name]) if type(value) is Ref and value.name in constants else value
 
     def _default(self, name: str) -> Value:
         if name in self.row.defaults:

@@ -33,6 +33,7 @@ class Library:
     framework: str = ""
     values: str = ""
     aliases: dict[str, str] = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
     hooks: dict[str, list[str]] = field(default_factory=dict)
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)
     switch: list[dict[str, Any]] = field(default_factory=list)

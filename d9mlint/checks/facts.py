@@ -61,6 +61,7 @@ class Facts:
         self.live_ops: dict[Run, list[Visit[Op]]] = {}
         self.enabling: dict[tuple[Run, Worker | None], Fix | None] = {}
         self.told_apart: dict[str, bool] = {}
+        self.patched: dict[str, bool] = {}
         self._mentions: dict[re.Pattern[str], bool] = {}
         self._draws: dict[Run, list[Visit[Draw]]] = {}
         self._throwaway: dict[ast.AST, bool] = {}

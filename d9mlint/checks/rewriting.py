@@ -14,15 +14,16 @@ from d9mlint.checks.finding import Edit, Fix, Replace, Unbind, code
 from d9mlint.source.files import Site, SourceFile
 
 _ROUNDING = "An equivalent gives its op's values up to rounding, and saved weights load as before."
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
+# `torch.fx` keeps torch's own layers as nodes of its graph, and dissolves any other, such as an equivalent.
+_FX = re.compile(r"\bsymbolic_trace\b|\btorch\.fx\b|\bprepare_(qat_)?fx\b|\bcreate_feature_extractor\b")
 # TorchScript and `torch.fx` follow a method call, but not a call of the same method through its class.
-_SCRIPTS = re.compile(
-    r"\bjit\.script|\bjit import\b|\bScriptModule\b|\bto_torchscript\b|\bsymbolic_trace\b|\btorch\.fx\b"
-    r"|\bprepare_(qat_)?fx\b|\bcreate_feature_extractor\b"
-)
+_SCRIPTS = re.compile(rf"\bjit\.script|\bjit import\b|\bScriptModule\b|\bto_torchscript\b|{_FX.pattern}")
 # The tables follow these paths to the current API, whose arguments and base classes they do not share.
 _LEGACY_PATH = re.compile(r"\bcompat\.v1\b|\btensorflow\.python\b|\btf_keras\b")
-_LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
-_OTHER_BACKEND = re.compile(r"""KERAS_BACKEND["'](?!\W*tensorflow)""")
+# The equivalents build on this Keras. The environment decides whether `import keras` gives the same one, and whether
+# that runs on TensorFlow at all.
+_TF_KERAS = re.compile(r"tensorflow\.(compat\.v2\.)?keras\.")
 
 
 def rewrite(facts: Facts, op: Op) -> Fix | None:
@@ -32,6 +33,8 @@ def rewrite(facts: Facts, op: Op) -> Fix | None:
         is_ours and not (is_supported(facts, op.row) and can_import_d9m(facts, op.row.library.framework))
     ):
         return None
+    if _is_patched(facts, op.name.removesuffix(".__call__").rpartition(".")[2]):
+        return None
     callee, unsafe = code(f"{{{equivalent}}}"), False
     edit: Edit
     if op.name.startswith("?."):
@@ -39,7 +42,7 @@ def rewrite(facts: Facts, op: Op) -> Fix | None:
         if not operands or "other" in operands or (equivalent.startswith(METHODS) and facts.mentions(_SCRIPTS)):
             return None
         edit, unsafe = Unbind(op.site, callee), "unknown" in operands and not _only_tensors_have(facts, op.name[2:])
-    elif op.written and _names_the_op(facts, op.written, op) and not _is_told_apart(facts, op.written, op):
+    elif op.written and _can_replace(facts, op.written, op):
         edit = Replace(op.written, callee)
     else:
         return None
@@ -49,6 +52,60 @@ def rewrite(facts: Facts, op: Op) -> Fix | None:
 def _only_tensors_have(facts: Facts, method: str) -> bool:
     """NumPy, pandas and xarray have `take` and `median` too, but nothing spelled like `put_` or `index_reduce`."""
     return "_" in method and not method.startswith("_") and not facts.mentions(re.compile(rf"\bdef {method}\b"))
+
+
+def _can_replace(facts: Facts, written: Site, op: Op) -> bool:
+    if op.row.library.framework == "tensorflow" and _may_be_saved_as_code(facts, written):
+        return False
+    if _becomes_a_method(written, op) or (op.name.startswith("torch.") and _is_class(op) and facts.mentions(_FX)):
+        return False
+    return _names_the_op(facts, written, op) and not _is_told_apart(facts, written, op)
+
+
+def _may_be_saved_as_code(facts: Facts, written: Site) -> bool:
+    """Keras saves a lambda, and the function of a `Lambda` layer, as bytecode. What loads it must supply its names."""
+    around = list(written.file.ancestors(written.node))
+    names = (node.name for node in around if isinstance(node, ast.FunctionDef))
+    patterns = (rf"\bLambda\(\s*(function\s*=\s*)?[\w.]*\b{name}\b" for name in names)
+    return any(isinstance(node, ast.Lambda) for node in around) or any(facts.mentions(re.compile(p)) for p in patterns)
+
+
+def _becomes_a_method(written: Site, op: Op) -> bool:
+    """As an attribute of a class, a function written in Python is given `self`, and one written in C is not."""
+    parent = written.parent
+    if not isinstance(parent, ast.Assign | ast.AnnAssign) or _is_class(op):
+        return False
+    scopes = (node for node in written.file.ancestors(parent) if isinstance(node, _SCOPES))
+    return isinstance(next(scopes, None), ast.ClassDef)
+
+
+def _is_class(op: Op) -> bool:
+    return op.name.removesuffix(".__call__").rpartition(".")[2][0].isupper()
+
+
+def _is_patched(facts: Facts, name: str) -> bool:
+    """Whether the project puts something in the op's place, which a call of the equivalent would pass by."""
+    if name not in facts.patched:
+        files = (file for file in facts.program.project.files.values() if name in file.text)
+        paths = ((file, path.split(".")) for file in files for path in _assigned_paths(file))
+        facts.patched[name] = any(
+            name in parts and (facts.tables.library_of(parts[0]) or any(_imported_as(facts, file, parts[0])))
+            for file, parts in paths
+        )
+    return facts.patched[name]
+
+
+def _assigned_paths(file: SourceFile) -> Iterator[str]:
+    """The dotted names that are set by assignment, by `setattr`, or by a test's `patch`."""
+    for node in file.nodes:
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            yield dotted(node)
+        elif isinstance(node, ast.Call) and {"setattr", "patch"} & set(dotted(node.func).split(".")):
+            match node.args:
+                case [ast.Constant(str(path)), *_]:
+                    yield path
+                case [owner, ast.Constant(str(attribute)), *_]:
+                    yield f"{dotted(owner)}.{attribute}"
 
 
 def _names_the_op(facts: Facts, written: Site, op: Op) -> bool:
@@ -61,20 +118,19 @@ def _names_the_op(facts: Facts, written: Site, op: Op) -> bool:
         return False
     if op.row.library.framework != "tensorflow" or _LEGACY_PATH.search(op.row.equivalent_of(op.name)):
         return True
-    if op.name.startswith("keras.") and (facts.mentions(re.compile(_LEGACY_KERAS)) or facts.mentions(_OTHER_BACKEND)):
-        return False
     path = f"{imported.pop()}{dot}{rest}" if imported else ""
+    if op.name.startswith("keras."):
+        return bool(_TF_KERAS.match(path))
     return not (_LEGACY_PATH.search(path) if facts.tables.library_of(path) else facts.mentions(_LEGACY_PATH))
 
 
 def _scopes_around(site: Site) -> Iterator[ast.AST]:
     """The nodes of each scope that holds the site."""
-    scopes = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
     for scope in site.file.ancestors(site.node):
-        pending = list(ast.iter_child_nodes(scope)) if isinstance(scope, scopes) else []
+        pending = list(ast.iter_child_nodes(scope)) if isinstance(scope, _SCOPES) else []
         while pending:
             yield (node := pending.pop())
-            pending += () if isinstance(node, scopes) else ast.iter_child_nodes(node)
+            pending += () if isinstance(node, _SCOPES) else ast.iter_child_nodes(node)
 
 
 def _binds(node: ast.AST, name: str) -> bool:
@@ -94,9 +150,9 @@ def _imported_as(facts: Facts, file: SourceFile, local: str) -> Iterator[str]:
 
 def _is_told_apart(facts: Facts, written: Site, op: Op) -> bool:
     """Whether the project may notice that it has another object, as in `type(layer) == nn.Upsample`."""
-    name = op.name.rpartition(".")[2]
+    name = op.name.removesuffix(".__call__").rpartition(".")[2]
     is_called = getattr(written.parent, "func", None) is written.node
-    if is_called and not name[0].isupper():
+    if is_called and not _is_class(op):
         return False
     if op.name not in facts.told_apart:
         files = (file for file in facts.program.project.files.values() if name in file.text)
@@ -112,7 +168,7 @@ def _mentions(file: SourceFile, name: str) -> Iterator[Site]:
 
 
 def _tests_identity(site: Site) -> bool:
-    """It is compared, a key, patched, or in a collection that may be searched. `isinstance` accepts a subclass."""
+    """It is compared, a key, or in a collection that may be searched. `isinstance` accepts a subclass."""
     node, parent = site.node, site.parent
     if isinstance(parent, ast.Tuple | ast.List | ast.Set):
         holder = site.file.parent(parent)
@@ -121,13 +177,14 @@ def _tests_identity(site: Site) -> bool:
         return node in parent.keys
     if isinstance(parent, ast.Subscript):
         return isinstance(parent.ctx, ast.Store) and parent.slice is node
-    is_patched = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and dotted(node.value) != "self"
-    return is_patched or isinstance(parent, ast.Compare | ast.MatchValue)
+    return isinstance(parent, ast.Compare | ast.MatchValue)
 
 
 def _is_tested_for(facts: Facts, written: Site) -> bool:
     """As in `Pool = nn.AdaptiveAvgPool2d`, where `isinstance(layer, Pool)` would no longer match torch's own layer."""
     parent = written.parent
+    while isinstance(parent, ast.Dict | ast.IfExp):
+        parent = written.file.parent(parent)
     if isinstance(parent, ast.Assign | ast.AnnAssign):
         names = [dotted(target).rpartition(".")[2] for target in targets(parent)]
     elif isinstance(parent, ast.arguments):

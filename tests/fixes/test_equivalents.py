@@ -298,6 +298,33 @@ def logged(*arguments):
     return original(*arguments)
 F.grid_sample = logged
 x = original(x, x)
+--- the op is patched and then called
+torch.nn.functional.grid_sample = lambda x, grid: x
+x = F.grid_sample(x, x)
+--- the op is patched by name
+setattr(F, "grid_sample", lambda x, grid: x)
+x = F.grid_sample(x, x)
+--- the op is mocked
+from unittest import mock
+with mock.patch("torch.nn.functional.grid_sample"):
+    F.grid_sample(x, x)
+--- a method is patched
+torch.Tensor.median = lambda self, dim: self
+x.median(dim=0)
+--- a layer's method is patched
+nn.AdaptiveAvgPool2d.forward = lambda self, x: x
+x = nn.AdaptiveAvgPool2d(3)(x)
+--- the exact type of a loss is compared
+loss = nn.CrossEntropyLoss()
+assert type(loss) is nn.CrossEntropyLoss
+loss(x, x)
+--- a class from a registry is tested for
+POOLS = {"mean": nn.AdaptiveAvgPool2d}
+print(POOLS["mean"](3), isinstance(x, POOLS["mean"]))
+--- a built-in function is an attribute of a class
+class Picker:
+    pick = torch.take
+Picker().pick(x, 0)
 --- looked up by name
 x = getattr(F, "grid_sample")(x, x)
 --- the module is a parameter
@@ -332,6 +359,8 @@ class Middle(nn.Module):
     def forward(self, x: torch.Tensor):
         return x.median(dim=0)
 torch.fx.symbolic_trace(Middle())
+--- a layer that torch.fx keeps as a node
+torch.fx.symbolic_trace(nn.Sequential(nn.AdaptiveAvgPool2d(3)))
 --- a generator that shares the parentheses
 x.put_(i for i in ())
 """
@@ -342,6 +371,34 @@ def test_substitution_mends_what_cannot_be_rewritten(tmp_path, program):
     write(tmp_path, START + program + END)
     assert "nondeterministic-op" in {rule for *_, rule in findings(tmp_path)}
     assert fix(tmp_path) == ENABLE
+    assert findings(tmp_path) == []
+
+
+def test_an_attribute_that_shares_the_ops_name_is_no_patch(tmp_path):
+    write(tmp_path, f"{START}x.adaptive_avg_pool2d = True\n{POOL}{END}")
+    assert sorted(fix(tmp_path)) == sorted(REWRITE + ENABLE)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("torch.put(x, i, x)", "put(x, i, x)"),
+        ("torch.put(x, i, x, accumulate=True)", "put(x, i, x, accumulate=True)"),
+        ("x.put(i, x)", "Tensor.put(x, i, x)"),
+        ("x.put(i, x, True)", "Tensor.put(x, i, x, True)"),
+        ("torch.addmm(x, x.to_sparse(), x)", "addmm(x, x.to_sparse(), x)"),
+        ("x.addmm(x.to_sparse(), x)", "Tensor.addmm(x, x.to_sparse(), x)"),
+        ("torch.ctc_loss(x, i, [1], [1])", "ctc_loss(x, i, [1], [1])"),
+        ("torch.embedding_bag(x, i, i, False, 2)", "embedding_bag(x, i, i, False, 2)"),
+        ("x.stft(4)", "Tensor.stft(x, 4)"),
+        ("torch.addmm(x, x, x), x.addmm(x, x), torch.embedding_bag(x, i, i), x.stft(4, center=False)", ""),
+        ("store.load().put(i, x), store.load().stft(x), queue.Queue().put(x, True), np.ones(3).put(0, 1)", ""),
+    ],
+)
+def test_the_rarer_spellings_of_an_op(tmp_path, before, after):
+    start = f"import d9m, numpy as np, queue, store\n{START}d9m.enable(substitute=False)\ni = torch.tensor([0])\n"
+    write(tmp_path, f"{start}{before}\n{END}")
+    assert fix(tmp_path)[-1:] == ([f"+d9m_torch.{after}"] if after else [])
     assert findings(tmp_path) == []
 
 
@@ -459,6 +516,7 @@ tape.gradient(y, x)
     ("before", "imported", "after"),
     [
         ("tf.image.resize(x, (8, 8), 'nearest')", "d9m.tf as d9m_tf", "d9m_tf.image.resize(x, (8, 8), 'nearest')"),
+        ("tf.image.resize(x, 8, tf.image.ResizeMethod.NEAREST_NEIGHBOR)", "d9m.tf as d9m_tf", "d9m_tf.image.resize(x"),
         ("tf.compat.v1.image.resize_nearest_neighbor(x, 8)", "d9m.tf as d9m_tf", "d9m_tf.compat.v1.image.resize_near"),
         ("tf.keras.layers.Resizing(8, 8, 'nearest')(x)", "d9m.tf.keras.layers as d9m_layers", "d9m_layers.Resizing(8,"),
     ],
@@ -477,8 +535,20 @@ def test_a_keras_2_layer(tmp_path, version, is_fixed):
     assert ("+    y = d9m_layers.UpSampling2D()(x)" in fix(tmp_path)) == is_fixed
 
 
-def test_a_version_1_function_with_other_arguments_is_left_to_substitution(tmp_path):
-    write(tmp_path, TENSORFLOW.format("tf.compat.v1.image.resize(x, (8, 8), 'nearest', align_corners=True)"))
+@pytest.mark.parametrize(
+    ("head", "call"),
+    [
+        ("", "tf.compat.v1.image.resize(x, (8, 8), 'nearest', align_corners=True)"),
+        ("import keras", "keras.layers.Resizing(8, 8, 'nearest')(x)"),
+        ("from keras import ops", "ops.bincount(x)"),
+        ("import tf_keras", "tf_keras.layers.Resizing(8, 8, 'nearest')(x)"),
+        ("", "tf.keras.layers.Lambda(lambda x: tf.image.resize(x, (8, 8), 'nearest'))(x)"),
+        ("def up(x):\n    return tf.image.resize(x, (8, 8), 'nearest')", "tf.keras.layers.Lambda(up)(x)"),
+    ],
+)
+def test_what_is_left_to_substitution_in_tensorflow(tmp_path, head, call):
+    write(tmp_path, TENSORFLOW.format(call).replace("\n", f"\n{head}\n", 1))
+    assert "nondeterministic-op" in {rule for *_, rule in findings(tmp_path)}
     assert fix(tmp_path) == ENABLE
     assert findings(tmp_path) == []
 
