@@ -9,6 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from runtime.torch.running import DEVICE, assert_same, draw, each_path, error, find, our_code, outcome, substituted
 from runtime.torch.table import ROWS
+from torch.utils.checkpoint import checkpoint
 
 import d9m
 
@@ -75,6 +76,20 @@ def test_the_error_is_at_most_twice_the_originals(row, triton):
             errors.append([sum(map(error, result, exact)) for result in results])
         theirs, *ours = torch.tensor(errors).sum(0).tolist()
         assert max(ours) <= 2 * theirs, dtype
+
+
+@each_function
+def test_under_activation_checkpointing(row):
+    function = find(d9m.torch, row.path)
+
+    def recomputed(*args, **kwargs):
+        return checkpoint(lambda *inputs: function(*inputs, **kwargs), *args, use_reentrant=False)
+
+    recomputed.__name__ = function.__name__
+    for seed in range(3):
+        expected = outcome(find(torch, row.path), draw(row, seed), torch.float64)
+        with our_code():
+            assert_same(outcome(recomputed, draw(row, seed), torch.float64), expected)
 
 
 @each_row

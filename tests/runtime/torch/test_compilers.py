@@ -60,6 +60,20 @@ def test_a_compiled_scan_has_the_gradient_of_the_original_at_zeros(name):
     assert_same(ours, outcome(getattr(torch, name), ((x, 1), {}), torch.float64))
 
 
+def test_inductor_makes_atomic_additions_of_the_original_stft_and_none_of_ours():
+    from torch._inductor.utils import run_fw_bw_and_get_code
+
+    x = torch.randn(2, 64, device=DEVICE, requires_grad=True)
+
+    def code(root):
+        function = torch.compile(lambda x: torch.view_as_real(root.stft(x, 16, return_complex=True)), fullgraph=True)
+        with our_code():
+            return "".join(run_fw_bw_and_get_code(lambda: function(x))[1])
+
+    assert "atomic_add" in code(torch)
+    assert "atomic_add" not in code(d9m.torch)
+
+
 def segment(functional, root, x, grid, target):
     x = functional.interpolate(functional.adaptive_avg_pool2d(x, 5), scale_factor=2, mode="bilinear")
     x = functional.grid_sample(functional.pad(x, (1, 1, 1, 1), "reflect"), grid, align_corners=True)

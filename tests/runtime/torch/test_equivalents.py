@@ -6,6 +6,7 @@ import io
 import math
 import pickle
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -116,6 +117,39 @@ def test_out_arguments_and_named_results():
         result = d9m.torch.median(x, 1, out=pair)
     assert result.values is pair[0]
     assert (result.values.item(), result.indices.item()) == (1, 4)
+
+
+def ones(count):
+    return torch.ones(count, device=DEVICE)
+
+
+def unpool_channels_last(root):
+    x = torch.arange(32.0, device=DEVICE).view(1, 2, 4, 4).contiguous(memory_format=torch.channels_last)
+    return torch.tensor(root.nn.functional.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2).stride())
+
+
+def with_negative_nans():
+    return torch.arange(200.0, device=DEVICE).index_fill(0, torch.arange(60, device=DEVICE), math.nan).neg()
+
+
+CORNERS = {
+    "wider out": lambda root: root.cumprod(ones(200) * 2, 0, out=ones(0).double()),
+    "narrow range": lambda root: root.histc(ones(2) * 2**22, 4),
+    "negative nan": lambda root: root.nanmedian(with_negative_nans(), 0).values,
+    "nan wins": lambda root: root.median(with_negative_nans(), 0).values,
+    "numpy sizes": lambda root: root.nn.functional.adaptive_avg_pool2d(ones(16).view(1, 4, 4), np.array([2, 3])),
+    "numpy dim": lambda root: root.cumprod(ones(3) * 2, np.int64(0)),
+    "channels last": unpool_channels_last,
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_a_corner_case(name):
+    expected = CORNERS[name](torch)
+    with substituted() as served:
+        assert_same([CORNERS[name](d9m.torch)], [expected])
+        assert served == []
+        assert_same([CORNERS[name](torch)], [expected])
 
 
 def test_a_method_respects_a_subclass_and_a_value_that_is_no_tensor():

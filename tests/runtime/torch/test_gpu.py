@@ -66,6 +66,14 @@ def test_an_equivalent_can_be_captured_in_a_cuda_graph():
     assert all(map(torch.equal, results, expected))
 
 
+@needs_cuda
+def test_the_guard_works_with_the_compilers_cuda_graphs():
+    x = torch.randn(2, 8, 65, 65, device="cuda", requires_grad=True)
+    with d9m.guard():
+        pool = torch.compile(torch.nn.AdaptiveAvgPool2d(6), mode="reduce-overhead")
+        assert repeats(lambda: [torch.autograd.grad(pool(x).square().sum(), x)[0].clone()])
+
+
 def test_the_benchmark_runs():
     command = [sys.executable, ROOT / "benchmarks" / "torch_speed.py", "--small", "U-Net", "accumulate"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout.splitlines()

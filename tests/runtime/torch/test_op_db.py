@@ -48,6 +48,8 @@ def test_sample_inputs(name):
     count = 0
     for info in infos_for(name):
         for dtype in {torch.float64, torch.complex128, torch.int64} & info.supported_dtypes(DEVICE):
+            if "median" in name and (DEVICE, dtype) == ("cuda", torch.int64):
+                continue  # These samples have ties, and torch's kernel returns the index of any.
             grad = info.supports_autograd and dtype in info.supported_backward_dtypes(DEVICE)
             samples = list(info.sample_inputs(DEVICE, dtype, requires_grad=grad))
             for sample in samples[:: len(samples) // 60 + 1]:

@@ -41,19 +41,62 @@ def test_the_guard_that_opened_last_decides():
         d9m.guard(substitute="no")
 
 
-def test_everything_is_put_back_after_an_error():
-    def state():
-        tables = [torch._C._dispatch_dump(f"aten::{entry.op}") for entry in overrides.REPLACEMENTS]
-        fill = torch.utils.deterministic.fill_uninitialized_memory
-        return tables, torch._decomp.decompositions._upsample_linear_vec, torch.nn.Module.__init__, fill
+def test_everything_is_put_back_after_an_error(run):
+    run("""
+        import contextlib, torch, d9m
+        from d9m.torch._ops import overrides
 
-    before = state()
-    assert all(before[0])  # Each op exists.
-    with pytest.raises(KeyError), substituted():
-        torch.ones(1, requires_grad=True).sum().backward()
-        assert all(now != then for now, then in zip(state(), before, strict=True))
-        raise KeyError
-    assert state() == before
+        def state():
+            tables = [torch._C._dispatch_dump(f"aten::{entry.op}") for entry in overrides.REPLACEMENTS]
+            fill = torch.utils.deterministic.fill_uninitialized_memory
+            return tables, torch._decomp.decompositions._upsample_linear_vec, torch.nn.Module.__init__, fill
+
+        before = state()
+        assert all(before[0])  # Each op exists.
+        with contextlib.suppress(KeyError), d9m.guard():
+            torch.ones(1, requires_grad=True).sum().backward()
+            assert all(now != then for now, then in zip(state(), before))
+            raise KeyError
+        assert state() == before
+    """)
+
+
+def test_guards_may_open_and_close_while_another_thread_is_in_one_of_our_kernels(run):
+    run("""
+        import contextlib, threading, time, torch, d9m
+
+        def put():
+            torch.zeros(5000).put_(torch.arange(5000), torch.ones(5000))
+
+        def work():
+            while not done:
+                with contextlib.suppress(RuntimeError):  # A guard may open in the middle of the call.
+                    put()
+
+        done, thread = False, threading.Thread(target=work)
+        with d9m.guard():
+            thread.start()
+        for _ in range(300):
+            with d9m.guard():
+                time.sleep(0.001)
+        torch.use_deterministic_algorithms(True)
+        try:
+            put()
+            raise SystemExit("still substituted")
+        except RuntimeError:
+            pass
+        finally:
+            done = True
+    """)
+
+
+def test_a_float16_mean_over_more_pixels_than_float16_can_count():
+    x, target = torch.randn(1, 2, 300, 300, requires_grad=True), torch.randint(2, (1, 300, 300))
+    options = {"arguments": ((x, target), {}), "spoil": lambda grad: torch.full_like(grad, 1024)}
+    exact = outcome(F.cross_entropy, dtype=torch.float32, **options)
+    with substituted():
+        ours = outcome(F.cross_entropy, dtype=torch.float16, **options)
+    torch.testing.assert_close([each.float() for each in ours], exact, rtol=0.01, atol=1e-4)
 
 
 def test_enable_covers_a_torch_that_is_imported_later_and_prints_nothing(run):
@@ -123,6 +166,7 @@ class ComparesStrides(TorchDispatchMode):
 
 
 IMAGES = [row for row in ROWS if any(word in row.path for word in ("pool", "interpolate", "grid", "pad"))]
+IMAGES = [row for row in IMAGES if "unpool" not in row.path]  # The compiler never calls that kernel.
 
 
 @pytest.mark.parametrize("row", IMAGES, ids=[row.label for row in IMAGES])

@@ -13,6 +13,8 @@ from d9m.torch._ops.scripting import script_as
 
 Op = Callable[..., Any]
 
+TYPED_BY_OUT = ("cumsum", "cumprod")  # Given `out` and no `dtype`, these compute in the type of `out`.
+
 _PLAIN = (Tensor, torch.nn.Parameter)
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
@@ -30,7 +32,7 @@ def equivalent(original: Op, module: str = "d9m.torch.nn.functional", *, cpu_too
         def function(*args: Any, **kwargs: Any) -> Any:
             result = NotImplemented
             if _is_ours([*args, *kwargs.values()], cpu_too) and (not method or isinstance(args[0], Tensor)):
-                result = _call_like_native(ours, args, kwargs) if native else ours(*args, **kwargs)
+                result = _call_like_native(name, ours, args, kwargs) if native else ours(*args, **kwargs)
             if result is not NotImplemented:
                 return result
             # A subclass may override a method, and the value need not be a tensor at all.
@@ -86,13 +88,15 @@ def _is_ours(arguments: list[Any], cpu_too: bool) -> bool:
     )
 
 
-def _call_like_native(ours: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_like_native(op: str, ours: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     named = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
     out = named.pop("out", None)
     if out is None:
         return ours(*args, **named)
     if torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in [*args, *kwargs.values()]):
         return NotImplemented
+    if op in TYPED_BY_OUT and named.get("dtype") is None:
+        named["dtype"] = out.dtype
     result = ours(*args, **named)
     if result is NotImplemented:
         return result
@@ -110,5 +114,7 @@ def write(out: Tensor, result: Tensor) -> Tensor:
 
 def per_axis(value: Any, axes: int) -> list[Any]:
     """Expand an argument that may be given once for all axes."""
+    if not isinstance(value, int | float | list | tuple) and hasattr(value, "tolist"):
+        value = value.tolist()
     values = list(value) if isinstance(value, list | tuple) else [value]
     return values * axes if len(values) == 1 else values

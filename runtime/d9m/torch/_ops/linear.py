@@ -34,12 +34,13 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, apply: Map, transpose: Map, input: Tensor, *constants: Tensor) -> Tensor:
         ctx.maps, ctx.shape = (apply, transpose), input.shape
+        ctx.count = len(constants)  # Under checkpointing, saved tensors can be read only once.
         ctx.save_for_backward(*constants)
         return _own(apply(input, *constants))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, _gradient(ctx, grad), *[None] * len(ctx.saved_tensors)
+        return None, None, _gradient(ctx, grad), *[None] * ctx.count
 
 
 class _Selected(torch.autograd.Function):

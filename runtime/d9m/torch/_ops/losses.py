@@ -23,6 +23,17 @@ def _nll_loss2d_forward(input: Tensor, target: Tensor, weight: Tensor | None, re
     return (total / count if reduction == _MEAN else total).to(input.dtype), count.to(input.dtype)
 
 
+@replaces("nll_loss2d_backward")
+def _nll_loss2d_backward(
+    grad: Tensor, input: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int, count: Tensor
+) -> Any:
+    """In float16, the count of a large image is infinite, and torch's kernel would give zeros."""
+    if reduction != _MEAN or input.dtype != torch.float16:
+        return NotImplemented
+    share = (grad.float() / _total_weight(target, weight, ignore_index)).half().expand(target.shape)
+    return torch.ops.aten.nll_loss2d_backward(share, input, target, weight, _NONE, ignore_index, count)
+
+
 def _total_weight(target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
     labels = target.long()
     counted = labels != ignore_index

@@ -1,6 +1,5 @@
 """Put our kernels in the place of torch's, for all callers."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
@@ -12,9 +11,9 @@ from torch._decomp import decompositions
 
 from d9m._settings import set_attribute, set_item, wrap
 from d9m.torch import _functions, nn  # noqa: F401  They import every family, which lists its kernels.
-from d9m.torch._ops import padding, resampling, routing
-from d9m.torch._ops.dropin import Op, write
-from d9m.torch._ops.registry import REPLACEMENTS, uncompiled
+from d9m.torch._ops import dispatching, padding, resampling, routing
+from d9m.torch._ops.dropin import Op
+from d9m.torch._ops.registry import REPLACEMENTS
 
 # In deterministic mode, `torch.nn.functional` leaves the kernels of these ops for slow indexing.
 _DETOURS: dict[str, Op] = {
@@ -25,44 +24,16 @@ _DETOURS: dict[str, Op] = {
 
 
 def install(undo: ExitStack) -> None:
-    library = torch.library.Library("aten", "IMPL")
-    undo.callback(library._destroy)
+    undo.callback(dispatching.withdraw)
     devices = {device.upper() for device in routing.DEVICES if device != "cuda" or torch.backends.cuda.is_built()}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, kernel, layouts, cpu_too in REPLACEMENTS:
-            packet, _, overload = name.partition(".")
-            op = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
-            served = devices | {"CPU"} if cpu_too else devices
-            for key in [layout + device for layout in layouts for device in served]:
-                if op is not None and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
-                    replacement = _adapt(op, kernel, torch.library.get_kernel(op, key))
-                    library.impl(op, replacement, key, with_keyset=True, allow_override=True)
+    for op, kernel, layouts, cpu_too in REPLACEMENTS:
+        for device in devices | {"CPU"} if cpu_too else devices:
+            for layout in layouts:
+                dispatching.override(op, layout + device, kernel)
     for name, direct in _DETOURS.items():
         if hasattr(decompositions, name):
             wrap(decompositions, name, _skipping_to(direct), undo)
     wrap(torch._prims_common, "alert_not_deterministic", _excusing, undo)
-
-
-def _adapt(op: Any, kernel: Op, original: Any) -> Op:
-    """Give a kernel the op's way of returning its results, and torch's kernel to fall back on."""
-    outs = [argument.name for argument in op._schema.arguments if argument.is_out]
-    in_place = op._schema.name.endswith("_")
-
-    @uncompiled
-    def replacement(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with torch.no_grad(), torch._C._DisableAutocast():  # Both have had their turn.
-            result = kernel(*args, **{name: value for name, value in kwargs.items() if name not in outs})
-            if result is not NotImplemented and len(outs) > 1:
-                return tuple(write(kwargs[name], each) for name, each in zip(outs, result, strict=True))
-            if result is not NotImplemented and (outs or in_place):
-                target = kwargs[outs[0]] if outs else args[0]
-                if target.layout == torch.strided and (outs or target.shape == result.shape):
-                    return target if result is target else write(target, result)
-                result = NotImplemented
-        return original.call_boxed(keys, *args, **kwargs) if result is NotImplemented else result
-
-    return replacement
 
 
 def _skipping_to(direct: Op) -> Callable[[Op], Op]:

@@ -14,7 +14,8 @@ from d9m.torch._ops.registry import opaque, replaces
 from d9m.torch._ops.spreading import spread
 
 
-@replaces("reflection_pad1d_backward", "reflection_pad3d_backward")
+# Torch has a deterministic kernel for two axes, but it is wrong where a pad is negative or two pads overlap.
+@replaces("reflection_pad1d_backward", "reflection_pad2d_backward", "reflection_pad3d_backward")
 def _reflection_pad_backward(grad: Tensor, input: Tensor, padding: list[int]) -> Tensor:
     return _unpad(grad, padding, True)
 
@@ -76,6 +77,11 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     )
 
 
+@opaque("(Tensor frames, SymInt[] shape, SymInt hop) -> Tensor", lambda frames, shape, hop: frames.new_empty(shape))
+def _overlap(frames: Tensor, shape: list[int], hop: int) -> Tensor:
+    return torch.ops.aten.unfold_backward(frames, shape, len(shape) - 1, frames.shape[-1], hop)
+
+
 def _stft(
     input: Tensor,
     n_fft: int,
@@ -98,8 +104,12 @@ def _stft(
     if not 0 < n_fft <= signal.shape[-1] or hop <= 0:
         return NotImplemented
     # Torch cuts overlapping frames with `as_strided`, whose gradient is an `index_add_`. That of `unfold` is a gather.
-    frames = signal.unfold(-1, n_fft, hop).flatten(-2)
-    return torch.stft(frames, n_fft, n_fft, win_length, window, False, pad_mode, normalized, onesided, return_complex)
+    frames = linear(
+        lambda x: x.unfold(-1, n_fft, hop).contiguous(), lambda grad, shape: _overlap(grad, shape, hop), signal
+    )
+    return torch.stft(
+        frames.flatten(-2), n_fft, n_fft, win_length, window, False, pad_mode, normalized, onesided, return_complex
+    )
 
 
 stft, stft_method = function_and_method("stft", _stft)

@@ -1,5 +1,6 @@
 """`scatter`, `scatter_reduce` and `index_reduce`."""
 
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -33,11 +34,11 @@ def _combine(cells: Tensor, index: Tensor, rows: Tensor, reduce: str, include_se
 
 def _fits(input: Tensor, dim: Any, index: Any, source: Any) -> bool:
     """The checks that all these ops share. An empty index leaves nothing to reduce."""
-    if not isinstance(dim, int) or not isinstance(index, Tensor) or not isinstance(source, Tensor):
+    if not isinstance(dim, Integral) or not isinstance(index, Tensor) or not isinstance(source, Tensor):
         return False
     rank = max(input.dim(), 1)
     return bool(
-        -rank <= dim < rank
+        -rank <= int(dim) < rank
         and index.dtype in (torch.int32, torch.int64)
         and source.dtype == input.dtype
         and index.device == source.device == input.device

@@ -53,7 +53,7 @@ def opaque(schema: str, fake: Callable[..., Any]) -> Callable[[Function], Functi
 
     def decorate(kernel: Function) -> Function:
         name = kernel.__name__.lstrip("_")
-        _library.define(name + schema, tags=[torch.Tag.cudagraph_unsafe])  # Some keep tables between calls.
+        _library.define(name + schema, tags=[torch.Tag.cudagraph_unsafe])  # Some wait for the GPU.
         _library.impl(name, uncompiled(kernel), "CompositeExplicitAutograd")
         torch.library.register_fake(f"d9m::{name}", fake, lib=_library)
         return cast(Function, getattr(torch.ops.d9m, name).default)

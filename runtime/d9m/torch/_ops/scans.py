@@ -5,6 +5,7 @@ rows, each has a block to itself. So we cut a single row into several.
 """
 
 import math
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ def _scan_flat(name: str, values: Tensor) -> Tensor:
 
 
 def _is_scan(input: Tensor, dim: Any) -> bool:
-    return isinstance(dim, int) and -input.dim() <= dim < input.dim() and input.shape[dim] > 1
+    return isinstance(dim, Integral) and -input.dim() <= int(dim) < input.dim() and input.shape[dim] > 1
 
 
 def _scan_single_row(name: str, input: Tensor, dim: int, dtype: torch.dtype | None) -> Any:

@@ -1,6 +1,7 @@
 """`median`, `nanmedian`, `histc` and `bincount`."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -14,15 +15,18 @@ from d9m.torch._ops.sums import scatter_sum
 
 def _middle(input: Tensor, dim: Any, keepdim: bool, skip_nan: bool) -> Any:
     """Among equal values, the index is the one that a stable sort puts in the middle, as on the CPU."""
-    if not isinstance(dim, int) or input.dtype == torch.bool or input.is_complex():
+    if not isinstance(dim, Integral) or input.dtype == torch.bool or input.is_complex():
         return NotImplemented
-    order = input.detach().argsort(dim=dim, stable=True)  # NaN sorts last.
+    keys, known = input.detach(), input == input
+    if input.is_floating_point():
+        keys = keys.where(known, math.nan)  # NaN sorts last, but on CUDA only if its sign bit is clear.
+    order = keys.argsort(dim=dim, stable=True)
     if not input.dim():
         return input.clone(), order
     length = input.shape[dim]
     if not length:
         raise IndexError(f"median(): Expected reduction dim {dim % input.dim()} to have non-zero size.")
-    numbers = (input == input).sum(dim, keepdim=True)
+    numbers = known.sum(dim, keepdim=True)
     rank = (numbers - 1).clamp(min=0) // 2 if skip_nan else numbers.where(numbers < length, (length - 1) // 2)
     indices = order.gather(dim, rank)
     values = input.gather(dim, indices)
@@ -54,6 +58,8 @@ def _histogram(input: Tensor, bins: int, low: float, high: float) -> Tensor:
         raise RuntimeError(f"torch.histc: range of [{low}, {high}] is not finite")
     if low > high:
         raise RuntimeError("torch.histc: max must be larger than min")
+    if high - low < 2**-20 * abs(high):  # The range may vanish in float32.
+        values = values.double()
     # The bounds are tensors because CUDA would multiply by the reciprocal of a number, and move values at the edges.
     width = values.new_full((), high) - values.new_full((), low)
     places = (values - low).mul_(bins).div_(width).clamp_(max=bins - 1)

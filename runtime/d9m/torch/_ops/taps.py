@@ -127,12 +127,9 @@ AVERAGES = frozenset({"adaptive", "average"})
 
 def taps(kind: str, size: int, count: int, parameters: tuple[float, ...], dtype: torch.dtype, like: Tensor) -> Taps:
     """The table for an axis with `size` inputs and `count` outputs. It is built on the device, with no wait."""
-    key = (kind, size, count, parameters, dtype, like.device)
-    if not like.is_cuda:
-        return _kept(None, *key)
-    if torch.cuda.is_current_stream_capturing():
-        return _build(*key)  # A CUDA graph must own what it reads.
-    return _kept(torch.cuda.current_stream(like.device).cuda_stream, *key)
+    # Other streams could read a table before it is written. CUDA graphs, which must own their memory, use those too.
+    keep = not like.is_cuda or torch.cuda.current_stream(like.device) == torch.cuda.default_stream(like.device)
+    return (_kept if keep else _build)(kind, size, count, parameters, dtype, like.device)
 
 
 def _build(
@@ -146,15 +143,4 @@ def _build(
     return Taps(starts, (order // inputs.shape[1]).int(), weights.to(dtype))
 
 
-@functools.lru_cache(maxsize=256)
-def _kept(
-    stream: int | None,
-    kind: str,
-    size: int,
-    count: int,
-    parameters: tuple[float, ...],
-    dtype: torch.dtype,
-    device: torch.device,
-) -> Taps:
-    """A table is safe to read only on the stream that built it."""
-    return _build(kind, size, count, parameters, dtype, device)
+_kept = functools.lru_cache(maxsize=256)(_build)

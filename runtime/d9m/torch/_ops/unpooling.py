@@ -19,7 +19,7 @@ from d9m.torch._ops.sums import add_to_planes
 @replaces("max_unpool2d", "max_unpool2d.out", cpu_too=True)
 def _max_unpool2d(input: Tensor, indices: Tensor, size: list[int]) -> Tensor:
     _check(input, indices, size, 2)
-    return _unpool(input, indices, size)
+    return _keep_format(_unpool(input, indices, size), input, 2)
 
 
 @replaces("max_unpool3d", "max_unpool3d.out", cpu_too=True)
@@ -42,6 +42,12 @@ def _check(input: Tensor, indices: Tensor, size: list[int], axes: int, stride: A
         raise RuntimeError(f"Expected input to have non-zero size for non-batch dimensions, not {list(input.shape)}")
     if any(step <= 0 for step in stride):
         raise RuntimeError(f"strides should be greater than zero, but got stride: {stride}")
+
+
+def _keep_format(result: Tensor, input: Tensor, axes: int) -> Tensor:
+    """Of torch's kernels, only the CPU's for two axes keeps the memory format."""
+    last = input.is_cpu and axes == 2 and is_channels_last(input, 2)
+    return result.contiguous(memory_format=torch.channels_last) if last else result
 
 
 def _empty(input: Tensor, indices: Tensor, size: list[int]) -> Tensor:
@@ -102,10 +108,7 @@ def _max_unpool(original: Op, axes: int) -> Op:
         _check(input, indices, size, axes, steps if axes == 3 else ())
         if input.is_cpu and input.dtype in (torch.float16, torch.bfloat16) and torch.is_autocast_enabled("cpu"):
             input = input.float()
-        result = (_Unpool.apply if tracked(input) else _unpool)(input, indices, size)
-        # Torch's CPU kernel alone keeps the memory format.
-        last = input.is_cpu and axes == 2 and is_channels_last(input, 2)
-        return result.contiguous(memory_format=torch.channels_last) if last else result
+        return _keep_format((_Unpool.apply if tracked(input) else _unpool)(input, indices, size), input, axes)
 
     return equivalent(original, cpu_too=True)(ours)
 
