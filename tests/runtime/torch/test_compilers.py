@@ -60,18 +60,21 @@ def test_a_compiled_scan_has_the_gradient_of_the_original_at_zeros(name):
     assert_same(ours, outcome(getattr(torch, name), ((x, 1), {}), torch.float64))
 
 
-def test_inductor_makes_atomic_additions_of_the_original_stft_and_none_of_ours():
-    from torch._inductor.utils import run_fw_bw_and_get_code
+def test_the_compiler_never_sees_the_sum_of_overlapping_frames():
+    """Inductor would make atomic additions of `unfold_backward`."""
+    from torch._dynamo.backends.common import aot_autograd
 
-    x = torch.randn(2, 64, device=DEVICE, requires_grad=True)
+    ops = []
 
-    def code(root):
-        function = torch.compile(lambda x: torch.view_as_real(root.stft(x, 16, return_complex=True)), fullgraph=True)
-        with our_code():
-            return "".join(run_fw_bw_and_get_code(lambda: function(x))[1])
+    def record(graph, inputs):
+        ops.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
 
-    assert "atomic_add" in code(torch)
-    assert "atomic_add" not in code(d9m.torch)
+    function = compiled(d9m.torch.stft, backend=aot_autograd(fw_compiler=record), fullgraph=True)
+    with our_code():
+        function(torch.randn(64, device=DEVICE, requires_grad=True), 16, return_complex=True).abs().sum().backward()
+    assert "d9m.overlap.default" in ops
+    assert "aten.unfold_backward.default" not in ops
 
 
 def segment(functional, root, x, grid, target):
