@@ -64,17 +64,22 @@ def test_the_compiler_never_sees_the_sum_of_overlapping_frames():
     """Inductor would make atomic additions of `unfold_backward`."""
     from torch._dynamo.backends.common import aot_autograd
 
-    ops = []
+    nodes = []
 
     def record(graph, inputs):
-        ops.extend(str(node.target) for node in graph.graph.nodes)
+        nodes.extend(graph.graph.nodes)
         return graph
 
-    function = compiled(d9m.torch.stft, backend=aot_autograd(fw_compiler=record), fullgraph=True)
-    with our_code():
-        function(torch.randn(64, device=DEVICE, requires_grad=True), 16, return_complex=True).abs().sum().backward()
-    assert "d9m.overlap.default" in ops
-    assert "aten.unfold_backward.default" not in ops
+    def overlaps(root):
+        nodes.clear()
+        function = compiled(root.stft, backend=aot_autograd(fw_compiler=record), fullgraph=True)
+        with our_code():
+            function(torch.randn(64, device=DEVICE, requires_grad=True), 16, return_complex=True).abs().sum().backward()
+        windows = [node.args[-2:] for node in nodes if node.target is torch.ops.aten.unfold_backward.default]
+        return any(step < size for size, step in windows)
+
+    assert overlaps(torch)
+    assert not overlaps(d9m.torch)
 
 
 def segment(functional, root, x, grid, target):
