@@ -1,26 +1,25 @@
 """Arguments and exit codes."""
 
 import argparse
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
 
 from d9mlint import __version__
+from d9mlint.commands.parsing import Parser, seed
 from d9mlint.source.errors import InputError
-from d9mlint.source.settings import MAX_SEED, OUTPUT_FORMATS
+from d9mlint.source.settings import OUTPUT_FORMATS
 
 _EPILOG = """\
 other commands:
-  d9mlint rule [NAME]   print a rule's page, or list the rules
+  d9mlint rule [NAME]            print a rule's page, or list the rules
+  d9mlint run SCRIPT [ARG ...]   run an unedited script, or -m MODULE, under the guard
+  d9mlint verify -- COMMAND ...  run a command twice, and say where the runs part
+  d9mlint census                 measure which ops vary on this machine
 
 Exit status: 0 if nothing is found or left, 1 for findings, 2 for wrong usage or a file that cannot be read."""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,8 +42,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
+    if arguments[:1] in (["run"], ["verify"], ["census"]):
+        status: int = importlib.import_module(f"d9mlint.commands.{arguments[0]}").main(arguments[1:])
+        return status
     if arguments[:1] == ["rule"]:
-        parser = _Parser(prog="d9mlint rule", description="Print a rule's page, or list the rules.")
+        parser = Parser(prog="d9mlint rule", description="Print a rule's page, or list the rules.")
         parser.add_argument("name", nargs="?", metavar="NAME")
         name = parser.parse_args(arguments[1:]).name
         from d9mlint.commands.rule import show_rule
@@ -57,7 +59,7 @@ def _run(arguments: list[str]) -> int:
 
 
 def _check_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         prog="d9mlint",
         usage="d9mlint [check] [PATH ...] [options]",
         description="Find and fix what makes two runs of a training script differ.",
@@ -71,18 +73,12 @@ def _check_parser() -> argparse.ArgumentParser:
     action.add_argument("--fix", action="store_true", help="rewrite the files")
     action.add_argument("--diff", action="store_true", help="print what --fix would change")
     add("--unsafe-fixes", action="store_true", default=None, help="also make fixes that may change or stop a run")
-    add("--seed", type=_seed, metavar="N", help="the seed that fixes write (default: 42)")
+    add("--seed", type=seed, metavar="N", help="the seed that fixes write (default: 42)")
     add("--select", type=_names, action="extend", metavar="RULE,..", help="check these rules only")
     add("--ignore", type=_names, action="extend", metavar="RULE,..", help="leave these rules out")
     add("--output-format", choices=OUTPUT_FORMATS, help="default: full")
     add("--version", action="version", version=f"d9mlint {__version__}")
     return parser
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal() or len(text) > 10 or int(text) > MAX_SEED:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 0 to {MAX_SEED}, not {text!r}")
-    return int(text)
 
 
 def _names(text: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Make a training run repeat bit for bit, or stop at the line where it cannot."""
 
-from d9m._errors import NondeterminismError
+from d9m._errors import NondeterminismError, NondeterminismWarning
 from d9m._guard import enable, guard, seed
 
-__all__ = ["NondeterminismError", "enable", "guard", "seed"]
+__all__ = ["NondeterminismError", "NondeterminismWarning", "enable", "guard", "seed"]

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
 
-from d9m import _streams, _uncaught
+from d9m import _audit, _streams, _tuning, _uncaught, _unseeded
+from d9m._scopes import Hook
+from d9m.tf import _hooks as tf_hooks
 from d9m.tf import _keras
 from d9m.tf import _streams as tf_streams
-from d9m.tf import _substitution as tf_substitution
 from d9m.tf import _switches as tf_switches
+from d9m.torch import _hooks as torch_hooks
 from d9m.torch import _streams as torch_streams
-from d9m.torch import _substitution as torch_substitution
 from d9m.torch import _switches as torch_switches
 
 SWITCHES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
@@ -24,11 +25,7 @@ SWITCHES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
     "tensorflow": tf_switches.switch_on,
 }
 
-SUBSTITUTES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
-    "torch": torch_substitution.substitute,
-    "torch._inductor.lowering": torch_substitution.substitute_in_inductor,
-    "tensorflow": tf_substitution.substitute,
-}
+HOOKS: list[Hook] = [*torch_hooks.HOOKS, *tf_hooks.HOOKS, *_audit.HOOKS, *_tuning.HOOKS, *_unseeded.HOOKS]
 
 STREAMS: dict[str, Callable[[ModuleType, int, ExitStack], None]] = {
     "random": _streams.seed_random,

@@ -1,4 +1,4 @@
-"""The error, and what an adapter knows about a framework's own."""
+"""The error and the warning, and what they report."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,24 @@ class NondeterminismError(RuntimeError):
     __module__ = "d9m"
 
 
+class NondeterminismWarning(UserWarning):
+    """Something may keep a run from repeating, or cannot be checked, and the run goes on."""
+
+    __module__ = "d9m"
+
+
+class Offence(NamedTuple):
+    """An op or a kernel that may give another result on each run."""
+
+    op: str
+    problem: str  # Completes a sentence that begins with the op.
+    why: str
+    remedy: str
+    names: tuple[
+        str, ...
+    ] = ()  # Those that exempt it in `allow`, the one to suggest first. A kernel's is `kernel:NAME`.
+
+
 class Refusal(NamedTuple):
     """A framework's refusal to run an op in deterministic mode.
 
@@ -19,6 +37,6 @@ class Refusal(NamedTuple):
     library: str
     text: str  # The one line of the framework's message that refuses.
     op: str
-    problem: str  # Completes a sentence that begins with the op.
+    problem: str
     why: str
     remedy: str

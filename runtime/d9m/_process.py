@@ -1,9 +1,10 @@
-"""Which guards are open in this process, and what each must put back.
+"""Open and close guards, and keep what each must put back.
 
 Switches and seeds are two stacks of layers. A layer changes each module that the program has imported, now or later,
-and keeps the means to undo that. Kernels are substituted while the top layer of switches asks for it.
+and keeps the means to undo that. Hooks belong to no layer: each is in place while some thread's guard wants it.
 """
 
+import atexit
 import os
 import threading
 from collections.abc import Iterator
@@ -11,40 +12,39 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from d9m._adapters import DRAWS_ON_IMPORT, STREAMS, SUBSTITUTES, SWITCHES
+from d9m import _report, _scopes
+from d9m._adapters import DRAWS_ON_IMPORT, HOOKS, STREAMS, SWITCHES
 from d9m._imports import ImportWatcher
+from d9m._policy import Policy
+from d9m._scopes import Hook, Scope
 
 
 @dataclass(eq=False)
 class _Layer:
+    scope: Scope | None = None
     seed: int | None = None
-    substitute: bool = False
     undo: dict[str, ExitStack] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class Scope:
-    """One entry into a guard."""
-
-    switches: _Layer
-    streams: _Layer | None
 
 
 _lock = threading.RLock()
 _modules: dict[str, ModuleType] = {}
 _switch_layers: list[_Layer] = []
 _seed_layers = [_Layer()]  # The bottom layer is never closed. It holds a seed given outside any seeded guard.
-_substituted: dict[str, ExitStack] = {}
+_hooked: dict[Hook, ExitStack] = {}
 _enabled: Scope | None = None
 
 
-def open_scope(seed: int | None, substitute: bool) -> Scope:
-    scope = Scope(_Layer(substitute=substitute), None if seed is None else _Layer(seed))
+def open_scope(seed: int | None, policy: Policy, imposing: bool = False) -> Scope:
     _watcher.start()
     with _lock:
-        _switch_layers.append(scope.switches)
-        if scope.streams:
-            _seed_layers.append(scope.streams)
+        for outer in _scopes.OPEN:
+            if outer.imposing:
+                policy = policy.under(outer.policy)
+        scope = Scope(policy, seed, imposing)
+        _scopes.OPEN.append(scope)
+        _switch_layers.append(_Layer(scope))
+        if seed is not None:
+            _seed_layers.append(_Layer(scope, seed))
         try:
             _cover()
         except BaseException:
@@ -55,21 +55,28 @@ def open_scope(seed: int | None, substitute: bool) -> Scope:
 
 def close_scope(scope: Scope) -> None:
     with _lock, ExitStack() as steps:
+        _scopes.OPEN.remove(scope)
         steps.callback(_watcher.stop)
-        steps.callback(_settle_substitutes)
-        steps.callback(_remove, _switch_layers, scope.switches)
-        if scope.streams:
-            steps.callback(_remove, _seed_layers, scope.streams)
+        steps.callback(_remove, _switch_layers, scope)
+        steps.callback(_settle_hooks)  # Before the switches, which some hooks hold.
+        if scope.seed is not None:
+            steps.callback(_remove, _seed_layers, scope)
+    _report.summarise(scope)
 
 
-def open_for_good(substitute: bool) -> None:
+def open_for_good(policy: Policy) -> None:
     """Open a scope that outlasts all others. It replaces the last such scope, so repeated calls pile nothing up."""
     global _enabled
-    scope = open_scope(None, substitute)
+    scope = open_scope(None, policy)
     with _lock:
         previous, _enabled = _enabled, scope
         if previous:
+            scope.told, scope.offences, previous.offences = previous.told, previous.offences, scope.offences
             close_scope(previous)
+
+
+def seed_in_force() -> int | None:
+    return _seed_layers[-1].seed
 
 
 def reseed(seed: int) -> None:
@@ -123,22 +130,23 @@ def _cover() -> None:
         for layer in _seed_layers:
             if name in STREAMS and name not in layer.undo and layer.seed is not None:
                 STREAMS[name](module, layer.seed, layer.undo.setdefault(name, ExitStack()))
-    _settle_substitutes()
+    _settle_hooks()
 
 
-def _settle_substitutes() -> None:
-    if _switch_layers and _switch_layers[-1].substitute:
-        for name, module in list(_modules.items()):
-            if name in SUBSTITUTES and name not in _substituted:
-                SUBSTITUTES[name](module, _substituted.setdefault(name, ExitStack()))
-        return
+def _settle_hooks() -> None:
+    policies = _scopes.policies()
+    wanted = [hook for hook in HOOKS if hook.module in _modules and any(map(hook.wanted, policies))]
     with ExitStack() as steps:
-        for name in list(_substituted):
-            steps.push(_substituted.pop(name))
+        for hook in [each for each in _hooked if each not in wanted]:
+            steps.push(_hooked.pop(hook))
+    for hook in wanted:
+        if hook not in _hooked:  # Installing one may import a module, and so install the others.
+            hook.install(_modules[hook.module], _hooked.setdefault(hook, ExitStack()))
 
 
-def _remove(layers: list[_Layer], layer: _Layer) -> None:
-    index = layers.index(layer)
+def _remove(layers: list[_Layer], scope: Scope) -> None:
+    index = [each.scope for each in layers].index(scope)
+    layer = layers[index]
     del layers[index]
     if index < len(layers):
         # A later guard is still open. It keeps its settings, and inherits the older ones to put back.
@@ -149,12 +157,20 @@ def _remove(layers: list[_Layer], layer: _Layer) -> None:
             steps.push(undo)
 
 
+@atexit.register
+def _summarise_open_scopes() -> None:
+    for scope in _scopes.OPEN:
+        _report.summarise(scope)
+
+
 def _renew_lock() -> None:
     global _lock
     _lock = threading.RLock()
 
 
-_watcher = ImportWatcher([*SWITCHES, *SUBSTITUTES, *STREAMS, *DRAWS_ON_IMPORT], _on_import, _undoing_draws)
+_watcher = ImportWatcher(
+    [*SWITCHES, *STREAMS, *DRAWS_ON_IMPORT, *(hook.module for hook in HOOKS)], _on_import, _undoing_draws
+)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)  # The thread that held it may not exist in the child.

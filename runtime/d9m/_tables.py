@@ -1,47 +1,55 @@
-"""Explain a refusal from the library tables that the analyzer also reads."""
+"""What the library tables, which the analyzer also reads, say about an op."""
 
 import functools
 import re
 import sys
-from collections.abc import Sequence
-from traceback import FrameSummary
+from collections.abc import Iterator
 from typing import Any
 
-from d9m._errors import Refusal
+from d9m._errors import Offence, Refusal
+from d9m._frames import Site
+
+Row = dict[str, Any]
+
+_TABLES = {"torch": ("torch", "torchvision"), "tensorflow": ("tensorflow", "keras")}
 
 
-def explain(refusal: Refusal, frames: Sequence[FrameSummary], place: FrameSummary | None) -> Refusal:
-    """Take the op's name, cause and remedy from the row that fits best, if any does."""
-    rows = [row for row in _rows(refusal.library) if _fit(row, refusal.text)]
-    if not rows:
-        return refusal
-    written = set(re.findall(r"\w+", place.line or "")) if place else set()
-    called = {frame.name for frame in frames}
-    phase = "backward" if called & {"backward", "_engine_run_backward"} else "forward"
+def explain(refusal: Refusal, site: Site | None, backward: bool = False) -> Offence:
+    """Take the op's names, cause and remedy from the row that fits best, if any does."""
+    fitting = _fitting(refusal.library, refusal.text)
+    if not fitting:
+        return Offence(refusal.op, refusal.problem, refusal.why, refusal.remedy)
+    seen = {*site.called, *re.findall(r"\w+", site.text)} if site else set()
+    phase = "backward" if backward else "forward"
 
-    def rank(row: dict[str, Any]) -> tuple[int, bool, bool, bool]:
+    def rank(row: Row) -> tuple[bool, bool, bool]:
         # Several ops may share a kernel. Prefer one that the stack names, then one of this pass (`take` calls `put_`
         # in its backward pass), then the one that the kernel is named for.
-        name = row.get("op", "").rpartition(".")[2]
-        return (
-            _fit(row, refusal.text),
-            name in written | called,
-            row.get("phase", "backward") == phase,
-            name in refusal.text,
-        )
+        name = row["op"].rpartition(".")[2]
+        return name in seen, row.get("phase", "backward") == phase, name in refusal.text
 
-    best = max(rows, key=rank)
-    return refusal._replace(**{key: best[key] for key in ("op", "why", "remedy") if key in best})
-
-
-def _fit(row: dict[str, Any], text: str) -> int:
-    """The length of the row's longest fragment in `text`: `avg_pool3d` is also part of `adaptive_avg_pool3d`."""
-    found = (fragment for fragment in row["refusal"] if re.search(rf"(?<![A-Za-z0-9]){re.escape(fragment)}", text))
-    return max(map(len, found), default=0)
+    best = max(fitting, key=rank)
+    names = _names([row for row in fitting if row["op"] == best["op"]])
+    return Offence(best["op"], refusal.problem, best.get("why", refusal.why), best.get("remedy", refusal.remedy), names)
 
 
 @functools.cache
-def _rows(library: str) -> list[dict[str, Any]]:
+def silent(library: str, op: str, problem: str) -> Offence:
+    """The offence of an op that varies in deterministic mode with no error."""
+    found = [row for row in rows(library) if row["op"] == op and row.get("strict") == "varies"]
+    first = found[0] if found else {}
+    why = first.get("why", "Its kernel adds in no fixed order.")
+    return Offence(op, problem, why, first.get("remedy", "Compute it from other ops."), _names(found) or (op,))
+
+
+def op_names() -> Iterator[str]:
+    for library in _TABLES:
+        yield from _names(rows(library))
+
+
+@functools.cache
+def rows(library: str) -> list[Row]:
+    """The rows about the ops of a framework, `torch` or `tensorflow`."""
     from importlib import resources
 
     if sys.version_info >= (3, 11):
@@ -50,7 +58,36 @@ def _rows(library: str) -> list[dict[str, Any]]:
         import tomli as tomllib
 
     try:
-        text = resources.files("d9mlint_rules.libraries").joinpath(f"{library}.toml").read_text(encoding="utf-8")
+        folder = resources.files("d9mlint_rules.libraries")
+        texts = [folder.joinpath(f"{name}.toml").read_text(encoding="utf-8") for name in _TABLES[library]]
     except (ImportError, OSError):
-        return []  # A frozen application may have left the data out. The refusal must still be reported.
-    return [row for row in tomllib.loads(text).get("call", []) if "refusal" in row]
+        return []  # A frozen application may have left the data out. The op must still be reported.
+    return [row for text in texts for row in tomllib.loads(text).get("call", []) if "op" in row]
+
+
+@functools.cache
+def _fitting(library: str, text: str) -> list[Row]:
+    fits = [(_fit(row, text), row) for row in rows(library)]
+    best = max((fit for fit, _ in fits), default=0)
+    return [row for fit, row in fits if fit == best > 0]
+
+
+def _fit(row: Row, text: str) -> int:
+    """The length of the row's longest fragment in `text`: `avg_pool3d` is also part of `adaptive_avg_pool3d`."""
+    fragments = row.get("refusal", ())
+    return max((len(each) for each in fragments if re.search(rf"(?<![A-Za-z0-9]){re.escape(each)}", text)), default=0)
+
+
+def _names(found: list[Row]) -> tuple[str, ...]:
+    """The rows' ops, and the last part of each name by which they are called."""
+    paths = (path.removesuffix(".__call__") for row in found for name in row["names"] for path in _expand(name))
+    called = (path.rpartition(".")[2] for path in paths)
+    return tuple(dict.fromkeys([*(row["op"] for row in found), *(name for name in called if "*" not in name)]))
+
+
+def _expand(pattern: str) -> list[str]:
+    match = re.search(r"\{([^{}]*)\}", pattern)
+    if match is None:
+        return [pattern]
+    before, after = pattern[: match.start()], pattern[match.end() :]
+    return [name for choice in match[1].split(",") for name in _expand(before + choice + after)]

@@ -1,16 +1,12 @@
 """Turn a framework's refusal into a `NondeterminismError`."""
 
-import textwrap
 from collections.abc import Callable
-from traceback import FrameSummary
 from typing import Any
 
-from d9m import _frames, _tables
-from d9m._errors import NondeterminismError, Refusal
+from d9m import _frames, _messages, _tables
+from d9m._errors import NondeterminismError
 from d9m.tf import _refusals as tf_refusals
 from d9m.torch import _refusals as torch_refusals
-
-_WIDTH = 100
 
 
 def translate(error: BaseException) -> BaseException:
@@ -23,8 +19,10 @@ def translate(error: BaseException) -> BaseException:
     if refusal is None:
         return error
     frames = _frames.leading_to(error)
-    place = _frames.users_frame(frames)
-    translated = NondeterminismError(_message(_tables.explain(refusal, frames, place), place))
+    site = _frames.site_among(frames)
+    backward = any(frame.name in ("backward", "_engine_run_backward") for frame in frames)
+    offence = _tables.explain(refusal, site, backward)._replace(names=())  # Nothing of ours could have let it run.
+    translated = NondeterminismError(_messages.describe(offence, _messages.Place(site)))
     translated.__cause__ = error
     return translated
 
@@ -41,23 +39,3 @@ def translating(function: Callable[..., Any], when: Callable[[], bool] = lambda:
             raise
 
     return wrapper
-
-
-def _message(refusal: Refusal, place: FrameSummary | None) -> str:
-    blocks = [f"`{refusal.op}` {refusal.problem}"]
-    if place is not None:
-        heading = f"  {_frames.short_path(place.filename)}:{place.lineno}, in {place.name}"
-        blocks.append(f"{heading}\n    {place.line}" if place.line else heading)
-    blocks.append(f"{_paragraph('  why:  ', refusal.why)}\n{_paragraph('  help: ', refusal.remedy)}")
-    return "\n\n".join(blocks)
-
-
-def _paragraph(label: str, text: str) -> str:
-    return textwrap.fill(
-        text.removesuffix(".") + ".",
-        _WIDTH,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

@@ -54,8 +54,8 @@ def nothing_is_left_behind():
     assert switches()[:5] == before
 
 
-def test_four_names_are_public():
-    assert d9m.__all__ == ["NondeterminismError", "enable", "guard", "seed"]
+def test_the_public_names():
+    assert sorted({*d9m.__all__} - {"Seeder"}) == ["NondeterminismError", "NondeterminismWarning", "enable", "guard", "seed"]
 
 
 def test_without_a_seed_the_streams_are_left_alone():

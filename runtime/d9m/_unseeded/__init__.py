@@ -1,0 +1,3 @@
+from d9m._scopes import Hook
+
+HOOKS: list[Hook] = []

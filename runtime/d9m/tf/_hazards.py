@@ -1,0 +1,1 @@
+NAMES: frozenset[str] = frozenset()
