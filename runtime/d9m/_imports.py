@@ -1,7 +1,6 @@
 """Learn that a module has been imported, without importing it."""
 
 import importlib
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,6 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, cast
+
+from d9m._locks import ForkSafeLock
 
 
 class ImportWatcher:
@@ -28,9 +29,7 @@ class ImportWatcher:
         self._around = around
         self._watches = 0
         self._searching: set[tuple[int, str]] = set()
-        self._renew_lock()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._renew_lock)
+        self._lock = ForkSafeLock()
 
     def start(self) -> None:
         """Begin a watch. Hold no lock that `report` takes: this waits for imports under way in other threads."""
@@ -78,9 +77,6 @@ class ImportWatcher:
         # A folder of the user's that happens to be called `torch` imports as a package with a path and no file.
         if module is not None and (getattr(module, "__file__", None) or not hasattr(module, "__path__")):
             self._report(name, module)
-
-    def _renew_lock(self) -> None:
-        self._lock = threading.RLock()
 
 
 class _WatchedLoader:

@@ -5,8 +5,6 @@ and keeps the means to undo that. Hooks belong to no layer: each is in place whi
 """
 
 import atexit
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +13,7 @@ from types import ModuleType
 from d9m import _report, _scopes
 from d9m._adapters import DRAWS_ON_IMPORT, HOOKS, STREAMS, SWITCHES
 from d9m._imports import ImportWatcher
+from d9m._locks import ForkSafeLock
 from d9m._policy import Policy
 from d9m._scopes import Hook, Scope
 
@@ -26,7 +25,7 @@ class _Layer:
     undo: dict[str, ExitStack] = field(default_factory=dict)
 
 
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 _modules: dict[str, ModuleType] = {}
 _switch_layers: list[_Layer] = []
 _seed_layers = [_Layer()]  # The bottom layer is never closed. It holds a seed given outside any seeded guard.
@@ -163,14 +162,6 @@ def _summarise_open_scopes() -> None:
         _report.summarise(scope)
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
 _watcher = ImportWatcher(
     [*SWITCHES, *STREAMS, *DRAWS_ON_IMPORT, *(hook.module for hook in HOOKS)], _on_import, _undoing_draws
 )
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)  # The thread that held it may not exist in the child.
