@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
 
-from d9m import _audit, _streams, _tuning, _uncaught, _unseeded
+from d9m import _audit, _children, _streams, _tuning, _uncaught, _unseeded
+from d9m._policy import Policy
 from d9m._scopes import Hook
 from d9m.tf import _hooks as tf_hooks
 from d9m.tf import _keras
@@ -21,11 +22,17 @@ SWITCHES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
     "sys": _uncaught.hook_main_thread,
     "threading": _uncaught.hook_other_threads,
     "torch": torch_switches.switch_on,
-    "torch._inductor.config": torch_switches.switch_on_inductor,
     "tensorflow": tf_switches.switch_on,
 }
 
-HOOKS: list[Hook] = [*torch_hooks.HOOKS, *tf_hooks.HOOKS, *_audit.HOOKS, *_tuning.HOOKS, *_unseeded.HOOKS]
+HOOKS: list[Hook] = [
+    *_children.HOOKS,
+    *torch_hooks.HOOKS,
+    *tf_hooks.HOOKS,
+    *_audit.HOOKS,
+    *_tuning.HOOKS,
+    *_unseeded.HOOKS,
+]
 
 STREAMS: dict[str, Callable[[ModuleType, int, ExitStack], None]] = {
     "random": _streams.seed_random,
@@ -40,3 +47,7 @@ STREAMS: dict[str, Callable[[ModuleType, int, ExitStack], None]] = {
 
 # Importing these draws from these streams, by way of dependencies such as rich.
 DRAWS_ON_IMPORT = dict.fromkeys(["keras", "tensorflow", "tf_keras"], ("random", "numpy.random"))
+
+
+def hooks_for(policy: Policy) -> list[Hook]:
+    return [hook for hook in [*HOOKS, *torch_hooks.hooks_for(policy)] if hook.wanted(policy)]

@@ -32,13 +32,9 @@ def _spelled(name: str) -> str:
     if (match := _LIBRARY_PATH.fullmatch(name)) and match[1] in known:
         return match[1]
     if match := _OPERATOR.fullmatch(name):
-        if match[1] != "aten":
-            return name
-        if match[2] in known:
-            return match[2]
-        if torch_hazards.may_exist(match[2]):
-            return name
-    elif "kernel" in name.lower() and name != "kernel:":
+        # Whether torch has any other operator is checked once it is imported.
+        return match[2] if match[1] == "aten" and match[2] in torch_hazards.NAMES else name
+    if "kernel" in name.lower() and name != "kernel:":
         return f"kernel:{name}"
 
     import difflib

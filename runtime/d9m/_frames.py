@@ -82,7 +82,11 @@ def leading_to(error: BaseException) -> list[FrameSummary]:
     text = str(error)
     if type(error.__cause__).__name__.endswith("RemoteTraceback"):
         text += str(error.__cause__)
-    return frames + [FrameSummary(file, int(line), name) for file, line, name in _QUOTED_FRAME.findall(text)]
+    return frames + quoted_in(text)
+
+
+def quoted_in(text: str) -> list[FrameSummary]:
+    return [FrameSummary(file, int(line), name) for file, line, name in _QUOTED_FRAME.findall(text)]
 
 
 def users_frame(frames: Sequence[FrameSummary]) -> FrameSummary | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 
 from d9m import _report, _scopes
-from d9m._adapters import DRAWS_ON_IMPORT, HOOKS, STREAMS, SWITCHES
+from d9m._adapters import DRAWS_ON_IMPORT, HOOKS, STREAMS, SWITCHES, hooks_for
 from d9m._imports import ImportWatcher
 from d9m._locks import ForkSafeLock
 from d9m._policy import Policy
@@ -22,6 +22,7 @@ from d9m._scopes import Hook, Scope
 class _Layer:
     scope: Scope | None = None
     seed: int | None = None
+    children: int = 0  # The processes that have been given a seed derived from this one.
     undo: dict[str, ExitStack] = field(default_factory=dict)
 
 
@@ -78,6 +79,15 @@ def seed_in_force() -> int | None:
     return _seed_layers[-1].seed
 
 
+def number_child() -> tuple[int, int] | None:
+    """The seed in force, and how many processes have started under it, this one included."""
+    layer = _seed_layers[-1]
+    if layer.seed is None:
+        return None
+    layer.children += 1
+    return layer.seed, layer.children
+
+
 def reseed(seed: int) -> None:
     """Seed every stream, until the innermost seeded guard ends if there is one."""
     _watcher.start()
@@ -85,7 +95,7 @@ def reseed(seed: int) -> None:
         layer = _seed_layers[-1]
         if layer.seed is not None:  # Otherwise this is the bottom layer's first seed, and it keeps the watch.
             _watcher.stop()
-        layer.seed = seed
+        layer.seed, layer.children = seed, 0
         for name in list(layer.undo):
             STREAMS[name](_modules[name], seed, ExitStack())
         _cover()
@@ -133,8 +143,7 @@ def _cover() -> None:
 
 
 def _settle_hooks() -> None:
-    policies = _scopes.policies()
-    wanted = [hook for hook in HOOKS if hook.module in _modules and any(map(hook.wanted, policies))]
+    wanted = [hook for policy in _scopes.policies() for hook in hooks_for(policy) if hook.module in _modules]
     with ExitStack() as steps:
         for hook in [each for each in _hooked if each not in wanted]:
             steps.push(_hooked.pop(hook))

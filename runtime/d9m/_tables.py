@@ -19,17 +19,19 @@ def explain(refusal: Refusal, site: Site | None, backward: bool = False) -> Offe
     fitting = _fitting(refusal.library, refusal.text)
     if not fitting:
         return Offence(refusal.op, refusal.problem, refusal.why, refusal.remedy)
-    seen = {*site.called, *re.findall(r"\w+", site.text)} if site else set()
+    called, written = (site.called, re.findall(r"\w+", site.text)) if site else ((), [])
     phase = "backward" if backward else "forward"
 
-    def rank(row: Row) -> tuple[bool, bool, bool]:
-        # Several ops may share a kernel. Prefer one that the stack names, then one of this pass (`take` calls `put_`
-        # in its backward pass), then the one that the kernel is named for.
+    def rank(row: Row) -> tuple[int, bool, bool, bool]:
+        # Several ops may share a kernel. Prefer the outermost on the stack, then one in the user's line, then one of
+        # this pass (`take` calls `put_` in its backward pass), then the one that the kernel is named for.
         name = row["op"].rpartition(".")[2]
-        return name in seen, row.get("phase", "backward") == phase, name in refusal.text
+        depth = called.index(name) if name in called else -1
+        return depth, name in written, row.get("phase", "backward") == phase, name in refusal.text
 
     best = max(fitting, key=rank)
-    names = _names([row for row in fitting if row["op"] == best["op"]])
+    inner = [row for row in fitting if row["op"] in called]
+    names = _names([row for row in fitting if row["op"] == best["op"]] + inner)
     return Offence(best["op"], refusal.problem, best.get("why", refusal.why), best.get("remedy", refusal.remedy), names)
 
 

@@ -15,6 +15,10 @@ def translate(error: BaseException) -> BaseException:
         if error.__cause__ is None and error.__suppress_context__:
             error.__cause__ = error.__context__  # Keras re-raises whatever passes through it `from None`.
         return error
+    if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")) and (ours := _ours_behind(error)):
+        translated = NondeterminismError(*ours.args)  # The compiler wraps what is raised while it works.
+        translated.__cause__ = error
+        return translated
     refusal = torch_refusals.recognise(error) or tf_refusals.recognise(error)
     if refusal is None:
         return error
@@ -39,3 +43,11 @@ def translating(function: Callable[..., Any], when: Callable[[], bool] = lambda:
             raise
 
     return wrapper
+
+
+def _ours_behind(error: BaseException | None) -> NondeterminismError | None:
+    for _ in range(10):  # A chain of errors can be a loop.
+        if error is None or isinstance(error, NondeterminismError):
+            return error
+        error = error.__cause__ or error.__context__
+    return None

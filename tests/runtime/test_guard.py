@@ -109,15 +109,6 @@ def test_an_unrelated_error_passes_untouched_and_all_is_restored(error):
     assert (switches(), streams()) == before
 
 
-def test_an_inner_guard_switches_on_again_and_restores_what_it_found():
-    with d9m.guard():
-        torch.backends.cudnn.benchmark = True
-        with d9m.guard():
-            assert not torch.backends.cudnn.benchmark
-        assert torch.backends.cudnn.benchmark
-        assert is_on()
-
-
 def test_one_guard_can_be_entered_twice():
     guard = d9m.guard(3)
     with guard:

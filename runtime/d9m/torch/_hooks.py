@@ -1,9 +1,83 @@
 """What the guard changes in PyTorch, beyond its switches."""
 
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+
+from d9m import _report
+from d9m._policy import Policy
 from d9m._scopes import Hook
-from d9m.torch import _substitution
+from d9m.torch import _fill, _holding
+from d9m.torch._hazards import NAMES
+from d9m.torch._versions import FLOOR, is_recent
+
+Install = Callable[[ModuleType, ExitStack], None]
+
+
+def _ops(module: str, call: Callable[[ModuleType, ModuleType, ExitStack], None]) -> Install:
+    """Give `call` a module of `_ops`, which import torch, if this torch lets us into its dispatcher."""
+
+    def install(imported: ModuleType, undo: ExitStack) -> None:
+        if is_recent(sys.modules["torch"]):
+            call(importlib.import_module(f"d9m.torch._ops.{module}"), imported, undo)
+
+    return install
+
+
+def _substitute(overrides: ModuleType, torch: ModuleType, undo: ExitStack) -> None:
+    overrides.install(undo)
+    _fill.limit_to_building(torch, undo)
+
+
+def _checking(library: str, preview: bool) -> Install:
+    return _ops("watching", lambda watching, _, undo: watching.check(library, preview, undo))
+
+
+def _tracing(library: str) -> Install:
+    return _ops("watching", lambda watching, _, undo: watching.trace_forward_ops(library, undo))
+
+
+def _admit_age(needs_gpu: bool, what: str) -> Install:
+    def install(torch: ModuleType, undo: ExitStack) -> None:
+        if not is_recent(torch) and (not needs_gpu or torch.cuda.device_count()):
+            _report.unchecked(what, f"that needs PyTorch {FLOOR} or later, and this is {torch.__version__}")
+
+    return install
+
 
 HOOKS = [
-    Hook("torch", _substitution.substitute, lambda policy: policy.substitute),
-    Hook("torch._inductor.lowering", _substitution.substitute_in_inductor, lambda policy: policy.substitute),
+    Hook("torch", _holding.hold),
+    Hook("torch._inductor.config", _holding.hold_inductor),
+    Hook("torch", _ops("overrides", _substitute), lambda policy: policy.substitute),
+    Hook("torch", _checking("aten", preview=False)),
+    Hook("torch", _checking("aten", preview=True), lambda policy: policy.preview and not policy.substitute),
+    Hook("torch", _tracing("aten"), lambda policy: not policy.substitute),
+    Hook("torchvision", _checking("torchvision", preview=False)),
+    Hook("torchvision", _checking("torchvision", preview=True), lambda policy: policy.preview),
+    Hook("torchvision", _tracing("torchvision")),
+    Hook("torch", _ops("watching", lambda watching, _, undo: watching.trace_custom_functions(undo))),
+    Hook("torch", _ops("compiling", lambda compiling, _, undo: compiling.excuse_shape_functions(undo))),
+    Hook("torch._inductor.codecache", _ops("compiling", lambda ops, module, undo: ops.key_cache(module, undo))),
+    Hook("torch._inductor.lowering", _ops("compiling", lambda ops, module, undo: ops.lower_scans(module, undo))),
+    Hook("torch", _admit_age(True, "the ops that vary in PyTorch's deterministic mode with no error")),
+    Hook("torch", _admit_age(False, "PyTorch's ops for `preview`"), lambda policy: policy.preview),
+    Hook(
+        "torch",
+        _admit_age(False, 'PyTorch\'s refusals against `allow` and `mode="warn"`, so they still raise'),
+        lambda policy: policy.lenient,
+    ),
 ]
+
+
+def hooks_for(policy: Policy) -> list[Hook]:
+    """Hooks on the operators that `allow` names and no table knows."""
+    return [_named(name) for name in policy.allow if "::" in name and ":" not in name.replace("::", "", 1)]
+
+
+@functools.cache
+def _named(op: str) -> Hook:
+    install = _ops("watching", lambda watching, _, undo: watching.check_named(op, undo))
+    return Hook("torch", install, lambda policy: op not in NAMES)

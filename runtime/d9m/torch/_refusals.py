@@ -14,18 +14,7 @@ def recognise(error: BaseException) -> Refusal | None:
         return None
     message = str(error)
     if match := _NO_KERNEL.search(message):
-        kernel = match[1].strip()
-        phase = "backward pass" if "backward" in kernel else "implementation"
-        device = " on CUDA" if "cuda" in kernel.lower() else ""
-        return Refusal(
-            "torch",
-            text=match[0].strip(),
-            op=kernel,
-            problem=f"has no deterministic {phase}{device}",
-            why="PyTorch's only kernel for this op may give another result on each run.",
-            remedy="Compute it from other ops, or on the CPU if only the GPU kernel is refused. "
-            "A newer PyTorch may have a deterministic kernel.",
-        )
+        return _of_kernel(match[1].strip(), on_cuda=bool(re.search("(?i)cuda|gpu", match[1])))
     if _CUBLAS in message:
         return Refusal(
             "torch",
@@ -36,3 +25,21 @@ def recognise(error: BaseException) -> Refusal | None:
             remedy="Call `d9m.enable()` before any work on the GPU, or start with `CUBLAS_WORKSPACE_CONFIG=:4096:8`.",
         )
     return None
+
+
+def foretold(kernel: str) -> Refusal:
+    """What torch would say of a kernel on a GPU."""
+    return _of_kernel(kernel, on_cuda=True)
+
+
+def _of_kernel(kernel: str, on_cuda: bool) -> Refusal:
+    phase = "backward pass" if "backward" in kernel or "grad" in kernel else "implementation"
+    return Refusal(
+        "torch",
+        text=f"{kernel} does not have a deterministic implementation",
+        op=kernel,
+        problem=f"has no deterministic {phase}{' on CUDA' if on_cuda else ''}",
+        why="PyTorch's only kernel for this op may give another result on each run.",
+        remedy="Compute it from other ops, or on the CPU if only the GPU kernel is refused. A newer PyTorch may have a "
+        "deterministic kernel. `allow` also takes the name of any operator, written `aten::NAME`.",
+    )

@@ -16,8 +16,8 @@ def switch_on(torch: ModuleType, undo: ExitStack) -> None:
     workspace = os.environ.get(_CUBLAS, "")
     set_variable(_CUBLAS, workspace if workspace in _FIXED_WORKSPACES else _FIXED_WORKSPACES[0], undo)
 
-    # `torch.use_deterministic_algorithms` is this call and `switch_on_inductor`, for which it spends seconds
-    # importing the compiler. We wait until the program imports that.
+    # `torch.use_deterministic_algorithms` is this call and a setting of Inductor's, for which it spends seconds
+    # importing the compiler. `_holding` waits until the program imports that.
     set_mode = torch._C._set_deterministic_algorithms
     undo.callback(
         set_mode,
@@ -34,9 +34,3 @@ def switch_on(torch: ModuleType, undo: ExitStack) -> None:
     else:
         wrap(torch.autograd, "backward", translating, undo)
         wrap(torch.autograd, "grad", translating, undo)
-
-
-def switch_on_inductor(config: ModuleType, undo: ExitStack) -> None:
-    """Inductor keeps its settings per thread, so this reaches the calling thread only, as torch's own call does."""
-    if hasattr(config, "deterministic"):
-        set_attribute(config, "deterministic", True, undo)

@@ -101,14 +101,19 @@ def test_inductor_with_changing_shapes(guarded):
 
 
 def test_the_guard_changes_inductors_scans_and_its_cache_key_and_puts_them_back():
-    from torch._inductor import lowering
+    from torch._inductor import codecache, lowering
 
     def state():
-        return lowering.lowerings[torch.ops.aten.cumsum.default], torch.compiler.config.cache_key_tag
+        graph = torch.fx.symbolic_trace(torch.nn.ReLU())
+        key, _ = codecache.compiled_fx_graph_hash(graph, [torch.ones(1)], {}, [])
+        return lowering.lowerings[torch.ops.aten.cumsum.default], key
 
     before = state()
     with d9m.guard():
         assert all(now != then for now, then in zip(state(), before, strict=True))
+        substituting = state()[1]
+    with d9m.guard(substitute=False):
+        assert state()[1] not in (substituting, before[1])
     assert state() == before
 
 

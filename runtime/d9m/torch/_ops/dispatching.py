@@ -1,44 +1,73 @@
-"""Override kernels in torch's dispatcher."""
+"""Put our code in torch's dispatcher: kernels that take the place of torch's, and watchers that call them."""
 
 import threading
 import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from d9m.torch import _checks
 from d9m.torch._ops.dropin import TYPED_BY_OUT, Op, write
 from d9m.torch._ops.registry import uncompiled
 
-Slot = tuple[str, str]  # An op and a dispatch key.
-
-_kernels: dict[Slot, Op] = {}
-_registered: dict[Slot, Any] = {}  # A registered slot with no kernel passes its calls on to torch's.
+Watcher = Callable[[Callable[[], Any], tuple[Any, ...], dict[str, Any]], Any]  # Takes the call, and its arguments.
 
 
-def override(name: str, key: str, kernel: Op) -> None:
-    """Send an op's calls to `kernel`, if this build of torch has the op for `key`."""
-    slot = name, key
-    _kernels[slot] = kernel
-    packet, _, overload = name.partition(".")
-    op = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
-    if slot in _registered or op is None or not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
-        return
-    replacement = _adapt(op, slot, torch.library.get_kernel(op, key))
-    _registered[slot] = library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        library.impl(op, replacement, key, with_keyset=True, allow_override=True)
+@dataclass
+class _Slot:
+    """An op at one dispatch key. The last of each list serves, and with neither, calls go on to torch's kernel."""
+
+    library: Any
+    kernels: list[Op] = field(default_factory=list)
+    watchers: list[Watcher] = field(default_factory=list)
 
 
-def withdraw() -> None:
-    """End all overrides. Torch frees a kernel even if it is running, so with other threads about, ours stay idle."""
-    _kernels.clear()
+_slots: dict[tuple[str, str], _Slot] = {}
+
+
+def override(name: str, key: str, kernel: Op, undo: ExitStack) -> None:
+    """Send an op's calls to `kernel` wherever the guard substitutes, if this build of torch has the op for `key`."""
+    if slot := _take(name, key, undo):
+        slot.kernels.append(kernel)
+        undo.callback(slot.kernels.remove, kernel)
+
+
+def watch(name: str, key: str, watcher: Watcher, undo: ExitStack) -> None:
+    """Have `watcher` make the calls that go to torch's kernel."""
+    if slot := _take(name, key, undo):
+        slot.watchers.append(watcher)
+        undo.callback(slot.watchers.remove, watcher)
+
+
+def _take(name: str, key: str, undo: ExitStack) -> _Slot | None:
+    if (name, key) not in _slots:
+        namespace, _, rest = name.rpartition("::")
+        packet, _, overload = rest.partition(".")
+        op = getattr(getattr(getattr(torch.ops, namespace or "aten"), packet, None), overload or "default", None)
+        if op is None or not torch._C._dispatch_has_kernel(op.name()):
+            return None
+        if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
+            return None
+        _slots[name, key] = slot = _Slot(torch.library.Library(op.namespace, "IMPL"))
+        replacement = _adapt(op, slot, torch.library.get_kernel(op, key))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            slot.library.impl(op, replacement, key, with_keyset=True, allow_override=True)
+    undo.callback(_give_back)
+    return _slots[name, key]
+
+
+def _give_back() -> None:
+    """Torch frees a kernel even if it is running, so with other threads about, ours stay there, idle."""
     if threading.active_count() == 1:
-        while _registered:
-            _registered.popitem()[1]._destroy()
+        for idle in [name for name, slot in _slots.items() if not slot.kernels and not slot.watchers]:
+            _slots.pop(idle).library._destroy()
 
 
-def _adapt(op: Any, slot: Slot, original: Any) -> Op:
+def _adapt(op: Any, slot: _Slot, original: Any) -> Op:
     """Give a kernel the op's way of returning its results, and torch's kernel to fall back on."""
     outs = [argument.name for argument in op._schema.arguments if argument.is_out]
     name = op._schema.name.removeprefix("aten::")
@@ -58,10 +87,14 @@ def _adapt(op: Any, slot: Slot, original: Any) -> Op:
 
     @uncompiled
     def replacement(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (kernel := _kernels.get(slot)) is not None:
-            with torch.no_grad(), torch._C._DisableAutocast():  # Both have had their turn.
-                if (result := serve(kernel, args, dict(kwargs))) is not NotImplemented:
-                    return result
+        # Slices, as another thread may close its guard at any time.
+        for kernel in slot.kernels[-1:]:
+            if (policy := _checks.policy()) and policy.substitute:
+                with torch.no_grad(), torch._C._DisableAutocast():  # Both have had their turn.
+                    if (result := serve(kernel, args, dict(kwargs))) is not NotImplemented:
+                        return result
+        for watcher in slot.watchers[-1:]:
+            return watcher(lambda: original.call_boxed(keys, *args, **kwargs), args, kwargs)
         return original.call_boxed(keys, *args, **kwargs)
 
     return replacement

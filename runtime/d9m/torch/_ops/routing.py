@@ -16,6 +16,11 @@ _TRITON_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 _TRITON_LIMIT = 2**31 - 2**16  # The kernels index with int32, and the last block runs past the end.
 
 
+def built_devices() -> set[str]:
+    """The dispatch keys of the devices that we serve and this build of torch has."""
+    return {device.upper() for device in DEVICES if device != "cuda" or torch.backends.cuda.is_built()}
+
+
 def triton_kernels(family: str, values: Tensor, *sizes: int) -> ModuleType | None:
     """A module of `_triton`, if it can serve `values` and other tensors with `sizes` elements."""
     if not USE_TRITON or values.device.type not in DEVICES or values.dtype not in _TRITON_TYPES:

@@ -64,7 +64,7 @@ def _logcumsumexp(input: Tensor, dim: int) -> Any:
 
 
 @opaque("(str name, Tensor input, int dim) -> Tensor", lambda name, input, dim: input.new_empty(input.shape))
-def _scan(name: str, input: Tensor, dim: int) -> Tensor:
+def opaque_scan(name: str, input: Tensor, dim: int) -> Tensor:
     result = _scan_single_row(name, input, dim, None)
     return (_SCANS[name][0](input, dim) if result is NotImplemented else result).to(input.dtype).contiguous()
 
@@ -74,7 +74,7 @@ class _CompiledScan(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, name: str, input: Tensor, dim: int) -> Tensor:
-        result = _scan(name, input, dim)
+        result = opaque_scan(name, input, dim)
         ctx.name, ctx.dim = name, dim
         if name != "cumsum":
             ctx.save_for_backward(input, result)
@@ -85,7 +85,7 @@ class _CompiledScan(torch.autograd.Function):
         name, dim = ctx.name, ctx.dim
 
         def from_the_end(scan: str, values: Tensor) -> Tensor:
-            return _scan(scan, values.flip(dim), dim).flip(dim)
+            return opaque_scan(scan, values.flip(dim), dim).flip(dim)
 
         if name == "cumsum":
             return None, from_the_end(name, grad), None
@@ -97,7 +97,7 @@ class _CompiledScan(torch.autograd.Function):
         # Before the first zero, divide the factor out. At it, multiply again without it. After it, nothing has effect.
         zeros = (input == 0).cumsum(dim)
         first = (input == 0) & (zeros == 1)
-        without = from_the_end("cumsum", grad * _scan(name, input.masked_fill(first, 1), dim))
+        without = from_the_end("cumsum", grad * opaque_scan(name, input.masked_fill(first, 1), dim))
         return (
             None,
             torch.where(zeros == 0, from_the_end("cumsum", grad * result) / input, without.where(first, 0)),

@@ -1,0 +1,116 @@
+"""Judge a call of a hazardous operator: raise, warn, or let it run. This does not import torch."""
+
+import inspect
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from d9m import _frames, _report, _scopes, _tables
+from d9m._errors import NondeterminismError, Offence, Refusal
+from d9m._locks import ForkSafeLock
+from d9m._messages import Place
+from d9m._policy import Policy
+from d9m.torch import _hazards, _origins, _refusals
+from d9m.torch._hazards import Hazard
+
+_QUIET = ("ignore", re.compile(".* does not have a deterministic implementation"), UserWarning, None, 0)
+
+_lock = ForkSafeLock()  # Torch has one mode for all threads, and an excused call relaxes it.
+_state = threading.local()
+
+
+def is_excused() -> bool:
+    """Whether this thread is inside an op that has been allowed or warned of, so that its kernels need no report."""
+    return getattr(_state, "excused", False)
+
+
+def policy() -> Policy | None:
+    """The options for the running op. Autograd's thread follows the thread that ran the forward pass."""
+    origin = _origins.of_running_node() if len(_scopes.OPEN) > 1 else None
+    scope = _scopes.current(origin and origin.thread)
+    return scope and scope.policy
+
+
+def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    options = policy()
+    if options is None or is_excused():
+        return run()
+    if _is_foretold(hazard, on_gpu, options) and hazard.when(*args, **kwargs):
+        _offend(hazard, args, _refusals.foretold(hazard.refusal) if hazard.refusal else None)
+        return _excused(run)
+    try:
+        with _lock:
+            return run()
+    except RuntimeError as error:
+        if isinstance(error, NondeterminismError) or (refusal := _refusals.recognise(error)) is None:
+            raise
+        _offend(hazard, args, refusal, error)
+    return _excused(run)
+
+
+def is_previewed(options: Policy) -> bool:
+    """A dataset's code runs on the CPU on any machine."""
+    if not options.preview:
+        return False
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":
+        frame = frame.f_back
+    return frame is None
+
+
+def _is_foretold(hazard: Hazard, on_gpu: bool, options: Policy) -> bool:
+    if on_gpu:
+        return bool(hazard.silent)
+    if (options.substitute and hazard.substituted) or not (hazard.refusal or hazard.silent):
+        return False
+    origin = _origins.of_running_node() if hazard.forward else None
+    return is_previewed(options) and not (origin and origin.detoured)
+
+
+def _offend(hazard: Hazard, args: tuple[Any, ...], refusal: Refusal | None, cause: Exception | None = None) -> None:
+    place = _origins.complete(Place(_frames.here()), hazard.forward, args[0] if args else None)
+    if refusal is None:
+        what = "gradient" if "backward" in hazard.ops else "result"
+        offence = _tables.silent("torch", hazard.silent, f"may give another {what} on each run on CUDA")
+    else:
+        offence = _tables.explain(refusal, place.cause, backward=place.forward is not None or _in_backward(place))
+    _report.offend(_with_kernel_names(offence, hazard), place, cause)
+
+
+def _in_backward(place: Place) -> bool:
+    return place.site is not None and "_engine_run_backward" in place.site.called
+
+
+def _with_kernel_names(offence: Offence, hazard: Hazard) -> Offence:
+    if offence.op == "take":  # Its kernel has the name of another op.
+        return offence
+    return offence._replace(names=tuple(dict.fromkeys([*offence.names, *_hazards.names(hazard)])))
+
+
+def _excused(run: Callable[[], Any]) -> Any:
+    """Run a kernel that torch may refuse, with `warn_only` for just that long."""
+    torch = sys.modules["torch"]
+    set_mode = inspect.unwrap(torch._C._set_deterministic_algorithms)
+    results = []
+
+    def call(element: float) -> float:
+        results.append(run())
+        return element
+
+    with _lock:
+        filters: Any = warnings.filters  # `catch_warnings` would make every other warning repeat.
+        filters.insert(0, _QUIET)
+        _state.excused = True
+        set_mode(True, warn_only=True)
+        try:
+            # Torch holds its warning back until one of its own functions returns. This one calls ours and returns.
+            torch.zeros(1, device="cpu").apply_(call)
+        finally:
+            if _scopes.OPEN:
+                set_mode(True, warn_only=False)
+            _state.excused = False
+            filters.remove(_QUIET)
+    return results[0]

@@ -1,0 +1,102 @@
+"""Keep the compiler from making a kernel that varies, or refusing an op that the guard judges when it runs."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from d9m import _report, _tables
+from d9m._errors import Offence
+from d9m._settings import set_item, wrap
+from d9m.torch import _checks, _refusals
+from d9m.torch._ops import routing, scans
+from d9m.torch._ops.dropin import Op
+from d9m.torch._ops.registry import opaque
+
+_MULTIPROCESSORS = 132  # An H100's. Inductor splits a scan when there are too few rows to keep them busy.
+
+
+def excuse_shape_functions(undo: ExitStack) -> None:
+    def around(alert: Op) -> Op:
+        def excuse(caller: str) -> None:
+            policy = _checks.policy()
+            if caller.startswith(("median", "_histc")):  # The compiled code calls their kernels.
+                return
+            if policy is None or not caller.startswith("max_unpooling") or not (policy.substitute or policy.lenient):
+                alert(caller)
+            elif not policy.substitute:
+                place = _report.locate()
+                _report.offend(_tables.explain(_refusals.foretold(caller), place.cause), place)
+
+        return excuse
+
+    wrap(torch._prims_common, "alert_not_deterministic", around, undo)
+
+
+def key_cache(codecache: ModuleType, undo: ExitStack) -> None:
+    """Otherwise code that was cached without the guard, or with other options, would be loaded."""
+
+    def around(initialise: Op) -> Op:
+        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(self, *args, **kwargs)
+            policy = _checks.policy()
+            self.d9m = policy and (policy.substitute, policy.preview)
+
+        return __init__
+
+    wrap(codecache.FxGraphHashDetails, "__init__", around, undo)
+
+
+def lower_scans(lowering: ModuleType, undo: ExitStack) -> None:
+    """Make Inductor call torch's scans, which the guard covers. Its own split a long scan in a way that varies."""
+    for name in ("cumsum", "cumprod", "logcumsumexp"):
+        op, fallback = getattr(torch.ops.aten, name).default, getattr(lowering, f"fallback_{name}", None)
+        if fallback is not None and op in lowering.lowerings:
+            set_item(lowering.lowerings, op, _lowering(lowering, name, lowering.lowerings[op], fallback), undo)
+
+
+def _lowering(lowering: ModuleType, name: str, original: Op, fallback: Op) -> Callable[..., Any]:
+    def lower(input: Any, dim: int, **options: Any) -> Any:
+        policy, dtype = _checks.policy(), options.get("dtype") or input.get_dtype()
+        on_gpu = input.get_device().type in routing.DEVICES
+        if policy is None or not dtype.is_floating_point:
+            return original(input, dim, **options)
+        if not policy.substitute and (on_gpu or policy.preview) and _would_split(_sizes(lowering, input), dim):
+            checked = lowering.fallback_handler(_split_scan, add_to_fallback_set=False)
+            return checked(name, lowering.to_dtype(input, dtype), dim)
+        return (fallback if on_gpu else original)(input, dim, **options)
+
+    return lower
+
+
+def _sizes(lowering: ModuleType, input: Any) -> list[int]:
+    known = lowering.V.graph.sizevars
+    if hasattr(known, "optimization_hint"):
+        return [known.optimization_hint(size) for size in input.get_size()]
+    return [known.size_hint(size, fallback=1) for size in input.get_size()]
+
+
+def _would_split(sizes: list[int], dim: int) -> bool:
+    """Inductor's rule, for a contiguous input."""
+    if not sizes or not all(sizes):
+        return False
+    rows = math.prod(sizes) // sizes[dim]
+    if math.prod(sizes[dim % len(sizes) + 1 :]) == 1:
+        return rows < 2 * _MULTIPROCESSORS and sizes[dim] > 8192
+    return rows < 64 * _MULTIPROCESSORS and sizes[dim] > 128
+
+
+@opaque("(str name, Tensor input, int dim) -> Tensor", lambda name, input, dim: input.new_empty(input.shape))
+def _split_scan(name: str, input: Tensor, dim: int) -> Tensor:
+    """Judged when it runs, since compiled code outlives the guard that it was compiled under."""
+    policy = _checks.policy()
+    if policy and not policy.substitute and (input.device.type in routing.DEVICES or _checks.is_previewed(policy)):
+        why = "Inductor splits a long scan among blocks of threads, which take their carry in no fixed order."
+        remedy = f"Use `d9m.torch.{name}`, or leave the guard's `substitute` on."
+        _report.offend(Offence(name, "may give another result on each run when compiled", why, remedy, (name,)))
+    result: Tensor = scans.opaque_scan(name, input, dim)
+    return result

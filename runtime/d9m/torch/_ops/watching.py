@@ -1,0 +1,104 @@
+"""Put the checks on hazardous operators, and note where their backward nodes are made."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from d9m.torch import _checks, _origins
+from d9m.torch._hazards import HAZARDS, Hazard
+from d9m.torch._ops import dispatching, routing
+from d9m.torch._ops.registry import uncompiled
+
+_CUDNN_TARGET_LIMIT = 256
+
+_state = threading.local()
+
+
+def check(library: str, preview: bool, undo: ExitStack) -> None:
+    """Check a library's hazards on the GPU, or with `preview` on the CPU."""
+    gpus = routing.built_devices()
+    for hazard in _of(library):
+        for device in {"CPU"} if preview else gpus | {"CPU"} if hazard.cpu_too else gpus:
+            _check(hazard, device, device in gpus, undo)
+
+
+def check_named(op: str, undo: ExitStack) -> None:
+    """Check an operator that no table knows, so that it can be allowed."""
+    namespace, _, name = op.partition("::")
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    if packet is None:
+        raise ValueError(f"`allow` names {op!r}, and PyTorch has no such operator. Is its library imported yet?")
+    hazard = Hazard(" ".join(f"{op}.{overload}" for overload in packet.overloads()))
+    for device in routing.built_devices() | {"CPU"}:
+        _check(hazard, device, True, undo)
+
+
+def trace_forward_ops(library: str, undo: ExitStack) -> None:
+    for device in routing.built_devices() | {"CPU"}:
+        for hazard in _of(library):
+            if hazard.forward:
+                dispatching.watch(hazard.forward, f"Autograd{device}", functools.partial(_note, hazard.forward), undo)
+    if library == "aten":
+        for overload in "IntList", "Tensor":
+            dispatching.watch(f"ctc_loss.{overload}", "AutogradCPU", _note_cudnn_ctc, undo)
+
+
+def trace_custom_functions(undo: ExitStack) -> None:
+    """Torch makes the node of a custom function by calling its class. `apply` is left alone: the compiler knows it."""
+
+    @uncompiled
+    def __init__(node: Any, *args: Any, **kwargs: Any) -> None:
+        if torch.is_grad_enabled():
+            _origins.attach(node, _origins.now())
+
+    base = torch.autograd.function.BackwardCFunction
+    if "__init__" not in vars(base):
+        base.__init__ = __init__
+        undo.callback(delattr, base, "__init__")
+
+
+def _of(library: str) -> Iterator[Hazard]:
+    return (each for each in HAZARDS if (each.ops.partition("::")[0] if "::" in each.ops else "aten") == library)
+
+
+def _check(hazard: Hazard, device: str, on_gpu: bool, undo: ExitStack) -> None:
+    for op in hazard.ops.split():
+        for layout in hazard.layouts:
+            dispatching.watch(op, layout + device, functools.partial(_checks.check, hazard, on_gpu), undo)
+
+
+def _note(op: str, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result = run()
+    first = result if isinstance(result, Tensor) else result[0]
+    if first.grad_fn is not None and not _origins.note_traced(op, first):
+        origin = _origins.now()
+        called = origin.site.called if origin.site else ()
+        # Since 2.13 `max_pool3d` has a deterministic detour, which it takes only when it returns indices.
+        detoured = "max_pool3d_with_indices" in called and hasattr(torch._decomp.decompositions, op)
+        _origins.attach(first.grad_fn, origin._replace(detoured=detoured or getattr(_state, "cudnn", False)))
+    return result
+
+
+def _note_cudnn_ctc(run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The inner operator gets its targets as int64, so only this one can tell whether cuDNN would take the call."""
+    _state.cudnn = _suits_cudnn(*args)
+    try:
+        return run()
+    finally:
+        _state.cudnn = False
+
+
+def _suits_cudnn(scores: Tensor, targets: Tensor, frames: Any, lengths: Any, blank: int = 0, *more: Any) -> bool:
+    if not torch.backends.cudnn.enabled or blank or scores.dtype != torch.float32 or scores.dim() != 3:
+        return False
+    if targets.dim() != 1 or targets.dtype != torch.int32 or not targets.is_contiguous():
+        return False
+    if any(type(each) not in (Tensor, list) for each in (scores, frames, lengths)):  # It is being traced.
+        return False
+    longest = min(len(scores), _CUDNN_TARGET_LIMIT - 1)
+    return all(each == len(scores) for each in frames) and all(each <= longest for each in lengths)
