@@ -3,6 +3,6 @@
 Importing this package does not import TensorFlow. Using one of its public modules does.
 """
 
-from d9m.tf._lazy import submodules
+from d9m._lazy import submodules
 
 __getattr__ = submodules(__name__, "compat", "image", "keras", "linalg", "math", "nn", "quantization", "sparse")

@@ -1,4 +1,4 @@
-"""Import a package's public modules on first use, since they import TensorFlow."""
+"""Import a package's public modules on first use, since they import a framework."""
 
 import importlib
 from collections.abc import Callable
