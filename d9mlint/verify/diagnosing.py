@@ -1,0 +1,131 @@
+"""Two runs differ. Make the further runs that tell one cause from another."""
+
+import os
+
+from d9mlint.source.errors import InputError
+from d9mlint.verify import explaining, kernels
+from d9mlint.verify.comparing import Parting, compare, printing
+from d9mlint.verify.origins import Origin, Replays
+from d9mlint.verify.running import Run, RunFailed, Runner
+from d9mlint.verify.traces import Event
+from d9mlint.verify.verdicts import Difference
+
+_REPLAYED_STEPS = 4  # A race need not strike twice in the same step.
+_OTHER_HASH_SEEDS = (1, 2, 3)  # A small set has few orders, so two seeds may give the same one.
+
+
+class Diagnosis:
+    def __init__(self, runner: Runner, runs: list[Run], second: Run, parting: Parting, notes: list[str]) -> None:
+        self._runner = runner
+        self._first, self._second = runs[0], second
+        self._later = [run for run in runs[1:] if run is not second]
+        self._parting = parting
+        self._notes = notes
+        self._found = explaining.bare(parting, self._first, second)
+        self._step = parting.step
+        self._is_hash_free = os.environ.get("PYTHONHASHSEED", "random") in ("", "random")
+
+    def explain(self) -> Difference:
+        try:
+            return self._explain()
+        except (RunFailed, InputError) as error:
+            last = error.shown.splitlines()[-1:] if isinstance(error, RunFailed) else []
+            self._notes.append(": ".join([f"The search for the cause ended early. {error}", *last]))
+            return self._found
+
+    def explain_printing(self) -> Difference | None:
+        """The training is identical and the output is not. That counts only if a draw or an order is printed."""
+        try:
+            one, other = self._replay(0), self._replay(1)
+        except (RunFailed, InputError):
+            return None
+        origin = Replays(one.details, other.details).of_printed_draw()
+        return explaining.by_origin(self._found, origin) if origin and printing(one.trace, other.trace) else None
+
+    def _explain(self) -> Difference:
+        leftover = self._leftover()
+        if evidence := self._resumption(leftover):
+            return explaining.by_resume(self._found, leftover, evidence)
+        if leftover is not None:
+            if self._later_runs_agree():
+                return explaining.by_first_run(self._found, leftover)
+            self._notes.append(f"Later runs read `{leftover['file']}`, which an earlier run wrote.")
+
+        one, other = self._replay(0), self._replay(0)
+        parting = compare(one.trace, other.trace)
+        if parting is not None and parting.step is not None and parting.step < (self._step or 0):
+            self._step = parting.step  # The ops of that step were not recorded.
+            one, other = self._replay(0), self._replay(0)
+            parting = compare(one.trace, other.trace)
+        if parting is not None:
+            if self._is_hash_free:
+                self._notes.append("The runs differ with `PYTHONHASHSEED` fixed too.")
+            return self._locate(one, other, parting)
+
+        for seed in _OTHER_HASH_SEEDS if self._is_hash_free else (0,):
+            other = self._replay(seed)
+            if (parting := compare(one.trace, other.trace)) is not None:
+                if self._is_hash_free and self._is_hash_order(one, other, seed):
+                    return explaining.by_hash_order(self._found, self._origin(one, other, parting))
+                return self._locate(one, other, parting)
+        if self._later_runs_agree():
+            return explaining.by_first_run(self._found, None)
+        self._notes.append("The replays, which are slower, agreed with each other. That points to a race.")
+        if self._found.cause == "unknown" and self._parting.stage in ("loss", "gradients", "weights"):
+            self._found.cause = "kernel"
+            self._found.why = "The weights and the data going into this step are equal. No replay caught the op."
+        return self._found
+
+    def _replay(self, hash_seed: int) -> Run:
+        last = self._step + _REPLAYED_STEPS - 1 if self._step else None
+        limit = self._first.trace.stopped_at or self._second.trace.stopped_at
+        return self._runner.run(
+            f"replay {self._runner.count + 1}",
+            min(last, limit) if last and limit else last,
+            replay=self._step or self._first.trace.length + 1,
+            hash_seed=hash_seed if self._is_hash_free else None,
+        )
+
+    def _is_hash_order(self, one: Run, other: Run, seed: int) -> bool:
+        """Two replays of a race may agree by chance, so each seed must give its own result again."""
+        return all(compare(run.trace, self._replay(each).trace) is None for run, each in ((other, seed), (one, 0)))
+
+    def _locate(self, one: Run, other: Run, parting: Parting) -> Difference:
+        kernel = kernels.find(one.details, other.details)
+        if kernel is not None and kernel.is_first:
+            return explaining.by_kernel(self._found, kernel)
+        origin = self._origin(one, other, parting)
+        if kernel is not None and (origin is None or origin.rule is None):
+            return explaining.by_kernel(self._found, kernel)
+        return self._found if origin is None else explaining.by_origin(self._found, origin)
+
+    def _origin(self, one: Run, other: Run, parting: Parting) -> Origin | None:
+        replays = Replays(one.details, other.details)
+        if parting.step is None or parting.track is None:
+            return replays.of_output()
+        return replays.of_training(parting.step, parting.stage, explaining.sites(parting), parting.track.process)
+
+    def _later_runs_agree(self) -> bool:
+        if not self._later:
+            self._later.append(self._runner.run(f"run {self._runner.count + 1}", self._second.trace.stopped_at))
+        return all(compare(self._second.trace, run.trace) is None for run in self._later)
+
+    def _leftover(self) -> Event | None:
+        """The last file of an earlier run's that the second read before it differed."""
+        early = [each for each in self._second.details.leftovers if each["step"] <= (self._step or each["step"])]
+        return early[-1] if early else None
+
+    def _resumption(self, leftover: Event | None) -> str | None:
+        ours, theirs = self._parting.tracks
+        if ours is None or self._step != 1:
+            return None
+        if theirs is None:
+            return "it took no step"
+        if self._parting.stage == "initial":
+            start = self._parting.records[1]["initial"]
+            for step in ours.steps():
+                if step["weights"] == start:
+                    return f"it starts from the weights that {self._first.name} had after step {step['step']}"
+            if leftover is not None and theirs.length < ours.length:
+                return f"it starts from other weights, and takes {theirs.length} of the {ours.length} steps"
+        return None

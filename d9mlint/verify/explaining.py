@@ -1,0 +1,185 @@
+"""Put a difference into words: its kind, its reason and its remedy."""
+
+from dataclasses import replace
+
+from d9mlint.verify import comparing
+from d9mlint.verify.comparing import Parting
+from d9mlint.verify.kernels import Kernel
+from d9mlint.verify.origins import Origin, Place
+from d9mlint.verify.running import Run
+from d9mlint.verify.traces import STAGES, Event
+from d9mlint.verify.verdicts import Difference
+
+_STREAMS = {
+    "random": ("Python's `random`", "random.seed(seed)"),
+    "numpy": ("NumPy's global generator", "np.random.seed(seed)"),
+    "torch": ("PyTorch's generator", "torch.manual_seed(seed)"),
+    "cuda": ("PyTorch's CUDA generator", "torch.manual_seed(seed)"),
+    "tensorflow": ("TensorFlow's generator", "tf.random.set_seed(seed)"),
+}
+_REASONS = {
+    "unseeded-rng": (
+        "This line draws from {stream}, which nothing had seeded.",
+        "Call `{seed}` at the start of the program, or `d9m.seed(seed)` for every generator.",
+    ),
+    "late-seed": ("This line draws from {stream} before {seeded_at} seeds it.", "Move the seed call before this line."),
+    "entropy-seed": ("This line sets a seed that is different in every run.", "Give it a fixed seed."),
+    "unseeded-generator": (
+        "The generator on this line starts differently in every run. No global seed reaches it.",
+        "Give the generator a seed of its own.",
+    ),
+    "worker-rng": (
+        "Several threads draw from {stream}, so timing decides which of them gets which number.",
+        "Give each thread a generator of its own.",
+    ),
+    "unordered-iteration": (
+        "This line depends on a hash or on the order of a set, which changes from one process to the next.",
+        "Put the items in order with `sorted()`, and use `hashlib` in place of `hash()`.",
+    ),
+    "unsorted-listing": ("This line lists a folder, and gets another listing in each run.", "Wrap it in `sorted()`."),
+    "completion-order": ("This line takes results in the order in which they finish.", "Take them in a fixed order."),
+    "xla-draw": (
+        "XLA compiles this draw to a generator of its own, which ignores TensorFlow's seeds.",
+        "Use a `tf.random.stateless_*` op or a seeded `tf.random.Generator`.",
+    ),
+    "parallel-draws": (
+        "Parallel calls of this function share state, so timing may decide which element gets which draw.",
+        "Use `tf.random.stateless_*` ops keyed by the element, or call `d9m.enable()` first.",
+    ),
+}
+_BY_STAGE = {"initial": "initial-weights", "order": "data-order", "batch": "data", "inputs": "data"}
+_DRAWN = {"entropy-seed", "ineffective-seed", "late-seed", "unseeded-generator", "unseeded-rng", "worker-rng"}
+_OWN_FOLDER = "Write `{run}` in the command where it names its output folder, so that each run has its own."
+
+
+def bare(parting: Parting, first: Run, second: Run) -> Difference:
+    """What the two traces say by themselves."""
+    found = Difference(
+        (first.name, second.name),
+        parting.stage,
+        _BY_STAGE.get(parting.stage, "unknown"),
+        "The replays did not show where the difference comes from.",
+        "Run `d9mlint` on the project, or run the script under the guard with `d9mlint run`.",
+        parting.step,
+        parting.track.rank if parting.track else None,
+        site=next(iter(sites(parting)), None),
+        file=parting.file,
+        losses=comparing.losses(parting),
+    )
+    if parameter := _parameter(parting):
+        found.parameter = parameter["name"]
+    if parting.line is not None:
+        one, other = (next(iter(run.printed()[parting.line :]), None) for run in (first, second))
+        found.printed = one, other
+    if parting.streams and found.cause == "unknown":
+        found.cause = "random-draw"
+        names = " and ".join(_STREAMS.get(stream, (stream,))[0] for stream in parting.streams)
+        found.why = f"This step draws from {names}, whose state differs."
+    return found
+
+
+def sites(parting: Parting) -> list[Place]:
+    """The lines at which the stage that differs, and those after it, were recorded. The run just made knows best."""
+    record = parting.records[1] or parting.records[0]
+    stages = STAGES[STAGES.index(parting.stage) :] if parting.stage in STAGES else ("weights",)
+    if parting.stage == "gradients":  # They are read at the step, and made by the backward pass.
+        stages = ("loss", *stages)
+    found = [(_parameter(parting) or {}).get("site"), *map(record.get("sites", {}).get, stages)]
+    return list(dict.fromkeys((site[0], site[1]) for site in found if site))
+
+
+def by_origin(found: Difference, origin: Origin) -> Difference:
+    found = replace(found, site=origin.site, path=origin.path, rule=origin.rule)
+    if reason := _REASONS.get(origin.hazard or "") or _REASONS.get(origin.rule or ""):
+        stream, seed = _STREAMS.get(origin.stream or "", ("", ""))
+        seeded_at = "{}:{}".format(*origin.seeded_at) if origin.seeded_at else ""
+        found.why, found.help = (text.format(stream=stream, seed=seed, seeded_at=seeded_at) for text in reason)
+    elif origin.is_clock:
+        found.why = "This line reads the clock or makes an id, and nothing else was seen to differ."
+        found.help = "Keep times and ids out of the results. In a log, give a time its unit, as in `1.5 s`."
+    else:
+        found.why = "This is the first line whose result differs. It may call a library that has its own generator."
+        found.help = "If the call takes a seed, pass one."
+    if found.stage not in ("initial", "order"):
+        is_data = found.stage in ("batch", "inputs")
+        if is_data and origin.loading and not (origin.orders and origin.hazard):
+            found.cause = "augmentation"
+        elif found.step and (origin.orders or (origin.rule and origin.rule not in _DRAWN)):
+            found.cause = "data-order"
+        elif origin.rule in _DRAWN:
+            found.cause = "random-draw"
+    return found
+
+
+def by_kernel(found: Difference, kernel: Kernel) -> Difference:
+    op = kernel.op
+    of = f" ({op['backward']})" if op["backward"] not in (None, op["op"]) else ""
+    where = f"in the backward pass of this line{of}" if op["backward"] else "on this line"
+    remedy = (
+        "Deterministic mode is on, and does not cover this op. Look for its equivalent in `d9m.torch` or `d9m.tf`."
+        if op["strict"]
+        else "Call `d9m.enable()` at the start of the program."
+    )
+    return replace(
+        found,
+        cause="kernel",
+        why=f"`{op['op']}`, {where}, gave unequal outputs for equal inputs.",
+        help=remedy,
+        rule="nondeterministic-op" if op["strict"] else "determinism-off",
+        site=(op["site"][0], op["site"][1]) if op["site"] else found.site,
+        rank=kernel.rank,
+        op=op["op"],
+        phase="backward" if op["backward"] else "forward",
+    )
+
+
+def by_hash_order(found: Difference, origin: Origin | None) -> Difference:
+    found = replace(found, cause="hash-order", rule="unordered-iteration")
+    agree = "Runs with one `PYTHONHASHSEED` agree, and runs with two do not."
+    if origin is not None:
+        found.site, found.path = origin.site, origin.path
+    if origin is not None and origin.rule == "unordered-iteration":
+        found.why = f"{_REASONS['unordered-iteration'][0]} {agree}"
+        found.help = _REASONS["unordered-iteration"][1]
+    else:
+        found.why = f"{agree} The order of a set, perhaps inside a library, reaches the result."
+        found.help = "Set `PYTHONHASHSEED=0` in the environment that starts Python. To set it from within is too late."
+    return found
+
+
+def by_resume(found: Difference, leftover: Event | None, evidence: str) -> Difference:
+    name = found.runs[1].capitalize()
+    why = f"{name} took up where an earlier run left off: {evidence}.{_reading(leftover)}"
+    return _by_leftover(replace(found, cause="resume", why=why, help=_OWN_FOLDER, losses=[]), leftover)
+
+
+def by_first_run(found: Difference, leftover: Event | None) -> Difference:
+    if leftover is None:
+        why = "The later runs agree. The first may have filled a cache that they found warm, or lost a rare race."
+        return replace(found, cause="first-run", why=why, help="Verify again, with `--runs 5`.")
+    why = f"The later runs agree with each other.{_reading(leftover)}"
+    remedy = "Seed again after the cache is filled, so that a run draws the same numbers with it and without it."
+    return _by_leftover(replace(found, cause="first-run", why=why, help=remedy), leftover)
+
+
+def by_change(found: Difference, has_machine_changed: bool) -> Difference:
+    """A command that repeats here, and differs from a saved trace."""
+    what = "the code, the data, or what is listed below" if has_machine_changed else "the code or the data"
+    why = f"The command repeats on this machine, so something has changed since the trace was saved: {what}."
+    return replace(found, cause="change", why=why, help="If the change is intended, save a new trace with `--save`.")
+
+
+def _by_leftover(found: Difference, leftover: Event | None) -> Difference:
+    if leftover is not None:
+        found.file = leftover["file"]
+        found.site = (leftover["site"][0], leftover["site"][1]) if leftover["site"] else found.site
+    return found
+
+
+def _reading(leftover: Event | None) -> str:
+    return f" This line reads `{leftover['file']}`, which an earlier run wrote." if leftover else ""
+
+
+def _parameter(parting: Parting) -> Event | None:
+    one, other = (record.get("parameters", ()) for record in parting.records)
+    return next((theirs for ours, theirs in zip(one, other, strict=False) if ours["digest"] != theirs["digest"]), None)

@@ -1,0 +1,73 @@
+"""Take out of a line of output what differs between any two runs: times, speeds, addresses and temporary names.
+
+A mask can hide a real difference, so a number counts as a time only if the run could have measured it. The masks are
+part of the trace format.
+"""
+
+import re
+import tempfile
+from dataclasses import dataclass
+
+_NUMBER = r"(?<![\w.])(?P<number>\d+(?:\.\d+)?(?:e-\d+)?)"
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_UNIT = r"(?P<unit>[nuµm]s|s|sec(?:ond)?s?|min(?:ute)?s?|h(?:ours?|rs?)?)\b"
+_MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_CLOCK = r"\d{1,2}:[0-5]\d:[0-5]\d(?:[.,]\d+)?(?: ?[AP]M)?(?:Z|[+-]\d\d:?\d\d)?"
+_OF = r"(?:batch|cpu|data|elapsed|epoch|eval|fit|iter|load|run|step|total|train|training|wall)"
+_ALWAYS = re.compile(
+    "|".join(
+        [
+            rf"(?<!\d)20\d\d[-/]\d\d[-/]\d\d(?:[T _](?:{_CLOCK}|\d\d[-:]\d\d(?:-\d\d)?))?",
+            r"(?<![\d.])20\d\d[01]\d[0-3]\d[-_T]?[0-2]\d[0-5]\d[0-5]\d(?!\d)",
+            rf"\b(?:[A-Z][a-z]{{2}},? )?(?:{_MONTH} +\d{{1,2}},?|\d{{1,2}} {_MONTH}) (?:20\d\d )?{_CLOCK}(?: 20\d\d)?",
+            rf"\b[IWEF]\d{{4}} {_CLOCK} +\d+",  # absl and glog, with a thread's id.
+            rf"(?<![\d:])(?:\d\d/\d\d/(?:20)?\d\d )?{_CLOCK}",
+            r"(?<=[\[<])\d\d:[0-5]\d\b",  # tqdm.
+            r"(?<![\w.]) *\d+(?:\.\d+)? ?[A-Za-zµ]*/(?:s|sec|second|it|step|epoch|batch)\b",
+            r"(?i:\b(?:eta|throughput|\w+_per_sec(?:ond)?|pid)\b)['\"]?[:= ]+[\d.:]+",
+            r"\bat 0x[0-9a-fA-F]{6,}",
+            r"\b[0-9a-f]{8}-[0-9a-f]{4}-[14][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}\b",
+            re.escape(tempfile.gettempdir()) + r"[/\\]tmp[\w-]{6,}",
+        ]
+    )
+)
+_DURATION = re.compile(rf" *{_NUMBER} ?{_UNIT}")
+_LABELLED = re.compile(
+    rf"(?i)(?P<label>(?:\b(?:took|elapsed|duration|runtime|seconds|secs|{_OF}[ _]?time)|(?<![a-z][ _])\btime)\b"
+    rf"['\"]?[:= ]+){_NUMBER}"
+)
+_EPOCH = re.compile(r"(?<![\w.])\d{10}(?:\.\d+|\d{3}|\d{9})?(?![\w.])")
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_UNFINISHED_BAR = re.compile(r" *(\d+)/(?!\1\b)(?:\d+|Unknown) +[━\[]")  # Keras draws as many as time allows.
+
+
+@dataclass(frozen=True)
+class Masks:
+    began: float
+    ended: float
+    folder: str  # The one that `{run}` stood for.
+
+    def apply(self, line: str) -> str | None:
+        """The line as it is compared, or None if it is not."""
+        line = _ESCAPE.sub("", line.rstrip("\r\n")).replace(self.folder, "{run}")
+        if "\r" in line and ("%|" in line or "━" in line or "\b" in line):  # Only a bar's last state is certain.
+            line = line.rpartition("\r")[2]
+        if _UNFINISHED_BAR.match(line):
+            return None
+        line = _ALWAYS.sub("<>", line)
+        line = _DURATION.sub(self._duration, line)
+        line = _LABELLED.sub(self._labelled, line)
+        return _EPOCH.sub(self._moment, line)
+
+    def _duration(self, match: re.Match[str]) -> str:
+        unit = _SECONDS.get(match["unit"]) or _SECONDS[match["unit"][0]]
+        return "<>" if self._could_take(float(match["number"]) * unit) else match[0]
+
+    def _labelled(self, match: re.Match[str]) -> str:
+        return f"{match['label']}<>" if self._could_take(float(match["number"])) else match[0]
+
+    def _moment(self, match: re.Match[str]) -> str:
+        return "<>" if self.began - 2 <= int(match[0][:10]) <= self.ended + 2 else match[0]
+
+    def _could_take(self, seconds: float) -> bool:
+        return seconds <= self.ended - self.began + 1

@@ -1,0 +1,139 @@
+"""A trace as a file: a line of JSON for each event, as `docs/verify.md` describes."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from d9mlint import __version__
+from d9mlint.source.errors import InputError
+from d9mlint.verify.traces import STAGES, Event, Trace
+
+FORMAT = "d9mlint-trace"
+VERSION = 1
+_LONGEST_HEADER = 1 << 22
+_DIGEST = re.compile(r"[0-9a-f]{16}")
+
+
+def require_writable(path: Path) -> None:
+    """Fail before the runs and not after them, and never replace a file that is not a trace."""
+    if path.is_dir():
+        raise InputError(f"--save {path}: it is a folder")
+    if not path.resolve().parent.is_dir():
+        raise InputError(f"--save {path}: its folder does not exist")
+    if not os.access(path.resolve().parent, os.W_OK) or (path.exists() and not os.access(path, os.R_OK | os.W_OK)):
+        raise InputError(f"--save {path}: it cannot be written")
+    if path.exists() and (not path.is_file() or (path.stat().st_size and _header(path) is None)):
+        raise InputError(f"--save {path}: the file exists and is not a trace; choose another name")
+
+
+def save(trace: Trace, path: Path) -> None:
+    require_writable(path)
+    target = path.resolve()
+    temporary = target.with_name(f".d9mlint-{os.getpid()}.tmp")
+    try:
+        with temporary.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in _events(trace))
+        os.replace(temporary, target)
+    except OSError as error:
+        raise InputError(f"--save {path}: cannot write: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def load(path: Path, folder: Path) -> Trace:
+    """Read a trace, and keep its steps under `folder`."""
+    number = 1
+    try:
+        header = _header(path)
+        if header is None:
+            raise InputError(f"{path}: not a trace; make one with `d9mlint verify --save`")
+        if header.get("version") != VERSION:
+            raise InputError(
+                f"{path}: the trace has format version {header.get('version')!r}, and this d9mlint reads {VERSION}"
+            )
+        folder.mkdir()
+        trace = Trace(folder, _typed(header["command"], list), _typed(header["stopped_at"], int | None))
+        trace.machine = {name: _typed(value, str) for name, value in header["machine"].items()}
+        track: Any = None
+        with path.open(encoding="utf-8") as file:
+            for number, line in enumerate(itertools.islice(file, 1, None), 2):  # noqa: B007
+                event = json.loads(line)
+                match event.pop("type"):
+                    case "track":
+                        names = _typed(event["process"], str), _typed(event["thread"], str)
+                        track = *names, _typed(event["rank"], int | None)
+                    case "step":
+                        trace.add_step(track[0], track[1], track[2], _step(event))
+                    case "stdout":
+                        trace.add_lines([_digest(each) for each in event["lines"]])
+                    case "file":
+                        trace.files[_typed(event["name"], str)] = _digest(event["digest"])
+                    case "end":
+                        return trace
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror}") from None
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{path}:{number}: the trace is damaged") from None
+    raise InputError(f"{path}: the trace is cut short")
+
+
+def _events(trace: Trace) -> Iterator[Event]:
+    yield {
+        "format": FORMAT,
+        "version": VERSION,
+        "d9mlint": __version__,
+        "command": trace.command,
+        "stopped_at": trace.stopped_at,
+        "machine": trace.machine,
+    }
+    for track in trace.tracks.values():
+        yield {"type": "track", "process": track.process, "thread": track.thread, "rank": track.rank}
+        yield from ({"type": "step", **step} for step in track.steps())
+    lines = trace.lines()
+    while some := list(itertools.islice(lines, 1000)):
+        yield {"type": "stdout", "lines": some}
+    yield from ({"type": "file", "name": name, "digest": digest} for name, digest in trace.files.items())
+    yield {"type": "end"}
+
+
+def _header(path: Path) -> Event | None:
+    with path.open("rb") as file:
+        try:
+            header = json.loads(file.readline(_LONGEST_HEADER))
+        except (RecursionError, ValueError):
+            return None
+    return header if isinstance(header, dict) and header.get("format") == FORMAT else None
+
+
+def _step(step: Event) -> Event:
+    _typed(step["step"], int)
+    for stage in {"weights", *(stage for stage in STAGES if stage in step)}:
+        _digest(step[stage])
+    float(step.get("loss_value", 0))
+    _typed(step["generators"], dict)
+    for parameter in step.get("parameters", ()):
+        _typed(parameter["name"], str)
+        _digest(parameter["digest"])
+    for site in filter(None, [*step["sites"].values(), *(each["site"] for each in step.get("parameters", ()))]):
+        file, line = site
+        _typed(file, str)
+        _typed(line, int)
+    return step
+
+
+def _digest(value: Any) -> str:
+    if not _DIGEST.fullmatch(value):
+        raise ValueError(value)
+    return str(value)
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(value)
+    return value

@@ -1,0 +1,44 @@
+"""What `verify` concludes."""
+
+from dataclasses import dataclass, field
+
+from d9mlint.verify.origins import Place
+
+
+@dataclass
+class Difference:
+    runs: tuple[str, str]
+    stage: str
+    cause: str
+    why: str
+    help: str
+    step: int | None = None
+    rank: int | None = None
+    rule: str | None = None
+    site: Place | None = None
+    path: list[Place] = field(default_factory=list)
+    op: str | None = None
+    phase: str | None = None
+    parameter: str | None = None
+    file: str | None = None
+    printed: tuple[str | None, str | None] | None = None
+    losses: list[tuple[int, float, float]] = field(default_factory=list)
+
+
+@dataclass
+class Verdict:
+    name: str  # `identical`, `different`, `recorded` or `nothing-to-compare`.
+    command: list[str]
+    runs: int
+    against: str | None = None
+    steps: int = 0
+    stopped: bool = False
+    ranks: int = 0
+    compared: list[str] = field(default_factory=list)
+    difference: Difference | None = None
+    machine: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> int:
+        return {"different": 1, "nothing-to-compare": 2}.get(self.name, 0)

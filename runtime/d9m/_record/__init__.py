@@ -1,0 +1,48 @@
+"""What runs inside the command that `d9mlint verify` watches.
+
+Every run records digests at each optimizer step. A replay also follows the user's statements, and the ops of a few
+steps. Neither draws from the program's generators, and neither imports a framework that the program has not.
+"""
+
+import contextlib
+import importlib
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from d9m._imports import ImportWatcher
+from d9m._record import leftovers, machine
+from d9m._record.log import Log
+from d9m._record.recorder import Recorder
+
+_RECORDING = {"torch": "torch_steps", "tensorflow": "tf_steps", "keras": "keras_steps", "tf_keras": "keras_steps"}
+_REPLAYING = {"torch": "torch_ops", "tensorflow": "tf_ops"}
+
+
+def start(settings: Mapping[str, Any]) -> None:
+    """Record this process.
+
+    `folder` takes the logs, and paths are written relative to `root`. The run stops after `steps`, if that is set.
+    `replay` is the first step to follow op by op. A file written between the two times in `earlier` is the work of an
+    earlier run.
+    """
+    log = Log(settings["folder"], settings["root"])
+    recorder = Recorder(log, settings.get("steps"), settings.get("replay"))
+    machine.describe_at_exit(log)
+    if settings.get("earlier"):
+        leftovers.watch(recorder, *settings["earlier"])
+    attached: set[str] = set()
+
+    def attach(name: str, module: ModuleType) -> None:
+        if name in attached or "__version__" not in vars(module):  # Without one it is a namesake of the user's.
+            return
+        attached.add(name)
+        for adapter in (_RECORDING[name], _REPLAYING.get(name) if recorder.replay else None):
+            if adapter:
+                log.careful(importlib.import_module(f"{__name__}.{adapter}").attach)(module, recorder)
+
+    ImportWatcher(_RECORDING, attach, lambda name: contextlib.nullcontext()).start()
+    if recorder.replay:
+        from d9m._record.tracer import Tracer
+
+        Tracer(recorder).start()

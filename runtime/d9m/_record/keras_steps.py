@@ -1,0 +1,167 @@
+"""Keras's steps: those of `fit` on any backend, and those of an optimizer in a loop of the user's."""
+
+import inspect
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from d9m._record import digests
+from d9m._record.digests import Digest
+from d9m._record.patching import patch
+from d9m._record.recorder import Recorder
+
+
+class _Thread(threading.local):
+    model: Any = None  # The one in `fit`.
+    is_applying = False
+
+
+def attach(keras: ModuleType, recorder: Recorder) -> None:
+    thread = _Thread()
+    gradients: list[str] = []  # A graph hands these over from a thread of its own.
+
+    def add_weight(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+        weight = original(layer, *args, **kwargs)
+        recorder.log.careful(recorder.born)(weight, f"{type(layer).__name__}.{weight.name}")
+        return weight
+
+    patch(keras.layers.Layer, "add_weight", add_weight)
+    _watch_fit(keras, recorder, thread, gradients)
+    if hasattr(keras, "Variable"):  # From Keras 3.
+        digests.readers.append(lambda digest, value: _read(keras, digest, value))
+        _watch_optimizers(keras, recorder, thread, gradients)
+        if keras.backend.backend() == "jax":
+            _watch_jax_batches(recorder)
+
+
+def _read(keras: Any, digest: Digest, value: Any) -> bool:
+    if isinstance(value, keras.Variable):
+        digest.add(value.value)
+        return True
+    return False
+
+
+def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
+    careful = recorder.log.careful
+
+    class Steps(keras.callbacks.Callback):  # type: ignore[misc]
+        has_begun = False
+
+        def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+            if not self.has_begun:  # By now any callback that restores a checkpoint has done so.
+                self.has_begun = True
+                careful(self._begin)()
+
+        def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+            careful(self._end)(logs or {})
+
+        def _begin(self) -> None:
+            if self.model.built and (weights := self.model.trainable_weights):
+                recorder.initial(weights)
+
+        def _end(self, logs: dict[str, Any]) -> None:
+            if "loss" in logs:
+                recorder.loss(float(logs["loss"]))
+            seen = gradients.copy()
+            gradients.clear()
+            recorder.end_step(self.model.trainable_weights, seen or None)
+
+    def fit(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            call = inspect.signature(original).bind(model, *args, **kwargs)
+        except TypeError:
+            return original(model, *args, **kwargs)
+        given, steps = call.arguments.get("callbacks"), Steps()
+        if is_list := isinstance(given, keras.callbacks.CallbackList):
+            steps.set_model(model)
+            given.callbacks.append(steps)
+            given._async_train = False  # Or the weights would be read while the next step changes them.
+        else:
+            call.arguments["callbacks"] = [
+                *(given if isinstance(given, list | tuple) else [given] if given else []),
+                steps,
+            ]
+        outer, thread.model = thread.model, model
+        try:
+            return original(*call.args, **call.kwargs)
+        finally:
+            thread.model = outer
+            if is_list:
+                given.callbacks.remove(steps)
+
+    patch(keras.Model, "fit", fit)
+
+
+def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
+    tf: Any = sys.modules.get("tensorflow") if keras.backend.backend() == "tensorflow" else None
+    careful = recorder.log.careful
+    started: weakref.WeakSet[Any] = weakref.WeakSet()
+    in_graphs: weakref.WeakKeyDictionary[Any, tuple[list[Any], int]] = weakref.WeakKeyDictionary()
+
+    def apply(original: Callable[..., Any], optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
+        # A loss-scaling optimizer wraps another, and a stateless scope holds JAX's tracers.
+        if thread.is_applying or sys.modules["keras.src.backend"].in_stateless_scope():
+            return original(optimizer, grads, trainable_variables)
+        if trainable_variables is not None:
+            trainable_variables = list(trainable_variables)
+        weights = trainable_variables or list(getattr(optimizer, "_trainable_variables", ()))
+        is_eager = not tf or tf.executing_eagerly()
+        if thread.model is not None:
+            careful(note_gradients)(grads, is_eager)
+        elif optimizer not in started:
+            started.add(optimizer)
+            careful(recorder.initial)(weights)
+        if thread.model is None and not is_eager:
+            careful(note_graph)(optimizer, weights)
+        thread.is_applying = True
+        try:
+            result = original(optimizer, grads, trainable_variables)
+        finally:
+            thread.is_applying = False
+        if thread.model is None and is_eager:
+            careful(recorder.end_step)(weights, list(grads))
+        return result
+
+    def note_gradients(grads: Any, is_eager: bool) -> None:
+        if is_eager:
+            gradients.append(Digest(list(grads)).hex())
+        elif not thread.model.jit_compile and not tf.distribute.has_strategy():  # Neither can call back into Python.
+            tensors = [each for each in tf.nest.flatten(list(grads), expand_composites=True) if each is not None]
+            tf.numpy_function(lambda *arrays: gradients.append(Digest(arrays).hex()), tensors, [])
+
+    def note_graph(optimizer: Any, weights: list[Any]) -> None:
+        with tf.init_scope():
+            in_graphs[optimizer] = weights, int(optimizer.iterations.numpy())
+
+    def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(function, *args, **kwargs)
+        if in_graphs and thread.model is None and tf.executing_eagerly():
+            careful(look_for_steps)()
+        return result
+
+    def look_for_steps() -> None:
+        """The user's graph is left as it is, since it may be compiled or exported. Its optimizer counts its steps."""
+        for optimizer, (weights, seen) in list(in_graphs.items()):
+            if (count := int(optimizer.iterations.numpy())) != seen:
+                in_graphs[optimizer] = weights, count
+                recorder.end_step(weights, None)
+
+    patch(keras.optimizers.Optimizer, "apply", apply)
+    if "apply" in vars(keras.optimizers.LossScaleOptimizer):
+        patch(keras.optimizers.LossScaleOptimizer, "apply", apply)
+    if tf:
+        patch(tf.__internal__.function.Function, "__call__", call)
+
+
+def _watch_jax_batches(recorder: Recorder) -> None:
+    note = recorder.log.careful(lambda batch: recorder.digest("batch").add(batch))
+
+    def batches(original: Callable[[Any], Any], iterator: Any) -> Iterator[Any]:
+        for batch in original(iterator):
+            note(batch)
+            yield batch
+
+    patch(getattr(sys.modules.get("keras.src.backend.jax.trainer"), "JAXEpochIterator", None), "_get_iterator", batches)

@@ -1,0 +1,144 @@
+"""In a replay, record TensorFlow's ops, and note what may vary in the graphs that cannot be followed."""
+
+import re
+import threading
+from collections.abc import Callable
+from traceback import FrameSummary
+from types import ModuleType
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops import interleave_op, map_op
+from tensorflow.python.framework import config, op_callbacks, random_seed
+from tensorflow.python.ops import control_flow_util
+from tensorflow.python.util import tf_stack
+
+from d9m._frames import site_among
+from d9m._record import values
+from d9m._record.digests import Digest
+from d9m._record.log import Place
+from d9m._record.patching import patch
+from d9m._record.recorder import Recorder
+from d9m._record.tf_steps import is_readable
+
+_BACKWARD = re.compile(r"(Grad|Backprop).*")
+_HAS_HIDDEN_INPUTS = re.compile(r"Random|PyFunc|Multinomial|TruncatedNormal|Sampler|Timestamp|^__|Call|^While|^If")
+_KEEPS_STATE = re.compile(r"Random|Rng|Stateful[^P]|Multinomial|TruncatedNormal|AssignVariable|(Eager)?PyFunc$")
+_MOST = 200_000
+
+
+def attach(_: ModuleType, recorder: Recorder) -> None:
+    values.readers.append(_read_value)
+    _watch_ops(recorder)
+    _watch_hazards(recorder)
+
+
+def _read_value(value: Any) -> str | None:
+    if isinstance(value, tf.random.Generator) and tf.executing_eagerly():
+        return values.GENERATOR + Digest(value.state).hex()
+    if is_readable(value) and value.shape.num_elements() <= values.MOST_ELEMENTS:
+        return values.DATA + Digest(value).hex()
+    return None
+
+
+def _watch_ops(recorder: Recorder) -> None:
+    forward_sites: dict[str, Place | None] = {}
+    busy = threading.Lock()
+    count = 0
+
+    @recorder.log.careful
+    def note(op: str, inputs: Any, outputs: Any) -> None:
+        nonlocal count
+        tensors = tf.nest.flatten(list(inputs))
+        is_stateful = any(getattr(each, "dtype", None) in (tf.resource, tf.variant) for each in tensors)
+        if is_stateful or not outputs or _HAS_HIDDEN_INPUTS.search(op) or count >= _MOST:
+            return
+        count += 1
+        forward = _BACKWARD.sub("", op)
+        site = recorder.log.place()
+        if forward == op:
+            forward_sites[op] = site
+        recorder.log.write(
+            "op",
+            op=op,
+            step=recorder.step,
+            site=forward_sites.get(forward, site),
+            backward=None if forward == op else op,
+            inputs=[Digest(each).hex() for each in tensors],
+            outputs=[Digest(each).hex() for each in outputs],
+            drew=None,
+            strict=config.is_op_determinism_enabled(),
+        )
+
+    def callback(
+        op: str | bytes, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
+    ) -> None:
+        if graph is None and busy.acquire(blocking=False):  # Reading a variable is an op too.
+            try:
+                note(op.decode() if isinstance(op, bytes) else op, inputs, outputs)
+            finally:
+                busy.release()
+
+    def enter() -> None:
+        if recorder.step == recorder.replay:
+            op_callbacks.add_op_callback(callback)
+
+    def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run a function op by op, unless XLA compiles it or it is part of a graph that is being built."""
+        if not recorder.is_replaying or function._jit_compile or not tf.executing_eagerly():
+            return original(function, *args, **kwargs)
+        was_eager = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            return original(function, *args, **kwargs)
+        finally:
+            tf.config.run_functions_eagerly(was_eager)
+
+    enter()
+    recorder.after_step.append(enter)
+    patch(tf.__internal__.function.Function, "__call__", call)
+
+
+def _watch_hazards(recorder: Recorder) -> None:
+    seen: set[tuple[str, str, int]] = set()
+
+    @recorder.log.careful
+    def note(hazard: str) -> None:
+        # TensorFlow's own stack maps the code that AutoGraph wrote back to the user's.
+        stack = [FrameSummary(each.filename, each.lineno, each.name) for each in tf_stack.extract_stack()]
+        if (site := site_among(stack)) and (hazard, site.file, site.line) not in seen:
+            seen.add((hazard, site.file, site.line))
+            place = recorder.log.path(site.file), site.line
+            recorder.log.write("hazard", hazard=hazard, site=place, step=recorder.step, calls=site.called)
+
+    def get_seed(original: Callable[[Any], Any], op_seed: Any) -> Any:
+        seeds = original(op_seed)
+        graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+        if graph is not None and control_flow_util.GraphOrParentsInXlaContext(graph):
+            note("xla-draw")
+        elif seeds[0] is None:
+            note("unseeded-op")
+        return seeds
+
+    def parallel(original: Callable[..., None], dataset: Any, *args: Any, **kwargs: Any) -> None:
+        original(dataset, *args, **kwargs)
+        inspect(dataset)
+
+    @recorder.log.careful
+    def inspect(dataset: Any) -> None:
+        if config.is_op_determinism_enabled():
+            return
+        if str(getattr(dataset, "_deterministic", "")).lower() == "false":
+            note("unordered-map")
+        elif _is_stateful(dataset._map_func.function):
+            note("parallel-draws")
+
+    patch(random_seed, "get_seed", get_seed)
+    patch(getattr(map_op, "_ParallelMapDataset", None), "__init__", parallel)
+    patch(getattr(interleave_op, "_ParallelInterleaveDataset", None), "__init__", parallel)
+
+
+def _is_stateful(function: Any) -> bool:
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    return any(_KEEPS_STATE.match(node.op) for node in nodes)

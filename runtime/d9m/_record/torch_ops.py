@@ -1,0 +1,111 @@
+"""In a replay, record what goes into and comes out of every PyTorch op."""
+
+import os
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from d9m._record import streams, torch_digests, values
+from d9m._record.digests import Digest
+from d9m._record.log import Place
+from d9m._record.recorder import Recorder
+
+_UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
+_NOT_KERNELS = {"_c10d_functional", "c10d", "c10d_functional", "profiler"}
+_MOST = 200_000
+
+
+def attach(_: ModuleType, recorder: Recorder) -> None:
+    values.readers.append(_read_value)
+    mode = _Ops(recorder)
+
+    def enter() -> None:
+        if recorder.step == recorder.replay:
+            mode.__enter__()  # The autograd engine hands it on to its threads.
+
+    enter()
+    recorder.after_step.append(enter)
+
+
+def _read_value(value: Any) -> str | None:
+    if isinstance(value, torch.Generator):
+        return values.GENERATOR + torch_digests.generator_state(value)
+    if isinstance(value, torch.utils.data.TensorDataset):
+        return values.DATA + Digest([_read_value(tensor) for tensor in value.tensors]).hex()
+    if not isinstance(value, torch.Tensor) or torch.compiler.is_compiling() or not torch_digests.is_real(value):
+        return None
+    with torch_digests.unobserved():
+        if value.layout == torch.strided and value.numel() > values.MOST_ELEMENTS:
+            value = value.detach()[:: values.stride(value.numel())]
+        return values.DATA + Digest(value).hex()
+
+
+class _Ops(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._process = os.getpid()
+        self._count = 0
+        self._forward_sites: dict[int, Place | None] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(op, torch._ops.OpOverload) or op.namespace in _NOT_KERNELS or os.getpid() != self._process:
+            return op(*args, **kwargs)
+        node = torch._C._current_autograd_node()
+        site = self._recorder.log.place()
+        if node is None:  # Autograd has already numbered this op's node, if it has one.
+            self._forward_sites.setdefault(torch.autograd._get_sequence_nr() - 1, site)
+        else:
+            site = self._forward_sites.get(node._sequence_nr(), site)
+        name = op.overloadpacket.__name__
+        if name in _UNINITIALISED:  # What the memory held would look like the work of a kernel.
+            result = op(*args, **kwargs)
+            return result.zero_() if result.layout == torch.strided else result
+        if op.is_view or self._count >= _MOST or not all(map(torch_digests.is_real, _tensors((args, kwargs)))):
+            return op(*args, **kwargs)
+
+        self._count += 1
+        may_draw = torch.Tag.nondeterministic_seeded in op.tags
+        before = _states(args, kwargs) if may_draw else None
+        given = {key: value for key, value in kwargs.items() if key != "out"}
+        inputs = [Digest(each) for each in _leaves((args, given))]
+        result = op(*args, **kwargs)
+        outputs = [Digest(each) for each in _tensors(args[:1] if result is None else result)]
+        self._recorder.log.write(
+            "op",
+            op=f"{op.namespace}::{name}",
+            step=self._recorder.step,
+            site=site,
+            backward=node and node.name(),
+            inputs=[each.hex() for each in inputs],
+            outputs=[each.hex() for each in outputs],
+            drew=before if may_draw and before != _states(args, kwargs) else None,
+            strict=torch.are_deterministic_algorithms_enabled()
+            and not torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        return result
+
+
+def _states(args: Any, kwargs: Any) -> str:
+    own = [each for each in _leaves((args, kwargs)) if isinstance(each, torch.Generator)]
+    if own:
+        return torch_digests.generator_state(own[0])
+    return f"{streams.readers['torch']()} {streams.readers['cuda']()}"
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(each)
+    else:
+        yield value
+
+
+def _tensors(value: Any) -> Iterator[Any]:
+    return (each for each in _leaves(value) if isinstance(each, torch.Tensor))

@@ -1,0 +1,192 @@
+"""In a replay, record what each of the user's statements reads, writes and draws.
+
+Two such records, side by side, show where a difference comes from and how it travels.
+"""
+
+import atexit
+import os
+import re
+import sys
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+from d9m._frames import Owner, owner
+from d9m._record import streams, values
+from d9m._record.recorder import Recorder
+from d9m._record.statements import Statement, by_line
+
+_ALWAYS = 8  # So many passes over a statement are recorded, then every pass while the allowance lasts, then ever fewer.
+_ALLOWANCE = 2.0  # Seconds: for all the steps before the replayed ones, and again for each of those.
+_MOST_RESULTS = 32
+_INLINE = {"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"}
+_LOADING = {"__getitem__", "__getitems__", "fetch", "generator_py_func"}
+_DRAWS = re.compile(r"rand|shuffle|choice|sample|perm|normal|uniform|gauss|beta|gamma|dropout|seed|nomial|poisson|expo")
+
+
+@dataclass
+class _Frame:
+    statement: Statement | None = None
+    line: int = 0
+    record: dict[str, Any] | None = None  # None where this pass is left out.
+
+
+@dataclass
+class _Thread:
+    stack: list[tuple[FrameType, _Frame]] = field(default_factory=list)
+    states: dict[str, str] = field(default_factory=dict)
+    passes: Counter[Any] = field(default_factory=Counter)
+    switches: int = 0
+
+    @property
+    def top(self) -> _Frame | None:
+        return self.stack[-1][1] if self.stack else None
+
+
+class Tracer:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._local = threading.local()
+        self._spent: Counter[int] = Counter()  # In nanoseconds.
+        self._switches = 0
+        self._running: _Thread | None = None
+        self._advance = recorder.log.careful(self._advance_carelessly)
+
+    def start(self) -> None:
+        self._recorder.before_stop.append(self._finish)
+        atexit.register(self._finish)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: vars(self._local).clear())
+        threading.settrace(self._on_call)
+        sys.settrace(self._on_call)
+
+    def _on_call(self, frame: FrameType, event: str, result: Any) -> Any:
+        code = frame.f_code
+        if owner(code.co_filename) is not Owner.USER or code.co_name in _INLINE or _is_compiling():
+            return None
+        thread = self._thread()
+        if not self._is_sampled(thread, code):
+            return None
+        self._advance(thread, frame, event, result)
+        return self._on_event
+
+    def _on_event(self, frame: FrameType, event: str, result: Any) -> Any:
+        thread = self._thread()
+        if event != "exception" and thread.stack and thread.stack[-1][0] is frame:
+            self._advance(thread, frame, event, result)
+        return self._on_event
+
+    def _advance_carelessly(self, thread: _Thread, frame: FrameType, event: str, result: Any) -> None:
+        began = time.perf_counter_ns()
+        top = thread.top
+        is_fresh = top is not None and top.record is not None
+        if is_fresh:
+            self._settle(thread, top)
+        if event == "call" or top is None:
+            thread.stack.append((frame, _Frame()))
+        elif event == "return":
+            digest = values.of_value(result) if result is not None and top.record is not None else None
+            self._close(frame, top, digest)
+            thread.stack.pop()
+            if (caller := thread.top) is not None and caller.record is not None:
+                if digest and len(reads := caller.record["reads"]) < _MOST_RESULTS:
+                    reads[f"{frame.f_code.co_name}() {len(reads)}"] = digest
+                if not is_fresh:
+                    self._settle(thread, None)
+        else:
+            statement = by_line(frame.f_code.co_filename).get(frame.f_lineno)
+            if statement is not top.statement:
+                self._close(frame, top, None)
+                top.statement = statement
+                if statement and self._is_sampled(thread, key := (frame.f_code, statement.first)):
+                    top.record = self._open(frame, statement, thread.passes[key, self._period])
+                    if not is_fresh:
+                        self._settle(thread, None)
+            top.line = frame.f_lineno
+        self._spent[self._period] += time.perf_counter_ns() - began
+
+    def _open(self, frame: FrameType, statement: Statement, number: int) -> dict[str, Any]:
+        thread = threading.current_thread()
+        return {
+            "site": (self._recorder.log.path(frame.f_code.co_filename), statement.first),
+            "last": statement.last,
+            "function": frame.f_code.co_name,
+            "thread": "" if thread is threading.main_thread() else thread.name,
+            "period": self._period,
+            "pass": number,
+            "step": self._recorder.step,
+            "calls": statement.calls,
+            "loading": _is_loading(frame),
+            "reads": _digests(frame, statement.loaded),
+            "draws": {},
+        }
+
+    def _close(self, frame: FrameType, state: _Frame, result: str | None) -> None:
+        record, state.record = state.record, None
+        if record is None or state.statement is None:
+            return
+        reads = record["reads"]
+        writes = {name: now for name, now in _digests(frame, state.statement.loaded).items() if now != reads.get(name)}
+        if frame.f_code.co_name != "<lambda>":  # Its line is that of the statement which made it.
+            writes |= _digests(frame, state.statement.stored)
+        if result:
+            writes["return"] = result
+        if reads or writes or record["draws"] or record["calls"]:
+            self._recorder.log.write("statement", **record, writes=writes)
+
+    def _settle(self, thread: _Thread, drawer: _Frame | None) -> None:
+        """Put down to `drawer` whatever has happened to the generators since this thread last looked."""
+        if self._running is not thread:
+            self._running = thread
+            self._switches += 1
+        before, thread.states = thread.states, streams.states()
+        is_alone, thread.switches = thread.switches == self._switches, self._switches
+        if drawer is None or drawer.record is None:
+            return
+        if is_alone or any(map(_DRAWS.search, drawer.record["calls"])):  # Else another thread may have drawn.
+            for stream, now in thread.states.items():
+                if now != before.get(stream):
+                    draw = drawer.record["draws"].setdefault(stream, {"line": drawer.line, "from": before.get(stream)})
+                    draw["to"] = now
+
+    def _is_sampled(self, thread: _Thread, key: Any) -> bool:
+        period = self._period
+        number = thread.passes[key, period] = thread.passes[key, period] + 1
+        return number <= _ALWAYS or self._spent[period] < _ALLOWANCE * 1e9 or not number & (number - 1)
+
+    @property
+    def _period(self) -> int:
+        step = self._recorder.step
+        return step if step + 1 >= (self._recorder.replay or 0) else 0
+
+    def _thread(self) -> _Thread:
+        if not hasattr(self._local, "thread"):
+            self._local.thread = _Thread()
+        thread: _Thread = self._local.thread
+        return thread
+
+    def _finish(self) -> None:
+        sys.settrace(None)
+        thread = self._thread()
+        while thread.stack:
+            self._advance(thread, thread.stack[-1][0], "return", None)
+            if self._recorder.log.has_failed:
+                break
+
+
+def _digests(frame: FrameType, names: tuple[tuple[str, ...], ...]) -> dict[str, str]:
+    variables = frame.f_locals
+    return {".".join(name): digest for name in names if (digest := values.of_name(frame, variables, name))}
+
+
+def _is_loading(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_code.co_name not in _LOADING:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _is_compiling() -> bool:
+    return bool(getattr(sys.modules.get("torch.compiler"), "_is_compiling_flag", False))
