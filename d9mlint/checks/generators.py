@@ -20,6 +20,12 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
     """
     effect, context = seed.effect, seed.context
     site = site or effect.site
+    if effect.row.does == "seeder":
+        # It tells the ranks apart by itself, and needs the same seed on all of them.
+        is_on_ranks = context.process and context.process.spawn.kind == "rank" and not context.loops
+        if not (facts.is_once(effect.site.node) or is_on_ranks):
+            return None
+        return seed_text(facts, run, (site.node, effect.attribute), Place(site.statement))
     named = [stream.base for stream in effect.streams if stream.name]
     is_distributed = bool(run.trace.marks("distributed"))
     if facts.is_once(effect.site.node) and not is_distributed and not _is_in_method(seed):

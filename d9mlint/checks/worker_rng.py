@@ -19,7 +19,9 @@ from d9mlint.checks.seeding import (
 )
 from d9mlint.checks.wording import called
 
-_OWN_STREAM = "Give each worker a stream of its own, seeded from the task's number or the rank"
+_OWN_STREAM = "Seed each worker from the task's number or the rank, as `d9m.Seeder(seed).reseed(task)` does"
+_OWN_GENERATOR = "Give each thread a seeded generator of its own, such as `d9m.Seeder(seed).generator(task)`"
+_IN_LOADER = "Pass the loader `worker_init_fn=d9m.Seeder(seed).worker_init_fn`"
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -43,7 +45,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding | None:
     kind, seed, stream = worker.spawn.kind, draw.status.cause, draw.stream
     assert stream is not None
-    if draw.is_derived:
+    if draw.is_derived or draw.effect.row.does == "seeder":
         return None
     is_inside = seed is not None and worker in seed.context.workers()
     # Generators that are made in a loop are taken to be one for each worker.
@@ -55,7 +57,7 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
             return None
         if worker.many or _has_rival(facts, run, draw, worker):
             message = f"{subject}, which threads share, so timing decides who gets which number"
-            return Finding(draw.effect.site, message, "Give each thread a seeded generator of its own")
+            return Finding(draw.effect.site, message, _OWN_GENERATOR)
     elif draw.status.kind != SEEDED or seed is None or kind == "map":
         return None
     elif kind == "loader":
@@ -84,7 +86,7 @@ def _in_loader(draw: Visit[Draw], seed: Visit[Seed], loader: Worker, subject: st
         if effect.made and effect.row.draws:
             return None
         message = f"{subject}, which each DataLoader worker copies, so workers and epochs repeat the same numbers"
-        return Finding(draw.effect.site, message, "Make the generator in the worker, from `get_worker_info().seed`")
+        return Finding(draw.effect.site, message, f"{_IN_LOADER}, or reseed it from `get_worker_info().seed`")
     if "initializer" not in seed.context.scopes or type(effect.source) is not Const:
         return None
     argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
@@ -92,7 +94,7 @@ def _in_loader(draw: Visit[Draw], seed: Visit[Seed], loader: Worker, subject: st
     return Finding(
         effect.site,
         f"{called(effect)} gives every DataLoader worker the same seed in every epoch, so they repeat the same numbers",
-        "Seed with `torch.initial_seed() % 2**32`, which differs by worker and epoch",
+        f"{_IN_LOADER}, or seed with `torch.initial_seed() % 2**32`",
         [Fix("Use the worker's own seed", (edit,), unsafe=True) for edit in edits],
     )
 

@@ -2,5 +2,6 @@
 
 from d9m._errors import NondeterminismError, NondeterminismWarning
 from d9m._guard import enable, guard, seed
+from d9m._seeder.seeder import Seeder
 
-__all__ = ["NondeterminismError", "NondeterminismWarning", "enable", "guard", "seed"]
+__all__ = ["NondeterminismError", "NondeterminismWarning", "Seeder", "enable", "guard", "seed"]

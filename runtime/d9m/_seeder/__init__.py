@@ -1,0 +1,1 @@
+"""Independent random streams for each task, epoch, rank, worker and thread."""

@@ -1,0 +1,223 @@
+"""The public class."""
+
+import os
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Any, Literal, SupportsIndex, TypeVar
+
+from d9m._seeder import generators, keras_callback, lightning_callback, picking, ranks, state, streams
+from d9m._seeder.keys import Key, natural, part
+from d9m._seeder.registered import Registered, is_loader, retire_workers
+
+T = TypeVar("T")
+
+_SEED_LIMIT = 2**128
+
+
+class Seeder:
+    """Derives independent random streams from one seed: per task, epoch, rank, DataLoader worker and thread.
+
+    Making one seeds nothing; `reseed` does. With no `seed`, it picks one that all ranks agree on, and prints it.
+    The rank comes from `torch.distributed` or the launcher's environment, unless `rank` gives it.
+    """
+
+    __module__ = "d9m"
+
+    def __init__(self, seed: SupportsIndex | None = None, *, rank: SupportsIndex | None = None) -> None:
+        self._given_rank = None if rank is None else natural(rank, "the rank")
+        self._group_rank: int | None = None  # Remembered for workers, which have no process group to ask.
+        self._position: tuple[int | str, int, bool] | None = None  # The arguments of the last `reseed`.
+        self._launches = 0  # The processes that got a copy before any `reseed`. It tells a loader's passes apart.
+        self._registered: dict[str, Registered] = {}
+        self._unnamed = 0
+        self._turn = next(picking.turns) if seed is None else 0
+        self._seed = picking.pick(self._turn) if seed is None else natural(seed, "the seed")
+        if self._seed is not None and self._seed >= _SEED_LIMIT:
+            raise ValueError("the seed must be from 0 to 2**128 - 1")
+        _alive.add(self)
+
+    def __repr__(self) -> str:
+        rank = "" if self._given_rank is None else f", rank={self._given_rank}"
+        return f"d9m.Seeder({self._seed}{rank})"
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given, picked or loaded."""
+        if self._seed is None:
+            self._seed = picking.pick(self._turn)
+        if self._seed is None:
+            raise RuntimeError(
+                "`d9m.Seeder()` cannot reach the other ranks to agree on a seed. Give it one, or call "
+                "`torch.distributed.init_process_group` before you use it."
+            )
+        return self._seed
+
+    def reseed(self, task: SupportsIndex | str, epoch: SupportsIndex = 0, *, shared: bool = False) -> None:
+        """Seed every global stream and each registered generator for this task and epoch, whatever ran before.
+
+        The global streams differ between ranks, unless `shared` is true.
+        """
+        position = (part(task, "the task"), natural(epoch, "the epoch"), _flag(shared))
+        streams.assign(self._key(("task", *position[:2]), shared), {})
+        self._position = position
+        self._seed_registered(self._scope())
+        for entry in self._registered.values():
+            retire_workers(entry.target)
+
+    def generator(
+        self, *key: SupportsIndex | str, kind: Literal["numpy", "random", "torch"] = "numpy", shared: bool = False
+    ) -> Any:
+        """A new generator whose numbers depend on the seed, the key and, unless `shared` is true, the rank.
+
+        It is a `numpy.random.Generator`, a `random.Random` or a `torch.Generator` on the CPU.
+        """
+        if kind not in generators.MAKERS:
+            raise ValueError(f"`kind` must be 'numpy', 'random' or 'torch', not {kind!r}")
+        derived = self._key(("generator", *(part(each, "each part of the key") for each in key)), _flag(shared))
+        return generators.MAKERS[kind]((derived, kind))
+
+    def register(self, generator: T, name: str | None = None, *, shared: bool = False) -> T:
+        """Seed `generator` now and at each `reseed`, keep its state in `state_dict`, and return it.
+
+        It may also be an object that holds generators, such as a dataset or a DataLoader, or a function that takes a
+        seed. Its stream follows from `name`, or with none from the order of registration.
+        """
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"the name must be a string, not {name!r}")
+        entry = Registered(generator, _flag(shared))
+        if not (entry.is_function or is_loader(generator) or entry.generators()):
+            raise TypeError(
+                f"found no generator in this {type(generator).__name__}: register a generator, an object that holds "
+                "one, or a function that takes a seed"
+            )
+        earlier = next((label for label, other in self._registered.items() if other.target is generator), None)
+        label = (earlier or f"#{self._unnamed}") if name is None else f"'{name}'"
+        entry.seed((self._key(self._scope(), shared), "registered", label), self._spared(entry))
+        self._unnamed += name is None and earlier is None
+        self._registered.pop(earlier or label, None)
+        self._registered[label] = entry
+        return generator
+
+    def worker_init_fn(self, worker_id: int) -> None:
+        """For a DataLoader: give the worker its own global streams, and reseed the generators on its dataset."""
+        data = sys.modules.get("torch.utils.data")
+        info = data.get_worker_info() if data else None
+        # The loader draws `info.seed` for each pass, from a stream that `reseed` has seeded if it was ever called.
+        launch = self._launches if self._position is None else info.seed if info else None
+        scope = ("worker", self._scope(), natural(worker_id, "the worker's id"), launch)
+        streams.assign(self._key(scope, False), {})
+        self._seed_registered(scope, with_shared=False)
+        if info:
+            dataset = Registered(info.dataset, False)
+            dataset.seed((self._key(scope, False), "dataset"), self._spared(dataset))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The seed, and this rank's global streams and registered generators as they stand, in plain Python values."""
+        return state.seal(
+            {
+                "seed": self.seed,
+                "rank": self._rank(),
+                "position": self._position and list(self._position),
+                "launches": self._launches,
+                "streams": streams.read(),
+                "generators": {label: entry.read() for label, entry in self._registered.items()},
+            }
+        )
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from where `state_dict` was called. If the state is refused, nothing changes.
+
+        From another rank's state, this rank takes the seed and what is shared, and derives the rest anew.
+        """
+        saved = state.checked(state_dict)
+        if missing := [label for label, held in saved["generators"].items() if held and label not in self._registered]:
+            raise ValueError(f"the state has generators that are not registered: register {', '.join(missing)} first")
+        fields, before = dict(vars(self)), [(entry, entry.read()) for entry in self._registered.values()]
+        try:
+            with streams.restored_on_error():
+                self._load(saved)
+        except Exception as error:
+            vars(self).update(fields)
+            for entry, states in before:
+                entry.write(states)
+            raise ValueError(f"the state does not fit this program's generators: {error}") from error
+
+    def lightning_callback(self) -> Any:
+        """A callback for Lightning's `Trainer` that reseeds each epoch, and keeps the state in the checkpoints."""
+        return lightning_callback.make(self)
+
+    def keras_callback(self) -> Any:
+        """A callback for Keras's `fit` that reseeds each epoch, the model's random layers and the shuffle included."""
+        return keras_callback.make(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._rank()
+        self._count_launch()
+        portable = {label: entry.portable() for label, entry in self._registered.items()}
+        return {**vars(self), "_seed": self.seed, "_registered": portable}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        _alive.add(self)
+
+    def _load(self, saved: dict[str, Any]) -> None:
+        self._seed, self._launches = saved["seed"], saved["launches"]
+        self._position = saved["position"] and tuple(saved["position"])
+        is_own = saved["rank"] == self._rank()
+        is_shared = self._position is not None and self._position[2]
+        # Going back to the epoch's start would repeat the numbers that this rank has drawn since.
+        scope = self._scope() if is_own else ("resumed", saved["checksum"])
+        if is_own or is_shared:
+            # A library that the state lacks was not imported yet, and was owed the last `reseed`.
+            streams.assign(self._position and self._key(self._scope(), is_shared), saved["streams"])
+        else:
+            streams.assign(self._key(scope, False), {})
+        for label, entry in self._registered.items():
+            if (is_own or entry.shared) and label in saved["generators"]:
+                entry.write(saved["generators"][label])
+            elif not entry.is_function:
+                entry.seed((self._key(scope, entry.shared), "registered", label), self._spared(entry))
+
+    def _rank(self) -> int:
+        if self._given_rank is not None:
+            return self._given_rank
+        if group := ranks.process_group():
+            self._group_rank = group.get_rank()
+        return ranks.from_launcher()[0] if self._group_rank is None else self._group_rank
+
+    def _key(self, scope: Key, shared: bool) -> Key:
+        return (self.seed, None if shared else self._rank(), scope)
+
+    def _scope(self) -> Key:
+        return ("task", *self._position[:2]) if self._position else ("start",)
+
+    def _seed_registered(self, scope: Key, *, with_shared: bool = True) -> None:
+        for label, entry in self._registered.items():
+            if with_shared or not entry.shared:
+                entry.seed((self._key(scope, entry.shared), "registered", label), self._spared(entry))
+
+    def _spared(self, holder: Registered) -> set[int]:
+        """A generator that is registered as shared stays so, also when it is found inside another object."""
+        others = (entry for entry in self._registered.values() if entry.shared and not holder.shared)
+        return {id(held.generator) for entry in others for held in entry.generators()}
+
+    def _count_launch(self) -> None:
+        self._launches += self._position is None
+
+
+def _flag(shared: bool) -> bool:
+    if not isinstance(shared, bool):
+        raise TypeError(f"`shared` must be True or False, not {shared!r}")
+    return shared
+
+
+def _before_fork() -> None:
+    for seeder in list(_alive):
+        seeder._count_launch()
+
+
+_alive: "weakref.WeakSet[Seeder]" = weakref.WeakSet()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
