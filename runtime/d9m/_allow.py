@@ -33,7 +33,7 @@ def _spelled(name: str) -> str:
         return match[1]
     if match := _OPERATOR.fullmatch(name):
         # Whether torch has any other operator is checked once it is imported.
-        return match[2] if match[1] == "aten" and match[2] in torch_hazards.NAMES else name
+        return match[2] if match[1] == "aten" and match[2] in {"put_", *torch_hazards.NAMES} else name
     if "kernel" in name.lower() and name != "kernel:":
         return f"kernel:{name}"
 

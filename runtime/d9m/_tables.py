@@ -75,9 +75,9 @@ def _fitting(library: str, text: str) -> list[Row]:
 
 
 def _fit(row: Row, text: str) -> int:
-    """The length of the row's longest fragment in `text`: `avg_pool3d` is also part of `adaptive_avg_pool3d`."""
+    """The length of the row's longest fragment that begins a word in `text`."""
     fragments = row.get("refusal", ())
-    return max((len(each) for each in fragments if re.search(rf"(?<![A-Za-z0-9]){re.escape(each)}", text)), default=0)
+    return max((len(each) for each in fragments if re.search(rf"(?<!\w){re.escape(each)}", text)), default=0)
 
 
 def _names(found: list[Row]) -> tuple[str, ...]:

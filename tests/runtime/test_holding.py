@@ -151,15 +151,17 @@ def test_a_spawned_loader_worker_and_each_rank_are_guarded(run, tmp_path):
     run("""
         import torch, d9m
         from torch.distributed.run import main
+        from torch.utils.data import DataLoader
 
         def mode(items):
             return torch.get_deterministic_debug_mode()
 
         if __name__ == "__main__":
             with d9m.guard(0):
-                loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=mode, multiprocessing_context="spawn")
+                loader = DataLoader([0], num_workers=1, collate_fn=mode, multiprocessing_context="spawn")
                 assert list(loader) == [2]
-            main(["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "rank.py"])
+            loopback = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"
+            main(["--nproc-per-node=2", *loopback, "rank.py"])
     """)
     assert (tmp_path / "rank0.txt").read_text() == (tmp_path / "rank1.txt").read_text()
 

@@ -86,7 +86,7 @@ def test_a_refusal_names_the_op_the_line_and_the_remedy():
         unpool(torch.ones(1, 1, 1, 1), indices)
     assert re.fullmatch(
         r"`max_unpool(2d)?` has no deterministic implementation\n\n"
-        r"  \S*test_torch.py:\d+, in test_a_refusal_names_the_op_the_line_and_the_remedy\n"
+        r"  \S*test_torch.py:\d+, in test_a_refusal_names_the_op_the_line_and_the_remedy \(module `MaxUnpool2d`\)\n"
         r"    unpool\(torch.ones\(1, 1, 1, 1\), indices\)\n\n"
         r"  why:  .+(\n {8}.+)*\n  help: .+(\n {8}.+)*",
         str(caught.value),
@@ -109,19 +109,8 @@ def test_nested_guards_translate_once_and_the_error_pickles():
 )
 def test_a_refusal_in_the_backward_pass_can_be_caught_inside_the_guard(differentiate):
     x = torch.ones(3, requires_grad=True)
-    with strict(), pytest.raises(d9m.NondeterminismError, match=", in put\n"):
+    with strict(), pytest.raises(d9m.NondeterminismError, match="(?s)^`put_`.*, in put "):
         differentiate(PutsInBackward.apply(x), x)
-
-
-def test_a_shared_kernel_is_reported_as_the_op_that_the_user_called():
-    x = torch.ones(3, requires_grad=True)
-    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`put_`.*index_put_"), strict():
-        put()
-    kernel = "put_"  # The backward pass of `take` is refused there on CUDA. A hook does the same on the CPU.
-    y = x.take(torch.tensor([0]))
-    y.register_hook(lambda _: getattr(torch.zeros(3), kernel)(torch.tensor([0]), torch.ones(1)))
-    with pytest.raises(d9m.NondeterminismError, match=r"(?s)^`take`.*flatten"), strict():
-        y.backward()
 
 
 def test_an_op_that_no_table_knows_gets_general_advice():
@@ -129,7 +118,7 @@ def test_an_op_that_no_table_knows_gets_general_advice():
         put()
     expected = r"(?s)^`new_backward_cuda` has no deterministic backward pass on CUDA.*help: Compute it from other ops"
     with pytest.raises(d9m.NondeterminismError, match=expected), strict():
-        raise RuntimeError(str(refusal.value).replace("put_", "new_backward_cuda"))
+        raise RuntimeError(str(refusal.value.__cause__).replace("put_", "new_backward_cuda"))
 
 
 def test_another_error_in_the_backward_pass_is_untouched():

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from d9m import _frames, _report, _scopes, _tables
-from d9m._errors import NondeterminismError, Offence, Refusal
+from d9m._errors import NondeterminismError, Refusal
 from d9m._locks import ForkSafeLock
 from d9m._messages import Place
 from d9m._policy import Policy
@@ -75,19 +75,13 @@ def _offend(hazard: Hazard, args: tuple[Any, ...], refusal: Refusal | None, caus
     if refusal is None:
         what = "gradient" if "backward" in hazard.ops else "result"
         offence = _tables.silent("torch", hazard.silent, f"may give another {what} on each run on CUDA")
+    elif hazard.ops == "put_":  # It is an op of its own, and the backward pass of `take`.
+        node = sys.modules["torch"]._C._current_autograd_node()
+        offence = _tables.explain(refusal, None, backward=type(node).__name__.startswith("TakeBackward"))
     else:
-        offence = _tables.explain(refusal, place.cause, backward=place.forward is not None or _in_backward(place))
-    _report.offend(_with_kernel_names(offence, hazard), place, cause)
-
-
-def _in_backward(place: Place) -> bool:
-    return place.site is not None and "_engine_run_backward" in place.site.called
-
-
-def _with_kernel_names(offence: Offence, hazard: Hazard) -> Offence:
-    if offence.op == "take":  # Its kernel has the name of another op.
-        return offence
-    return offence._replace(names=tuple(dict.fromkeys([*offence.names, *_hazards.names(hazard)])))
+        offence = _tables.explain(refusal, place.cause, backward=bool(hazard.forward))
+    names = tuple(dict.fromkeys([*offence.names, *_hazards.names(hazard)]))
+    _report.offend(offence._replace(names=names), place, cause)
 
 
 def _excused(run: Callable[[], Any]) -> Any:

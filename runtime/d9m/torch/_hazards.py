@@ -128,9 +128,9 @@ HAZARDS = [
 
 def names(hazard: Hazard) -> tuple[str, ...]:
     """What exempts the kernel in `allow`, whichever function has called it."""
-    operators = [op.partition(".")[0] for op in hazard.ops.split()]
-    if hazard.forward and hazard.ops != "put_":  # `put_` is also an op of its own.
-        operators.append(hazard.forward.partition(".")[0])
+    if hazard.ops == "put_":  # Two ops share it, and allowing one must not allow the other.
+        return ()
+    operators = [op.partition(".")[0] for op in [*hazard.ops.split(), *hazard.forward.split()]]
     kernel = [hazard.refusal, f"kernel:{hazard.refusal}"] if hazard.refusal else []
     return tuple(dict.fromkeys([*operators, *(op.rpartition("::")[2].lstrip("_") for op in operators), *kernel]))
 

@@ -74,10 +74,10 @@ HOOKS = [
 
 def hooks_for(policy: Policy) -> list[Hook]:
     """Hooks on the operators that `allow` names and no table knows."""
-    return [_named(name) for name in policy.allow if "::" in name and ":" not in name.replace("::", "", 1)]
+    operators = (name for name in policy.allow if "::" in name and not name.startswith("kernel:"))
+    return [_named(name) for name in operators if name not in NAMES]
 
 
 @functools.cache
 def _named(op: str) -> Hook:
-    install = _ops("watching", lambda watching, _, undo: watching.check_named(op, undo))
-    return Hook("torch", install, lambda policy: op not in NAMES)
+    return Hook("torch", _ops("watching", lambda watching, _, undo: watching.check_named(op, undo)))
