@@ -38,6 +38,10 @@ _REASONS = {
     ),
     "unsorted-listing": ("This line lists a folder, and gets another listing in each run.", "Wrap it in `sorted()`."),
     "completion-order": ("This line takes results in the order in which they finish.", "Take them in a fixed order."),
+    "unseeded-worker": (
+        "This line draws from {stream} in a worker process, which no seed has reached.",
+        "Seed each task from a number that the parent sends with it.",
+    ),
     "xla-draw": (
         "XLA compiles this draw to a generator of its own, which ignores TensorFlow's seeds.",
         "Use a `tf.random.stateless_*` op or a seeded `tf.random.Generator`.",
@@ -104,10 +108,12 @@ def by_origin(found: Difference, origin: Origin) -> Difference:
         is_data = found.stage in ("batch", "inputs")
         if is_data and origin.loading and not (origin.orders and origin.hazard):
             found.cause = "augmentation"
-        elif found.step and (origin.orders or (origin.rule and origin.rule not in _DRAWN)):
+        elif found.step and origin.orders:
             found.cause = "data-order"
         elif origin.rule in _DRAWN:
             found.cause = "random-draw"
+        elif origin.rule is not None:
+            found.cause = "data-order"
     return found
 
 

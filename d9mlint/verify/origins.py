@@ -20,6 +20,7 @@ _SEEDS = re.compile(r"(?i)seed|^PRNGKey$|^key$")
 _MAKES_GENERATOR = re.compile(r"^(default_rng|(System)?Random(State)?|(get_global_g|G)enerator|from_non_det\w+)$")
 _DRAWS = re.compile(r"(?i)rand|shuffle|choice|sample|perm|normal|uniform|gauss|dropout|nomial|integers")
 _ORDERS = re.compile(r"shuffle|perm|^sample$|^choices?$|random_split|train_test_split|Sampler$")
+_POOLED = re.compile(r"(PoolWorker|Process)-[\d:]+ \(no steps\)")
 _IDLE = {"import", "sleep"}
 _CLOCKS = re.compile(r"^(time|time_ns|perf_counter|monotonic|now|today|uuid\d|getpid|mk[ds]temp|Temporary\w+)$")
 _PRINTS = {"info", "pprint", "print", "write"}
@@ -100,6 +101,7 @@ class Replays:
         for process, ours in first.statements.items():
             theirs = {_key(event): event for event in second.statements.get(process, ())}
             self._statements += [_Statement(process, each, theirs[_key(each)]) for each in ours if _key(each) in theirs]
+        self._forgive_pools(second)
         self._writers: dict[tuple[str, _Pair], _Statement] = {}
         self._movers: dict[tuple[str, str], list[_Statement]] = {}
         for statement in self._statements:
@@ -129,6 +131,19 @@ class Replays:
         """An origin that certainly reaches standard output, and is not a time or a name."""
         found = (origin for sink in _one_per_line(self._printing()) for origin, is_sure in self._roots(sink) if is_sure)
         return next((origin for origin in found if origin.rule), None)
+
+    def _forgive_pools(self, second: Details) -> None:
+        """A pool may give a task to another worker. A value that the same line met in both replays is no difference."""
+        met = {
+            (*event["site"], digest)
+            for events in second.statements.values()
+            for event in events
+            for digest in (*event["reads"].values(), *event["writes"].values())
+        }
+        for each in self._statements:
+            if each.one["thread"] or _POOLED.search(each.process):
+                each.reads = [pair for pair in each.reads if (*each.site, pair[0]) not in met]
+                each.writes = [pair for pair in each.writes if (*each.site, pair[0]) not in met]
 
     def _printing(self) -> list[_Statement]:
         return [each for each in self._statements if not _PRINTS.isdisjoint(each.calls)]
@@ -216,7 +231,9 @@ class Replays:
         )
         late = next((each for each in self._history(statement, stream)[1] if stream in each.levels), None)
         origin = self._origin(statement, "late-seed" if late else "unseeded-rng", stream)
-        return replace(origin, site=first.line_of(stream), seeded_at=late and late.line_of(stream))
+        if _POOLED.search(statement.process):
+            origin.rule, origin.hazard = "worker-rng", "unseeded-worker"
+        return replace(origin, site=first.line_of(stream), seeded_at=late.line_of(stream) if late else None)
 
     def _of_value(self, root: _Statement, came_from: dict[_Statement, _Statement | None]) -> Origin:
         path = list(_chain(root, came_from))

@@ -24,7 +24,7 @@ def printed(path: Path, masks: Masks) -> Iterator[tuple[str, str]]:
 
 def stamps(path: Path) -> dict[Path, tuple[int, ...]]:
     """What changes when a file, or a file in a folder, is written."""
-    found = {}
+    found: dict[Path, tuple[int, ...]] = {}
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if file.is_file():
             status = file.stat()

@@ -74,7 +74,8 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
             call = inspect.signature(original).bind(model, *args, **kwargs)
         except TypeError:
             return original(model, *args, **kwargs)
-        given, steps = call.arguments.get("callbacks"), Steps()
+        given: Any = call.arguments.get("callbacks")
+        steps = Steps()
         if is_list := isinstance(given, keras.callbacks.CallbackList):
             steps.set_model(model)
             given.callbacks.append(steps)

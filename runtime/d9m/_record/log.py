@@ -20,6 +20,9 @@ Place = tuple[str, int]
 
 
 class Log:
+    _file: int
+    _identity: tuple[str | None, int | None, int | None]
+
     def __init__(self, folder: str, root: str) -> None:
         self._folder = folder
         self._root = os.path.join(root, "")
@@ -30,7 +33,7 @@ class Log:
             os.register_at_fork(after_in_child=self._reopen)
 
     def write(self, kind: str, /, **fields: Any) -> None:
-        identity = _identity()
+        identity: tuple[Any, ...] = _identity()
         events = [{"type": kind, **fields}]
         with self._lock:
             if identity[1] is None:  # A rank keeps its number when its process group has been destroyed.
@@ -73,7 +76,7 @@ class Log:
     def _open(self) -> None:
         """The name sorts by age, and the lock tells the parent that the process id in it is still ours."""
         self._lock = threading.RLock()
-        self._identity: tuple[str | None, int | None, int | None] = (None, None, None)
+        self._identity = (None, None, None)
         name = os.path.join(self._folder, f"{time.time_ns():020}-{os.getpid()}.log")
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
         try:

@@ -4,6 +4,7 @@ Two such records, side by side, show where a difference comes from and how it tr
 """
 
 import atexit
+import contextlib
 import os
 import re
 import sys
@@ -11,10 +12,11 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from d9m._frames import Owner, owner
+from d9m._imports import ImportWatcher
 from d9m._record import streams, values
 from d9m._record.recorder import Recorder
 from d9m._record.statements import Statement, by_line
@@ -60,8 +62,14 @@ class Tracer:
         atexit.register(self._finish)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: vars(self._local).clear())
+        # NumPy imports this at its first use, so the statement that imports it may also draw from it.
+        ImportWatcher(["numpy.random"], self._on_import, lambda name: contextlib.nullcontext()).start()
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
+
+    def _on_import(self, name: str, module: ModuleType) -> None:
+        thread = self._thread()
+        thread.states = streams.states() | thread.states
 
     def _on_call(self, frame: FrameType, event: str, result: Any) -> Any:
         code = frame.f_code
@@ -146,9 +154,10 @@ class Tracer:
         is_alone, thread.switches = thread.switches == self._switches, self._switches
         if drawer is None or drawer.record is None:
             return
-        if is_alone or any(map(_DRAWS.search, drawer.record["calls"])):  # Else another thread may have drawn.
+        calls = drawer.record["calls"]
+        if is_alone or any(map(_DRAWS.search, calls)):  # Else another thread may have drawn.
             for stream, now in thread.states.items():
-                if now != before.get(stream):
+                if now != before.get(stream, None if any("seed" in each for each in calls) else now):
                     draw = drawer.record["draws"].setdefault(stream, {"line": drawer.line, "from": before.get(stream)})
                     draw["to"] = now
 

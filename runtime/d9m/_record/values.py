@@ -9,6 +9,7 @@ import inspect
 import itertools
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable
 from types import FrameType, ModuleType
@@ -108,7 +109,7 @@ def _read_array(value: Any) -> str | None:
 
 def _attributes(value: Any) -> dict[str, Any]:
     try:
-        found = object.__getattribute__(value, "__dict__")
+        found = vars(value) if type(value) is threading.local else object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
         return {}
     return found if type(found) is dict else {}
