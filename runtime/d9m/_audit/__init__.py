@@ -1,3 +1,60 @@
+"""The kernel audit: refuse a GPU kernel that no table knows and that adds floats atomically.
+
+With neither a GPU nor a preview, no hook is installed and the rest of this package is never imported.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+
+from d9m._audit import machine
+from d9m._policy import Policy
 from d9m._scopes import Hook
 
-HOOKS: list[Hook] = []
+
+def _on_gpu(policy: Policy) -> bool:
+    return machine.has_nvidia_gpu() or machine.has_amd_gpu()
+
+
+def _previews(policy: Policy) -> bool:
+    return policy.preview
+
+
+def _audits(policy: Policy) -> bool:
+    return policy.preview or _on_gpu(policy)
+
+
+def _refuses_extension(policy: Policy) -> bool:
+    extensions = sys.modules.get("d9m._audit.extensions")
+    return hasattr(extensions, "refuses_any") and bool(extensions and extensions.refuses_any(policy))
+
+
+def _hook(module: str, installer: str, wanted: Callable[[Policy], bool], what: str) -> Hook:
+    def install(imported: ModuleType, undo: ExitStack) -> None:
+        from d9m._audit import judging
+
+        file, function = installer.split(".")
+        with judging.fail_safe(what):
+            getattr(importlib.import_module(f"d9m._audit.{file}"), function)(imported, undo)
+
+    return Hook(module, install, wanted)
+
+
+TRITON = "every Triton kernel"
+CUPY = "every CuPy kernel"
+EXTENSIONS = "every kernel of C++ extensions"
+
+HOOKS = [
+    _hook("triton.compiler.compiler", "triton_kernels.watch_launches", _audits, TRITON),
+    _hook("triton.runtime.interpreter", "triton_kernels.watch_interpreter", _previews, TRITON),
+    _hook("torch._inductor.runtime.triton_heuristics", "triton_kernels.watch_inductor", _audits, TRITON),
+    _hook("torch._inductor.codecache", "triton_kernels.watch_cpp_wrapper", _on_gpu, TRITON),
+    _hook("cupy", "cupy_kernels.watch", _on_gpu, CUPY),
+    _hook("sys", "extensions.watch", _audits, EXTENSIONS),
+    _hook("sys", "extensions.follow_policy", _refuses_extension, EXTENSIONS),
+    _hook("sys", "extensions.follow_policy", _previews, EXTENSIONS),
+    _hook("tensorflow", "extensions.watch_tensorflow", _audits, EXTENSIONS),
+    _hook("torch.autograd.profiler", "extensions.yield_to_profiler", _on_gpu, EXTENSIONS),
+]

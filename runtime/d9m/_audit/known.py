@@ -1,0 +1,37 @@
+"""The libraries and kernels that `known.toml` exempts."""
+
+import fnmatch
+import functools
+import re
+import sys
+from collections.abc import Iterable
+from importlib import resources
+from typing import Any
+
+from d9m._audit import names
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def is_frameworks(path: str) -> bool:
+    packages, files, _ = _patterns()
+    installed = re.search(r".*/(?:site|dist)-packages/([^/]+)/", path)
+    return bool(files.match(path.rpartition("/")[2]) or (installed and packages.match(installed[1])))
+
+
+def passes(symbol: str) -> bool:
+    return any(map(_patterns()[2].match, names.spellings(symbol)))
+
+
+@functools.cache
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
+    table: dict[str, Any] = tomllib.loads(resources.files("d9m._audit").joinpath("known.toml").read_text("utf-8"))
+    kernels = (name for row in table["kernels"] for name in row["names"])
+    return _any_of(table["libraries"]["packages"]), _any_of(table["libraries"]["files"]), _any_of(kernels)
+
+
+def _any_of(globs: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, globs)))

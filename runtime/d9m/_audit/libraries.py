@@ -1,0 +1,43 @@
+"""The shared libraries that the process has loaded."""
+
+import ctypes
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib.machinery import ExtensionFileLoader
+from typing import Any
+
+from d9m import _settings
+from d9m._audit.machine import Unreadable
+
+_EXECUTABLE = re.compile(rb" r-xp [^/\n]*(/.*)")
+
+
+def loaded() -> list[str]:
+    # `dl_iterate_phdr` would wait for the GIL while it holds the loader's lock, and an import takes them the other way.
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            maps = file.read()
+    except FileNotFoundError:
+        raise Unreadable("the audit can list a process's libraries only on Linux") from None
+    paths = map(os.fsdecode, dict.fromkeys(_EXECUTABLE.findall(maps)))
+    return [path for path in paths if not path.startswith(("/dev/", "/memfd:"))]
+
+
+def after_each_load(notice: Callable[[], None], undo: ExitStack) -> None:
+    """Cover `import` and `cpp_extension.load` by the loader, and `torch.ops.load_library` by `ctypes`."""
+    _settings.wrap(ExtensionFileLoader, "exec_module", followed_by(notice), undo)
+    _settings.wrap(ctypes.CDLL, "__init__", followed_by(notice), undo)
+
+
+def followed_by(notice: Callable[[], None]) -> Callable[[Any], Callable[..., Any]]:
+    def around(load: Callable[..., Any]) -> Callable[..., Any]:
+        def noticed(*args: Any, **kwargs: Any) -> Any:
+            result = load(*args, **kwargs)
+            notice()
+            return result
+
+        return noticed
+
+    return around
