@@ -1,0 +1,132 @@
+"""Turn on the deterministic backward passes of attention libraries."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+from d9m import _report
+from d9m._errors import NondeterminismError, Offence
+from d9m._settings import set_attribute, set_variable, wrap
+
+_BACKWARDS = ("bwd", "varlen_bwd")
+
+
+class _Extension:
+    """Stands in for flash-attn's compiled extension, with some of its functions replaced."""
+
+    def __init__(self, extension: object, replaced: dict[str, Callable[..., Any]]) -> None:
+        vars(self).update(replaced)
+        self._extension = extension
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_extension"), name)
+
+
+def order_transformers(module: ModuleType, undo: ExitStack) -> None:
+    """This also reaches the builds of flash-attn that transformers loads under other names."""
+    set_variable("FLASH_ATTENTION_DETERMINISTIC", "1", undo)
+
+
+def order_transformer_engine(module: ModuleType, undo: ExitStack) -> None:
+    set_variable("NVTE_ALLOW_NONDETERMINISTIC_ALGO", "0", undo)
+
+
+def order_flash_attention(interface: ModuleType, undo: ExitStack) -> None:
+    """Set the flag where it enters the extension, which is below names imported earlier, and below `torch.compile`."""
+    found = _flag_positions(interface)
+    if not found:
+        _unknown(interface)
+    for name, positions in found.items():
+        extension = getattr(interface, name)
+        replaced = {
+            function: _with_position(getattr(extension, function), position)
+            for function, position in positions.items()
+            if hasattr(extension, function)
+        }
+        set_attribute(interface, name, _Extension(extension, replaced), undo)
+
+
+def order_flash_attention_4(interface: ModuleType, undo: ExitStack) -> None:
+    """It has no extension: its backward passes are Python functions that compile their kernels."""
+    backwards = [
+        name
+        for name, value in vars(interface).items()
+        if name.startswith("_flash_attn_bwd")
+        and inspect.isfunction(value)
+        and "deterministic" in inspect.signature(value).parameters
+    ]
+    if not backwards:
+        _unknown(interface)
+    for name in backwards:
+        wrap(interface, name, _with_keyword, undo)
+
+
+@functools.cache
+def _flag_positions(interface: ModuleType) -> dict[str, dict[str, int]]:
+    """For each of the module's names for its extension, which argument of each backward function is the flag.
+
+    The extension's parameters have no names and move between releases, so this reads the calls in the source.
+    """
+    import ast
+
+    try:
+        tree = ast.parse(inspect.getsource(interface))
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    found: dict[str, dict[str, int]] = {}
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(ast.Attribute(ast.Name(name), function), arguments) if function in _BACKWARDS:
+                texts = [ast.unparse(argument) for argument in arguments]
+                is_plain = not any(isinstance(argument, ast.Starred) for argument in arguments)
+                if "deterministic" in texts and is_plain and hasattr(interface, name):
+                    found.setdefault(name, {})[function] = texts.index("deterministic")
+    return found
+
+
+def _with_position(backward: Callable[..., Any], position: int) -> Callable[..., Any]:
+    def ordered(*args: Any, **kwargs: Any) -> Any:
+        return _in_order(lambda flag: backward(*args[:position], flag, *args[position + 1 :], **kwargs))
+
+    return ordered
+
+
+def _with_keyword(backward: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(backward)
+
+    def ordered(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
+
+        def run(flag: bool) -> Any:
+            call.arguments["deterministic"] = flag
+            return backward(*call.args, **call.kwargs)
+
+        return _in_order(run)
+
+    return ordered
+
+
+def _in_order(backward: Callable[[bool], Any]) -> Any:
+    """FlashAttention-3 and 4 refuse the flag for some heads, masks and GPUs, before they write a gradient."""
+    try:
+        return backward(True)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        if isinstance(error, NondeterminismError) or "determinis" not in str(error).lower():
+            raise
+        offence = Offence(
+            "flash_attn",
+            "has no deterministic backward pass for these inputs",
+            f"Its blocks add into the gradients in no fixed order, and it says: {str(error).splitlines()[0]}",
+            "Use FlashAttention-2, or `torch.nn.functional.scaled_dot_product_attention`.",
+            ("kernel:flash_attn",),
+        )
+        _report.offend(offence, cause=error)
+    return backward(False)
+
+
+def _unknown(interface: ModuleType) -> None:
+    why = f"the guard finds no `deterministic` option in `{interface.__name__}`. flash-attn has one from 2.4.1"
+    _report.unchecked("flash-attn's backward pass", why)
