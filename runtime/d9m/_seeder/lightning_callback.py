@@ -6,9 +6,10 @@ import functools
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from d9m._seeder import ranks, state
+from d9m._seeder import ranks, state, streams
 from d9m._seeder.registered import retire_workers
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ class _Hooks:
         if loaded:
             rank = self._seeder._rank()
             self._seeder.load_state_dict(next((each for each in loaded if each["rank"] == rank), loaded[0]))
+        if _skips_the_epoch_hook(trainer.fit_loop):
+            _prepare_loaders(trainer)
+            self.on_train_epoch_start(trainer, module)
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         self._loaded = []  # `test` reads a checkpoint too, and a later `fit` must not resume from that.
@@ -62,6 +66,32 @@ class _Hooks:
                 retire_workers(loader)
         if _has_begun_its_pass(trainer):
             iter(loop._data_fetcher)
+
+
+def _skips_the_epoch_hook(loop: Any) -> bool:
+    """From a checkpoint at an epoch's last batch, Lightning goes on to the next epoch, and tells no callback."""
+    batches = loop.epoch_loop
+    is_at_batch_end = getattr(loop, "restarted_mid_epoch", False) and batches.restarted_on_train_batch_end
+    return bool(is_at_batch_end and batches.batch_progress.is_last_batch)
+
+
+def _prepare_loaders(trainer: Any) -> None:
+    """What Lightning does before `on_train_epoch_start`."""
+    trainer.fit_loop.setup_data()
+    for loader in trainer.fit_loop._combined_loader.flattened:
+        for owner in loader, getattr(loader, "batch_sampler", None):
+            if set_epoch := getattr(getattr(owner, "sampler", None), "set_epoch", None):
+                set_epoch(trainer.current_epoch)
+    # Before the first batch, it also starts the validation loader to count its batches, and that draws a seed.
+    validation = trainer.fit_loop.epoch_loop.val_loop
+    count = validation.increment_progress_to_evaluation_end
+    validation.increment_progress_to_evaluation_end = functools.partial(_undoing_draws, count)
+
+
+def _undoing_draws(call: Callable[[], None]) -> None:
+    before = streams.read()
+    call()
+    streams.assign(None, before)
 
 
 def _has_begun_its_pass(trainer: Any) -> bool:

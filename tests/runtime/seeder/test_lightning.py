@@ -48,6 +48,7 @@ def test_two_ranks_resume_on_the_same_bits_each_with_its_own_state(killed):
         pytest.param({"workers": 1, "val_check_interval": 2}, id="validation inside the epoch"),
         pytest.param({"max_steps": 16}, id="a limit in steps"),
         pytest.param({"saving": {"every_n_train_steps": 4}}, id="saved at the last batch"),
+        pytest.param({"saving": {"every_n_train_steps": 4}, "reload_dataloaders_every_n_epochs": 1}, id="and reloaded"),
         pytest.param({"saving": {"save_on_train_epoch_end": False}}, id="saved after validation"),
         pytest.param({"reload_dataloaders_every_n_epochs": 1}, id="reloaded loaders"),
         pytest.param({"limit_val_batches": 0}, id="no validation"),
