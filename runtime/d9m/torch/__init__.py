@@ -6,13 +6,13 @@ Importing this package does not import torch. Using one of its public names does
 import importlib
 from typing import Any
 
-_MODULES = ("Tensor", "nn", "sparse")
+from d9m._lazy import submodules as _submodules
+
+_submodule = _submodules(__name__, "Tensor", "nn", "sparse")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return importlib.import_module(f"{__name__}.{name}")
     if not name.startswith("_") and name in (functions := importlib.import_module(f"{__name__}._functions")).__all__:
         globals().update({each: getattr(functions, each) for each in functions.__all__})
         return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _submodule(name)

@@ -19,8 +19,8 @@ def _nll_loss2d_forward(input: Tensor, target: Tensor, weight: Tensor | None, re
     if reduction == _NONE:
         return NotImplemented
     losses = torch.ops.aten.nll_loss2d_forward(input, target, weight, _NONE, ignore_index)[0]
-    total, count = losses.sum(dtype=routing.working_type(losses)), _total_weight(target, weight, ignore_index)
-    return (total / count if reduction == _MEAN else total).to(input.dtype), count.to(input.dtype)
+    count = _total_weight(target, weight, ignore_index)
+    return _reduce(losses, count if reduction == _MEAN else None), count.to(input.dtype)
 
 
 @replaces("nll_loss2d_backward")
@@ -50,11 +50,10 @@ def _reduction_to_replace(input: Tensor, target: Tensor, size_average: Any, redu
     return {"mean": "mean", "elementwise_mean": "mean", "sum": "sum"}.get(reduction)
 
 
-def _reduce(losses: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str) -> Tensor:
+def _reduce(losses: Tensor, count: Tensor | None) -> Tensor:
+    """The sum, or with a `count` the mean."""
     total = losses.sum(dtype=routing.working_type(losses))
-    if reduction == "mean":
-        total = total / _total_weight(target, weight, ignore_index)
-    return total.to(losses.dtype)
+    return (total if count is None else total / count).to(losses.dtype)
 
 
 @equivalent(F.cross_entropy)
@@ -72,7 +71,7 @@ def cross_entropy(
     if how is None:
         return NotImplemented
     losses = F.cross_entropy(input, target, weight, None, ignore_index, None, "none", label_smoothing)
-    return _reduce(losses, target, weight, ignore_index, how)
+    return _reduce(losses, _total_weight(target, weight, ignore_index) if how == "mean" else None)
 
 
 @equivalent(F.nll_loss)
@@ -88,6 +87,5 @@ def nll_loss(
     how = _reduction_to_replace(input, target, size_average, reduce, reduction)
     if how is None:
         return NotImplemented
-    return _reduce(
-        F.nll_loss(input, target, weight, None, ignore_index, None, "none"), target, weight, ignore_index, how
-    )
+    losses = F.nll_loss(input, target, weight, None, ignore_index, None, "none")
+    return _reduce(losses, _total_weight(target, weight, ignore_index) if how == "mean" else None)
