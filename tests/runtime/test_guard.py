@@ -55,7 +55,7 @@ def nothing_is_left_behind():
 
 
 def test_the_public_names():
-    assert sorted({*d9m.__all__} - {"Seeder"}) == ["NondeterminismError", "NondeterminismWarning", "enable", "guard", "seed"]
+    assert d9m.__all__ == ["NondeterminismError", "NondeterminismWarning", "Seeder", "enable", "guard", "seed"]
 
 
 def test_without_a_seed_the_streams_are_left_alone():
