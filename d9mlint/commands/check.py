@@ -17,12 +17,13 @@ from d9mlint.commands.selection import Selection
 from d9mlint.report.json_format import to_json
 from d9mlint.report.location import range_of
 from d9mlint.report.terminal import Terminal, plain
+from d9mlint.source.disk import write_source
 from d9mlint.source.errors import InputError
-from d9mlint.source.files import SourceFile, write_source
+from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project, open_projects
 from d9mlint.source.settings import require_rules
 
-_OVERRIDES = ("select", "ignore", "seed", "unsafe_fixes", "output_format")
+_OVERRIDES = ("select", "ignore", "seed", "unsafe_fixes", "output_format", "no_cache")
 _STACK_BYTES, _RECURSION_LIMIT = 255 * 2**20, 30_000
 
 
@@ -86,7 +87,7 @@ def _fix(
     fixed = fix_project(project, findings, selection.findings)
     unsaved = {}
     for path, new in fixed.project.files.items():
-        if new.text != project.files[path].text:
+        if new.content != project.files[path].content:
             try:
                 save(project.files[path], new)
             except InputError as error:

@@ -77,6 +77,7 @@ def _check_parser() -> argparse.ArgumentParser:
     add("--select", type=_names, action="extend", metavar="RULE,..", help="check these rules only")
     add("--ignore", type=_names, action="extend", metavar="RULE,..", help="leave these rules out")
     add("--output-format", choices=OUTPUT_FORMATS, help="default: full")
+    add("--no-cache", action="store_true", default=None, help="neither read nor write the cache")
     add("--version", action="version", version=f"d9mlint {__version__}")
     return parser
 

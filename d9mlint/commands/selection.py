@@ -13,11 +13,10 @@ from d9mlint.analysis.names import SEEDING
 from d9mlint.analysis.program import Program
 from d9mlint.checks import RULES, run_checks
 from d9mlint.checks.finding import Finding, Fix, settle_safety
-from d9mlint.report.location import range_of
 from d9mlint.source.discovery import git
-from d9mlint.source.files import Site, SourceFile
-from d9mlint.source.project import Complain, Project
-from d9mlint.source.suppressions import read_suppressions
+from d9mlint.source.errors import Complain
+from d9mlint.source.project import Project
+from d9mlint.source.suppressions import Suppressions, read_suppressions
 
 # The rules whose findings a change to seeding code can bring about.
 _ABOUT_SEEDING = {
@@ -35,13 +34,12 @@ class Selection:
     def __init__(self, project: Project, complain: Complain) -> None:
         self._named = project.named
         self._lost_seeding = set(_lost_seeding(project)) if project.named < set(project.files) else set()
-        self._suppressions: dict[SourceFile, dict[int, set[str]]] = {}
         for path in sorted(project.named & set(project.files)):
-            self._suppressions[project.files[path]] = read_suppressions(project.files[path], RULES, complain)
+            read_suppressions(project.files[path], RULES, complain)
 
     def findings(self, project: Project) -> list[Finding]:
         program, kept = Program(project), []
-        for finding in run_checks(program, self._is_suppressed):
+        for finding in run_checks(program, Suppressions(project.settings, RULES).covers):
             if self._touches_named_file(program, finding):
                 finding.fixes = self._in_named_files(finding.fixes)
                 kept.append(finding)
@@ -55,7 +53,7 @@ class Selection:
         path, run = finding.site.file.path, finding.run
         if path in self._named:
             return True
-        if program.project.is_excluded(path):
+        if program.project.settings.excludes(path):
             return False
         related = set(finding.related)
         if run and run.entry and finding.rule in _ABOUT_SEEDING:
@@ -67,17 +65,6 @@ class Selection:
             related |= {run.entry.file.path, *(visit.effect.site.file.path for visit in visits)}
             related |= self._lost_seeding & program.files_of(run.entry)
         return not self._named.isdisjoint(related)
-
-    def _is_suppressed(self, site: Site, rule: str) -> bool:
-        """A comment counts on the first or last line of the finding, or of the simple statement that holds it."""
-        file = site.file
-        if file not in self._suppressions:
-            self._suppressions[file] = read_suppressions(file, RULES, lambda _: None)
-        if not (suppressed := self._suppressions[file]):
-            return False
-        place, statement = range_of(site), site.statement.node
-        around = () if hasattr(statement, "body") else (statement.lineno, statement.end_lineno or 0)
-        return any(rule in suppressed.get(row, ()) for row in (place.row, place.end_row, *around))
 
 
 def _lost_seeding(project: Project) -> Iterator[Path]:

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from d9mlint.analysis.tables import Tables
-from d9mlint.fixes.splice import Splice, apply
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
+from d9mlint.source.splice import Splice
 
 _READ_ANY_NAME = {"eval", "exec", "globals"}
 
@@ -21,7 +21,7 @@ def without_idle_imports(before: Project, after: Project, tables: Tables) -> dic
             continue
         for name in sorted(_names_read(old) - _names_read(new)):
             if not _is_quoted(name, new) and (splices := _removals(name, new, tables)):
-                new = tidied[path] = SourceFile(path, apply(new.text, splices), new.encoding)
+                new = tidied[path] = new.edited(splices)
     return tidied
 
 
@@ -54,7 +54,8 @@ def _removals(name: str, file: SourceFile, tables: Tables) -> list[Splice]:
         module = (node.module or "") if isinstance(node, ast.ImportFrom) else alias.name
         library = tables.library_of(module)
         is_inert = module.partition(".")[0] in sys.stdlib_module_names or (library and library.framework)
-        if is_inert and "".join(file.lines[node.lineno - 1 : node.end_lineno]).strip() == file.segment(node):
+        lines = "".join(file.lines[node.lineno - 1 : node.end_lineno])
+        if is_inert and "\f" not in lines and lines.strip() == file.segment(node):
             splices += _without(alias, node, file)
     return splices
 
@@ -63,7 +64,7 @@ def _without(alias: ast.alias, node: ast.Import | ast.ImportFrom, file: SourceFi
     """Nothing, where a comment would go too."""
     if len(node.names) == 1:
         first, last = node.lineno, node.end_lineno or node.lineno
-        opens_a_group = first == 1 or not file.lines[first - 2].strip()
+        opens_a_group = file.line(first).row == 1 or not file.lines[first - 2].strip()
         is_followed_by_blank = last < len(file.lines) and not file.lines[last].strip()
         start, end = file.line_starts[first - 1], file.line_starts[last + (opens_a_group and is_followed_by_blank)]
     else:

@@ -6,9 +6,9 @@ Only the text between the operands is replaced, so that fixes inside them, and a
 import ast
 import re
 
-from d9mlint.fixes.splice import Splice
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import Site
+from d9mlint.source.splice import Splice
 
 _BLANK = r"(?:\s|\\|#[^\r\n]*[\r\n])*"
 _CLOSING = rf"(?P<closing>(?:{_BLANK}\))*)(?P<gap>{_BLANK})"  # The parentheses around the first operand.

@@ -10,12 +10,12 @@ from pathlib import Path
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Finding, Fix, mended_ops
 from d9mlint.fixes.idle_imports import without_idle_imports
-from d9mlint.fixes.splice import Splice, apply
 from d9mlint.fixes.splicing import Splicer
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
+from d9mlint.source.splice import Splice
 
 _MOST_ROUNDS = 12
 
@@ -104,6 +104,6 @@ class _Batch:
         if any(splice.overlaps(other) for splice in splices for other in taken):
             return False
         if not set(splices) <= set(taken):
-            self.files[fix.path] = SourceFile(old.path, apply(old.text, taken + splices), old.encoding)
+            self.files[fix.path] = old.edited(taken + splices)
             self._chosen[fix.path] = taken + splices
         return True

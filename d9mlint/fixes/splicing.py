@@ -10,12 +10,13 @@ from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument, Unbind
 from d9mlint.fixes import operands, syntax
 from d9mlint.fixes.spelling import NewImport, Speller, first_name
-from d9mlint.fixes.splice import Splice
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.splice import Splice
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_CELL_OPTIONS = ("#|", "#@", "# @")  # Quarto, nbdev and Colab read these at the top of a cell.
 
 
 class Splicer:
@@ -67,7 +68,8 @@ class Splicer:
                 raise CannotEdit
             joined = "; ".join(lines)  # The statement shares its line, as in `if x: f()` or `a; b`.
             return Splice(end, end, f"; {joined}", rank) if after else Splice(start, start, f"{joined}; ", rank)
-        text = "".join(f"{indent.lstrip(chr(12))}{line}{file.newline}" for line in lines)
+        indent = indent.rpartition("\f")[2]  # Python counts from the last form feed.
+        text = "".join(f"{indent}{line}{file.newline}" for line in lines)
         if after:
             offset = file.line_starts[last]
             if not file.lines[last - 1].endswith(("\n", "\r")):
@@ -88,13 +90,15 @@ class Splicer:
         while row > 1 and not file.lines[row - 2].strip():
             row -= 1
         offset = file.line_starts[row - 1]
-        return Splice(offset, offset, file.newline + text if row > 1 else text + file.newline * 2, 3)
+        return Splice(offset, offset, file.newline + text if file.line(row).row > 1 else text + file.newline * 2, 3)
 
     def _is_tight(self, row: int) -> bool:
         return row <= len(self._file.lines) and bool(self._file.lines[row - 1].strip())
 
     def _is_comment_on_next(self, row: int, indent: str) -> bool:
         line = self._file.lines[row - 1]
+        if line.startswith(_CELL_OPTIONS) or not self._file.line(row).text:
+            return False
         return line.startswith(f"{indent}#") and row not in self._string_rows and row > self._header_rows
 
     @cached_property
@@ -112,7 +116,7 @@ class Splicer:
         start, end = file.span(site.node)
         line_start, line_end = file.line_starts[site.node.lineno - 1], file.line_starts[site.node.end_lineno or 0]
         rest = file.text[end:line_end].strip()
-        if file.text[line_start:start].strip() or (rest and not rest.startswith("#")):
+        if file.text[line_start:start].strip(" \t") or (rest and not rest.startswith("#")):
             raise CannotEdit
         if rest:  # The comment stays.
             return Splice(start, file.text.index("#", end), "")

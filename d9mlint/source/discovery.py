@@ -2,27 +2,42 @@
 
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from d9mlint.source.errors import InputError
+from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.files import display
 
-_SKIPPED = {".git", ".hg", ".nox", ".tox", "__pycache__", "dist-packages", "node_modules", "site-packages"}
+SUFFIXES = (".py", ".ipynb")
+_SKIPPED = {
+    ".git",
+    ".hg",
+    ".ipynb_checkpoints",
+    ".nox",
+    ".tox",
+    "__pycache__",
+    "dist-packages",
+    "node_modules",
+    "site-packages",
+}
+
+
+def is_root(folder: Path) -> bool:
+    return os.path.isfile(folder / "pyproject.toml") or os.path.exists(folder / ".git")
 
 
 def project_root(path: Path) -> Path:
-    folder = path if path.is_dir() else path.parent
+    folder = path.parent if os.path.isfile(path) else path
     for candidate in (folder, *folder.parents):
-        if os.path.isfile(candidate / "pyproject.toml") or os.path.exists(candidate / ".git"):
+        if is_root(candidate):
             return candidate
         if _is_foreign(candidate):  # An installed library is no part of the project around its environment.
             return folder
     return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
 
 
-def python_files(folder: Path, complain: Callable[[InputError], None]) -> list[Path]:
-    """The Python files below a folder. The folder itself is taken even if it would be skipped from above."""
+def python_files(folder: Path, complain: Complain) -> list[Path]:
+    """The Python files and notebooks below a folder. The folder is taken even if it would be skipped from above."""
     ignored = _ignored_by_git(folder)
 
     def walk(directory: Path) -> Iterator[Path]:
@@ -38,7 +53,7 @@ def python_files(folder: Path, complain: Callable[[InputError], None]) -> list[P
                     if os.path.exists(path / ".git"):
                         ignored.update(_ignored_by_git(path))
                     yield from walk(path)
-            elif entry.name.endswith(".py") and os.path.isfile(entry.path) and Path(entry.path) not in ignored:
+            elif _is_source(entry) and Path(entry.path) not in ignored:
                 yield Path(entry.path)
 
     return list(walk(folder))
@@ -51,6 +66,13 @@ def git(folder: Path, *arguments: str) -> str | None:
     except OSError:
         return None
     return os.fsdecode(done.stdout) if done.returncode == 0 else None
+
+
+def _is_source(entry: os.DirEntry[str]) -> bool:
+    """A broken link counts, so that it is reported. Emacs makes one on purpose, and macOS leaves `._` files about."""
+    if not entry.name.endswith(SUFFIXES) or entry.name.startswith((".#", "._")):
+        return False
+    return entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path) or not os.path.exists(entry.path)
 
 
 def _is_foreign(folder: Path) -> bool:

@@ -1,38 +1,41 @@
-"""A Python file as text and as a tree, and the way back to the disk."""
+"""A Python file as text and as a tree."""
 
 import ast
-import contextlib
-import io
-import os
 import re
-import stat
-import sys
-import tempfile
-import tokenize
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from d9mlint.source.errors import InputError
+from d9mlint.source.parsing import Unparsable, parse
+from d9mlint.source.splice import Splice, apply, merged
 
 # Unlike str.splitlines, Python's tokenizer does not end a line at a form feed.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-# libcst also accepts some code that no Python does, so its word counts only on a line that looks like this.
-_NEWER_SYNTAX = re.compile(r"""\btype \w|\b(def|class) \w+\[|\bexcept\b|\b[rR]?[fFtT][rR]?["']|[\[:] ?\*|\blazy """)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 Located = ast.expr | ast.stmt
 
 
+class Line(NamedTuple):
+    """In a notebook, rows count from the top of their cell."""
+
+    cell: int | None
+    row: int
+    text: str
+
+
 class SourceFile:
-    def __init__(self, path: Path, text: str, encoding: str = "utf-8") -> None:
+    """`content` is the decoded file, and `text` the Python in it. They differ only in a notebook."""
+
+    def __init__(self, path: Path, content: str, encoding: str = "utf-8") -> None:
         self.path = path
-        self.text = text
+        self.content = content
         self.encoding = encoding
-        self.tree = _parse(path, text)
+        self.text = self._code()
+        self.tree = self._parse()
         self._parents: dict[ast.AST, ast.AST] = {}
 
     @cached_property
@@ -45,8 +48,7 @@ class SourceFile:
 
     @cached_property
     def newline(self) -> str:
-        found = re.search(r"\r\n|\r|\n", self.text)
-        return found.group() if found else "\n"
+        return first_line_end(self.text)
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
@@ -88,6 +90,35 @@ class SourceFile:
         start, end = self.span(node)
         return self.text[start:end]
 
+    def line(self, row: int) -> Line:
+        """A row of `text` as its author knows it."""
+        return Line(None, row, self.lines[row - 1].rstrip("\r\n") if row <= len(self.lines) else "")
+
+    def place(self, row: int) -> str:
+        cell, row, _ = self.line(row)
+        return f"{display(self.path)}:{row}" if cell is None else f"{display(self.path)}:cell {cell}:{row}"
+
+    def stored_offset(self, offset: int) -> int:
+        """Where an offset in `text` lies in `content`."""
+        return offset
+
+    def stored_splices(self, splices: Iterable[Splice]) -> list[Splice]:
+        """The changes to `content` that make these changes to `text`."""
+        return list(merged(splices))
+
+    def edited(self, splices: Iterable[Splice]) -> "SourceFile":
+        return type(self)(self.path, apply(self.content, self.stored_splices(splices)), self.encoding)
+
+    def _code(self) -> str:
+        return self.content
+
+    def _parse(self) -> ast.Module:
+        try:
+            return parse(self.text)
+        except Unparsable as error:
+            place = f"{self.place(error.row)}:{error.column}" if error.row else display(self.path)
+            raise InputError(f"{place}: {error.cause}") from None
+
 
 class Site(NamedTuple):
     """A node and the file that it is in."""
@@ -101,7 +132,7 @@ class Site(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{display(self.file.path)}:{self.node.lineno}"
+        return self.file.place(self.node.lineno)
 
     @property
     def parent(self) -> ast.AST | None:
@@ -135,91 +166,12 @@ def display(path: Path) -> str:
         return str(path)
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{display(path)}: cannot read: {error.strerror}") from None
+def first_line_end(text: str) -> str:
+    found = re.search(r"\r\n|\r|\n", text)
+    return found.group() if found else "\n"
 
 
-def read_source(path: Path) -> SourceFile:
-    data = read_bytes(path)
-    encoding = "utf-8"
-    try:
-        # Line ends are unified for the search alone: `readline` does not stop at a bare carriage return.
-        encoding = tokenize.detect_encoding(io.BytesIO(re.sub(rb"\r\n?", b"\n", data[:4096])).readline)[0]
-    except SyntaxError as error:
-        if "invalid or missing" not in str(error):  # That one is bad UTF-8, which the decoder below can place.
-            raise InputError(f"{display(path)}:1: wrong encoding: {error.msg}") from None
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        row = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{display(path)}:{row}: wrong encoding: byte 0x{error.object[error.start]:02x} is not valid {encoding}; "
-            "save the file as UTF-8 or declare its encoding"
-        ) from None
-    except (LookupError, UnicodeError):
-        raise InputError(f"{display(path)}:1: wrong encoding: the file cannot be read as {encoding}") from None
-    return SourceFile(path, text, encoding)
+def read_source(path: Path) -> SourceFile:  # Until project.py takes it from `disk`.
+    from d9mlint.source import disk
 
-
-def write_source(old: SourceFile, new: SourceFile) -> None:
-    """Replace the file in one step, so that it is either old or new whatever fails."""
-    name = display(old.path)
-    target = old.path.resolve()
-    temporary = None
-    try:
-        data = new.text.encode(old.encoding)
-        current = target.read_bytes()
-        if current.decode(old.encoding, errors="replace") != old.text:
-            raise InputError(f"{name}: not fixed: the file changed while it was being checked")
-        if current != old.text.encode(old.encoding):
-            raise InputError(
-                f"{name}: not fixed: writing it in {old.encoding} would change other bytes; save it as UTF-8"
-            )
-        status = target.stat()
-        if not os.access(target, os.W_OK):
-            raise InputError(f"{name}: not fixed: the file is read-only")
-        handle, temporary = tempfile.mkstemp(dir=target.parent, prefix=".d9mlint-", suffix=".tmp")
-        with os.fdopen(handle, "wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if sys.platform != "win32":
-            with contextlib.suppress(PermissionError):
-                os.chown(temporary, status.st_uid, status.st_gid)
-        os.chmod(temporary, stat.S_IMODE(status.st_mode))
-        os.replace(temporary, target)
-        temporary = None
-    except UnicodeEncodeError:
-        raise InputError(f"{name}: not fixed: the fix cannot be written in {old.encoding}") from None
-    except OSError as error:
-        raise InputError(f"{name}: not fixed: cannot write: {error.strerror}") from None
-    finally:
-        if temporary is not None:
-            with contextlib.suppress(OSError):
-                os.unlink(temporary)
-
-
-def _parse(path: Path, text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Invalid escapes in the user's strings are not our subject.
-            return ast.parse(text)
-    except SyntaxError as error:
-        place = f"{display(path)}:{error.lineno or 1}:{error.offset or 1}"
-        if _NEWER_SYNTAX.search(error.text or "") and _is_newer_syntax(text):
-            here = "{}.{}".format(*sys.version_info)
-            raise InputError(f"{place}: this syntax needs a newer Python than {here}; run d9mlint with one") from None
-        raise InputError(f"{place}: syntax error: {error.msg}") from None
-    except ValueError as error:
-        raise InputError(f"{display(path)}: cannot parse: {error}") from None
-    except (RecursionError, MemoryError):
-        raise InputError(f"{display(path)}: cannot parse: the code is nested too deeply") from None
-
-
-def _is_newer_syntax(text: str) -> bool:
-    from d9mlint.fixes.syntax import parses  # libcst is slow to import, and a clean run has no need of it.
-
-    return parses(text)
+    return disk.read_source(path)

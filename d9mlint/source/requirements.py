@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from d9mlint.source.disk import read_bytes
 from d9mlint.source.errors import InputError
-from d9mlint.source.files import read_bytes
 from d9mlint.source.toml import read_toml
 
 Version = tuple[int, ...]
@@ -24,14 +24,25 @@ def parse_version(text: str) -> Version:
     return tuple(map(int, found.group().split("."))) if found else ()
 
 
-def read_requirements(root: Path, pyproject: dict[str, Any]) -> dict[str, Version | None]:
+def read_requirements(
+    root: Path, pyproject: dict[str, Any], workspace: Path | None = None
+) -> dict[str, Version | None]:
     """Each declared distribution, with the newest version that it may have. A lock file's word comes first."""
     found: dict[str, Version | None] = {}
-    for line in (*_locked(root), *_declared(root, pyproject)):
+    for line in (*_locked(root), *(_locked(workspace) if workspace else ()), *_declared(root, pyproject)):
         if match := _REQUIREMENT.match(line):
-            name = re.sub(r"[-_.]+", "-", match[1]).lower()
+            name = _normalized(match[1])
             found[name] = found.get(name) or _newest_allowed(match[2].strip())
     return found
+
+
+def distribution_name(pyproject: dict[str, Any]) -> str:
+    return _normalized(str(_dig(pyproject, "project").get("name") or _dig(pyproject, "tool", "poetry").get("name", "")))
+
+
+def is_workspace(pyproject: dict[str, Any]) -> bool:
+    """Whether the projects below this one share its lock file."""
+    return "workspace" in _dig(pyproject, "tool", "uv")
 
 
 def console_scripts(root: Path, pyproject: dict[str, Any]) -> list[str]:
@@ -42,6 +53,10 @@ def console_scripts(root: Path, pyproject: dict[str, Any]) -> list[str]:
         section = _text(root / name).partition("console_scripts")[2]
         targets += _COMMAND.findall(re.split(r"\][,}\s)]*\n|\n\[", section, maxsplit=1)[0])
     return targets
+
+
+def _normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _newest_allowed(specifier: str) -> Version | None:

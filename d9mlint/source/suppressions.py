@@ -1,36 +1,95 @@
-"""`# d9mlint: ignore[rule-name]` comments."""
+"""`# d9mlint: ignore[rule-name]` and `# d9mlint: ignore-file[rule-name]` comments, and `per-file-ignores`."""
 
 import contextlib
 import re
 import tokenize
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
-from d9mlint.source.errors import InputError
-from d9mlint.source.files import SourceFile, display
-from d9mlint.source.settings import require_rules
+from d9mlint.report.location import range_of
+from d9mlint.source.errors import Complain, InputError
+from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.settings import ALL_RULES, Settings, require_rules
 
-_MARKER = re.compile(r"#\s*d9mlint:\s*(?:ignore|disable|noqa)\b\s*(?:(?<=ignore)\[([^\]]+)\])?")
+_MARKER = re.compile(r"#\s*d9mlint:\s*(?P<word>[\w-]+)(?:\s*(?P<open>\[)(?P<names>[^\]#]*)(?P<close>\])?)?")
+_WORDS = ("ignore", "ignore-file")
+_OTHER_TOOLS = ("disable", "noqa", "skip-file", "file-ignore")
+
+Use = tuple[Path, int, str]  # A comment's file, row and rule.
 
 
-def read_suppressions(
-    file: SourceFile, rules: Collection[str], complain: Callable[[InputError], None]
-) -> dict[int, set[str]]:
-    """The rules that are suppressed on each row."""
-    rows: dict[int, set[str]] = {}
-    if "d9mlint:" not in file.text:
-        return rows
+class Suppression(NamedTuple):
+    """One rule of one comment. `start` and `end` are columns, from 0."""
+
+    rule: str
+    row: int
+    start: int
+    end: int
+    is_file_level: bool
+
+
+class Suppressions:
+    """Decides what is suppressed, and keeps in `used` the comments that have done it."""
+
+    def __init__(self, settings: Settings, rules: Collection[str]) -> None:
+        self.used: set[Use] = set()
+        self._settings = settings
+        self._rules = rules
+        self._by_file: dict[SourceFile, list[Suppression]] = {}
+
+    def covers(self, site: Site, rule: str) -> bool:
+        """A comment counts on the first or last line of the finding, or of the simple statement that holds it."""
+        file = site.file
+        if file not in self._by_file:
+            self._by_file[file] = read_suppressions(file, self._rules, lambda _: None)
+        if comments := [comment for comment in self._by_file[file] if comment.rule in (rule, ALL_RULES)]:
+            place, statement = range_of(site), site.statement.node
+            around = () if hasattr(statement, "body") else (statement.lineno, statement.end_lineno)
+            comments = [c for c in comments if c.is_file_level or c.row in (place.row, place.end_row, *around)]
+            self.used.update((file.path, comment.row, comment.rule) for comment in comments)
+        return bool(comments) or self._settings.ignores_in(file.path, rule)
+
+
+def read_suppressions(file: SourceFile, rules: Collection[str], complain: Complain) -> list[Suppression]:
+    found = []
+    for comment in _comments(file) if "d9mlint:" in file.text else ():
+        row, column = comment.start
+        for marker in _MARKER.finditer(comment.string):
+            names = _names(marker, rules, file.place(row), complain)
+            span = (column + marker.start(), column + marker.end())
+            found += [Suppression(name, row, *span, marker["word"] == "ignore-file") for name in names]
+    return found
+
+
+def _comments(file: SourceFile) -> Iterator[tokenize.TokenInfo]:
     lines = (line.rstrip("\r\n") + "\n" for line in file.lines)
-    with contextlib.suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(lambda: next(lines, "")):
-            if token.type != tokenize.COMMENT or not (found := _MARKER.findall(token.string)):
-                continue
-            place = f"{display(file.path)}:{token.start[0]}"
-            names = [name.strip() for name in ",".join(found).split(",") if name.strip()]
-            rows[token.start[0]] = set(names)
-            try:
-                if not names:
-                    raise InputError(f"{place}: a suppression must name its rule: `# d9mlint: ignore[rule-name]`")
-                require_rules(names, rules, place)
-            except InputError as error:
-                complain(error)
-    return rows
+    with contextlib.suppress(tokenize.TokenError, SyntaxError, ValueError):
+        yield from (
+            token for token in tokenize.generate_tokens(lambda: next(lines, "")) if token.type == tokenize.COMMENT
+        )
+
+
+def _names(marker: re.Match[str], rules: Collection[str], place: str, complain: Complain) -> list[str]:
+    """The known rules that a comment names. Prose that merely starts with `d9mlint:` is let be."""
+    word = marker["word"]
+    if word not in _WORDS:
+        if marker["open"] or word in _OTHER_TOOLS or word.startswith("ignore"):
+            meant = "ignore-file" if "file" in word else "ignore"
+            complain(InputError(f"{place}: unknown suppression `{word}`; did you mean `{meant}[rule-name]`?"))
+        return []
+    if (
+        word == "ignore-file"
+        and not marker["open"]
+        and not marker.string[marker.end() :].lstrip().startswith((":", "=", "("))
+    ):
+        return [ALL_RULES]
+    names = list(dict.fromkeys(filter(None, map(str.strip, (marker["names"] or "").split(",")))))
+    if not (names and marker["close"]):
+        complain(InputError(f"{place}: a suppression must name its rule: `# d9mlint: {word}[rule-name]`"))
+        return []
+    try:
+        require_rules(names, rules, place)
+    except InputError as error:
+        complain(error)
+    return [name for name in names if name in rules]

@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from d9mlint.source.disk import decode, read_bytes
 from d9mlint.source.errors import InputError
-from d9mlint.source.files import display, read_bytes
+from d9mlint.source.files import display
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -15,8 +16,8 @@ else:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_bytes(path).decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{display(path)}: not valid UTF-8, which TOML requires") from None
-    except tomllib.TOMLDecodeError as error:
+        return tomllib.loads(decode(path, read_bytes(path)))
+    except ValueError as error:
         raise InputError(f"{display(path)}: not valid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{display(path)}: cannot read: the values are nested too deeply") from None

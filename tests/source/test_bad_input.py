@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from harness import d9mlint, fix, write
 
+from d9mlint.source.disk import read_source, write_source
 from d9mlint.source.errors import InputError
-from d9mlint.source.files import SourceFile, read_source, write_source
+from d9mlint.source.files import SourceFile
 
 FLAKY = "import random\nprint(random.random())\n"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions and limits")

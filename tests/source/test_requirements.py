@@ -26,7 +26,7 @@ from d9mlint.source.project import open_projects
     ],
 )
 def test_the_version_of_torch(tmp_path, monkeypatch, files, version):
-    write(tmp_path, files)
+    write(tmp_path, f"import torch\n{files}")
     monkeypatch.chdir(tmp_path)
     (project,) = open_projects(["."], {}, RULES, pytest.fail)
     assert "{}.{}".format(*Tables(project).version("torch")) == version

@@ -1,6 +1,6 @@
 """Replacements in a text, and making them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 
@@ -19,10 +19,24 @@ class Splice:
 
 def apply(text: str, splices: Iterable[Splice]) -> str:
     parts, position = [], 0
-    for splice in sorted(dict.fromkeys(splices), key=_order):
+    for splice in merged(splices):
         parts += [text[position : splice.start], splice.text]
         position = splice.end
     return "".join([*parts, text[position:]])
+
+
+def merged(splices: Iterable[Splice]) -> Iterator[Splice]:
+    """In order, with those that touch joined into one, so that they can be applied in any order."""
+    run = None
+    for splice in sorted(dict.fromkeys(splices), key=_order):
+        if run and run.end == splice.start:
+            run = Splice(run.start, splice.end, run.text + splice.text)
+            continue
+        if run:
+            yield run
+        run = splice
+    if run:
+        yield run
 
 
 def _order(splice: Splice) -> tuple[int, bool, int, str]:

@@ -1,0 +1,125 @@
+"""Reading and decoding files, and replacing them so that each is either old or new whatever fails."""
+
+import codecs
+import contextlib
+import io
+import os
+import re
+import stat
+import sys
+import tokenize
+from pathlib import Path
+
+from d9mlint.source.errors import InputError
+from d9mlint.source.files import SourceFile, display
+from d9mlint.source.notebooks import Notebook
+from d9mlint.source.parsing import MAX_CODE
+
+MAX_NOTEBOOK = 256 * 2**20  # Outputs take most of it.
+MAX_OTHER = 32 * 2**20
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def read_bytes(path: Path, limit: int = MAX_OTHER) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+            raise InputError(f"{display(path)}: cannot read: not a regular file")
+        if status.st_size > limit:
+            raise InputError(f"{display(path)}: not checked: the file is larger than the limit of {limit >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{display(path)}: cannot read: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{display(path)}: cannot read: {error}") from None
+
+
+def read_code(path: Path) -> bytes:
+    """The bytes of a Python file or a notebook."""
+    return read_bytes(path, MAX_NOTEBOOK if path.suffix == ".ipynb" else MAX_CODE)
+
+
+def read_source(path: Path, data: bytes | None = None) -> SourceFile:
+    """`data` stands in for what is on the disk."""
+    data = read_code(path) if data is None else data
+    if path.suffix == ".ipynb":
+        encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+        return Notebook(path, decode(path, data, encoding), encoding)
+    encoding = _declared_encoding(path, data)
+    return SourceFile(path, decode(path, data, encoding, "save the file as UTF-8 or declare its encoding"), encoding)
+
+
+def decode(path: Path, data: bytes, encoding: str = "utf-8-sig", remedy: str = "save the file as UTF-8") -> str:
+    if data.startswith(_UTF_16):
+        raise InputError(f"{display(path)}:1: wrong encoding: the file is in UTF-16; save it as UTF-8")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        row, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        cause = f"byte 0x{byte:02x} is not valid {encoding.removesuffix('-sig')}"
+        raise InputError(f"{display(path)}:{row}: wrong encoding: {cause}; {remedy}") from None
+    except (LookupError, UnicodeError):
+        raise InputError(f"{display(path)}:1: wrong encoding: the file cannot be read as {encoding}") from None
+
+
+def _declared_encoding(path: Path, data: bytes) -> str:
+    # `readline` does not stop at a bare carriage return, and `tokenize` wants UTF-8 even on the coding line itself.
+    head = re.sub(rb"\r\n?", b"\n", data[:4096])
+    mark = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
+    try:
+        return tokenize.detect_encoding(io.BytesIO(mark + re.sub(rb"[\0\x80-\xff]", b"?", head[len(mark) :])).readline)[
+            0
+        ]
+    except SyntaxError as error:
+        cause = "the coding line contradicts the byte order mark" if "problem" in error.msg else error.msg
+        raise InputError(f"{display(path)}:1: wrong encoding: {cause}") from None
+
+
+def encoded(old: SourceFile, new: SourceFile, current: bytes) -> bytes:
+    """The bytes that are to replace `current`, from which `old` was read."""
+    name = display(old.path)
+    if current.decode(old.encoding, errors="replace") != old.content:
+        raise InputError(f"{name}: not fixed: the file changed while it was being checked")
+    try:
+        if current != old.content.encode(old.encoding):
+            raise InputError(
+                f"{name}: not fixed: writing it in {old.encoding} would change other bytes; save it as UTF-8"
+            )
+        return new.content.encode(old.encoding)
+    except UnicodeEncodeError:
+        raise InputError(f"{name}: not fixed: the fix cannot be written in {old.encoding}") from None
+
+
+def write_source(old: SourceFile, new: SourceFile) -> None:
+    try:
+        replace_file(old.path, encoded(old, new, old.path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{display(old.path)}: not fixed: {cause_of(error)}") from None
+
+
+def cause_of(error: OSError) -> str:
+    """Why `replace_file` failed."""
+    return f"cannot write: {error.strerror}" if error.strerror else str(error)
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Create or replace a file in one step. It keeps its mode and owner, and a link to it stays a link."""
+    target = Path(os.path.realpath(path))
+    status = target.stat() if os.path.lexists(target) else None
+    if status and not (status.st_mode & 0o222 and os.access(target, os.W_OK)):  # To root, everything is writable.
+        raise OSError("the file is read-only")
+    temporary = target.with_name(f".d9mlint-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)) as out:
+            out.write(data)
+            out.flush()
+            os.fsync(out.fileno())
+        if status:
+            if sys.platform != "win32":
+                with contextlib.suppress(PermissionError):
+                    os.chown(temporary, status.st_uid, status.st_gid)
+            os.chmod(temporary, stat.S_IMODE(status.st_mode))
+        os.replace(temporary, target)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)

@@ -1,0 +1,91 @@
+"""IPython's syntax as plain Python of the same length, so that an offset means the same in both."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+
+_CELL_MAGIC = re.compile(r"\s*(%%(\w*)[^\r\n]*)")
+# These run their body once, as Python, in the notebook's own namespace.
+_TRANSPARENT = {"capture", "debug", "memit", "prun", "pyinstrument", "snakeviz", "time", "wandb"}
+_REST = r"(?:\\(?:\r\n?|\n)|[^\r\n])*"
+_TARGETS = r"""[\w(\[*][\w.,()\[\]*'": \t]*=[ \t]*(?=[%!])"""
+_ESCAPE_OR_HELP = r"[%!?,;/]|[\w.*\[\]]+\?\??[ \t]*(?![^\r\n])"
+_NAMES = "pip|conda|mamba|cd|ls|ll|cat|cp|mv|rm|mkdir|env|run|matplotlib|load_ext|autoreload|time|timeit"
+_AUTOMAGIC = rf"""(?:{_NAMES}) +(?:[\w~$'"]|\.*/|\.\.|-[-a-zA-Z])"""
+_MAGIC = re.compile(
+    rf"(?P<indent>[ \t\f]*)(?:(?P<targets>{_TARGETS})|(?={_ESCAPE_OR_HELP})|(?P<bare>)(?={_AUTOMAGIC}))"
+    rf"(?P<magic>{_REST})"
+)
+_TIMED = re.compile(r"%?(?:time|memit|prun)[ \t]+(?=[^-\s])")
+_MAY_SEED = re.compile(r"%?run\s|%?(?:set_)?env\s.*DETERMINIS")
+_UNREAD_SEEDING = "_seed()"  # To the analysis, a call of this name is unread code that may have seeded.
+_TOKEN = re.compile(
+    r"""\"\"\"(?:[^\\]|\\.)*?(?:\"\"\"|\\?\Z)|'''(?:[^\\]|\\.)*?(?:'''|\\?\Z)"""
+    r"""|"(?:[^"\\\r\n]|\\\r\n|\\.)*"?|'(?:[^'\\\r\n]|\\\r\n|\\.)*'?"""
+    r"""|#[^\r\n]*|\\(?:\r\n?|\n)|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<end>\r\n?|\n)""",
+    re.DOTALL,
+)
+
+
+def as_python(source: str) -> str | None:
+    """A cell's source with its magics masked. None if the cell holds something other than the notebook's Python."""
+    parts, position = [], 0
+    while found := _CELL_MAGIC.match(source, position):
+        if found[2] not in _TRANSPARENT:
+            return None
+        # The comment is indented, so that no fix takes it to belong to the next line and goes in above it.
+        parts += [source[position : found.start(1)], " #".ljust(len(found[1]))]
+        position = found.end()
+    return "".join([*parts, *_masked(source, position)])
+
+
+def _masked(source: str, position: int) -> Iterator[str]:
+    while position < len(source):
+        found = _MAGIC.match(source, position)
+        end = _end_of_statement(source, position)
+        if found and _is_magic(found, source[position:end]):
+            yield _mask(found["indent"], found["targets"] or "", found["magic"])
+            position = found.end()
+            end = _end_of_statement(source, position)
+        yield source[position:end]
+        position = end
+
+
+def _is_magic(found: re.Match[str], statement: str) -> bool:
+    """`"a=%d" % n` looks like an assignment from a magic, and `run if x else y` like a magic without its sign."""
+    if found["targets"]:
+        return _is_python(found["targets"] + "_")
+    return found["bare"] is None or not _is_python(statement.lstrip())
+
+
+def _mask(indent: str, targets: str, magic: str) -> str:
+    if (timed := _TIMED.match(magic)) and _is_python(targets + (code := magic[timed.end() :])):
+        if targets:
+            return indent + targets + code.rjust(len(magic))
+        return (f"\f{indent}{code}").rjust(len(indent + magic))  # Python counts indentation from a form feed.
+    if "\n" in magic or "\r" in magic:
+        command = magic.rstrip()
+        stand_in = "(_" + re.sub(r"[^\r\n]", " ", command[2:-1]) + ")" if len(command) > 2 else "_ "
+        return indent + targets + stand_in + re.sub(r"[^\r\n]", " ", magic[len(command) :])
+    may_seed = _MAY_SEED.match(magic) and len(magic) >= len(_UNREAD_SEEDING)
+    return indent + targets + (_UNREAD_SEEDING if may_seed else "_" if targets else "0").ljust(len(magic))
+
+
+def _end_of_statement(source: str, position: int) -> int:
+    """A line that starts with `%` inside brackets or a string is no magic."""
+    depth = 0
+    for token in _TOKEN.finditer(source, position):
+        if token.lastgroup == "end" and depth <= 0:
+            return token.end()
+        depth += (token.lastgroup == "open") - (token.lastgroup == "close")
+    return len(source)
+
+
+def _is_python(code: str) -> bool:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return bool(ast.parse(code).body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
