@@ -12,8 +12,6 @@ from d9mlint.source.files import SourceFile, display
 
 _NEVER_SCRIPTS = {"__init__.py", "setup.py", "conftest.py", "noxfile.py", "hubconf.py"}
 _ACTS = re.compile(r"(^|\.)(print|parse_args|main|run|fit|train|backward|save\w*|dump|to_csv|show)$")
-_TEST_NAME = re.compile(r"test_.*|.*_test|tests")
-_TEST_CODE = re.compile(r"^(import .*\b|from )(pytest|unittest)\b|^\s*def test_|TestCase\)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -29,19 +27,12 @@ class Entry:
         return display(self.file.path) + (f":{self.function}" if self.function else "")
 
 
-def is_test(file: SourceFile) -> bool:
-    """A test suite's file. `test.py` and `test_model.py` are as often evaluation scripts."""
-    path = file.path
-    return path.name == "conftest.py" or bool(_TEST_NAME.fullmatch(path.stem) and _TEST_CODE.search(file.text))
-
-
 def main_guard(file: SourceFile) -> ast.If | None:
     return next((node for node in file.tree.body if isinstance(node, ast.If) and is_main_test(node.test)), None)
 
 
 def find_entries(modules: Modules) -> list[Entry]:
-    project = modules.project
-    files = [file for file in project.files.values() if not is_test(file)]
+    project, files = modules.project, modules.sources
     imported = {path for file in files for path in modules.imports_of(file) if path != file.path}
     entries = [
         Entry(file)
@@ -80,7 +71,7 @@ def _named(modules: Modules, target: str) -> Iterator[Entry]:
     chain = [root / name] if name.endswith(".py") else modules.resolve(root / "_", name)
     if chain and (file := modules.project.files.get(chain[-1]) or modules.project.files.get(chain[-1] / "__init__.py")):
         function = function.partition("[")[0].strip()
-        if re.search(rf"\b{re.escape(function.partition('.')[0])}\b", file.text):
+        if not function or file in modules.matching(re.compile(rf"\b{re.escape(function.partition('.')[0])}\b")):
             yield Entry(file, function)
 
 

@@ -1,12 +1,18 @@
 """Which code that no entry point reaches is worth reading: a search of its text, far cheaper than interpreting it."""
 
+from __future__ import annotations
+
 import ast
 import re
 import string
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from d9mlint.analysis.modules import Modules
-from d9mlint.analysis.tables import Row, Tables
+from d9mlint.analysis.modules import Modules, peek, unwatched
 from d9mlint.source.files import SourceFile
+
+if TYPE_CHECKING:  # A cached run has no need of the tables.
+    from d9mlint.analysis.tables import Row, Tables
 
 _MODELLED = ("set", "frozenset", "hash", "walk", "as_completed", "Thread", "Process", "Pool", "ThreadPool", "Parallel")
 _WORKERS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "DataLoader", "spawn")
@@ -15,12 +21,17 @@ _WORDS_ONLY = bytes(byte if chr(byte) in f"{string.ascii_letters}{string.digits}
 _OTHER_LEADS = re.compile(r"""\{(?:[^{}:]*? for |\s*["'][^"'\n]*["'],)|\.seed = |["']cuda""")
 
 
+def lead_names(tables: Tables) -> set[str]:
+    """The last parts of the names whose calls could be reported."""
+    rows = (row for library in tables.libraries.values() for row in library.rows if _can_report(row))
+    names = {name.rpartition(".")[2] for row in rows for name in (n.removesuffix(".__call__") for n in row.names)}
+    return {name for name in (*names, *_MODELLED, *_WORKERS) if name not in _TOO_COMMON}
+
+
 class Leads:
-    def __init__(self, modules: Modules, tables: Tables) -> None:
+    def __init__(self, modules: Modules, names: Iterable[str]) -> None:
+        self.names = set(names)
         self._modules = modules
-        rows = (row for library in tables.libraries.values() for row in library.rows if _can_report(row))
-        names = {name.rpartition(".")[2] for row in rows for name in (n.removesuffix(".__call__") for n in row.names)}
-        self._calls = {name for name in (*names, *_MODELLED, *_WORKERS) if name not in _TOO_COMMON}
         self._by_file: dict[SourceFile, set[str] | None] = {}
         self._by_node: dict[ast.AST, bool] = {}
 
@@ -30,9 +41,9 @@ class Leads:
     def in_code(self, file: SourceFile, node: ast.stmt | ast.expr) -> bool:
         if node not in self._by_node:
             calls, first = self._calls_in(file), node.lineno
-            if isinstance(node, ast.FunctionDef) and len(node.body) > 1 and ast.get_docstring(node, clean=False):
-                first = node.body[1].lineno
-            text = "" if calls is None else "".join(file.lines[first - 1 : node.end_lineno])
+            if isinstance(node, ast.FunctionDef) and len(body := peek(node.body)) > 1 and _is_docstring(body[0]):
+                first = body[1].lineno
+            text = "" if calls is None else "".join(unwatched(file).lines[first - 1 : node.end_lineno])
             self._by_node[node] = bool((calls and not calls.isdisjoint(_called(text))) or _OTHER_LEADS.search(text))
         return self._by_node[node]
 
@@ -40,10 +51,15 @@ class Leads:
         """The calls of interest that a file makes, or None if it has no lead at all."""
         if file not in self._by_file:
             aliases = (alias for node in self._modules.outline(file).imports for alias in node.names if alias.asname)
-            calls = self._calls.intersection(_called(file.text))
-            calls.update(alias.asname or "" for alias in aliases if alias.name in self._calls)
-            self._by_file[file] = calls if calls or _OTHER_LEADS.search(file.text) else None
+            text = unwatched(file).text
+            calls = self.names.intersection(_called(text))
+            calls.update(alias.asname or "" for alias in aliases if alias.name in self.names)
+            self._by_file[file] = calls if calls or _OTHER_LEADS.search(text) else None
         return self._by_file[file]
+
+
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _called(text: str) -> set[str]:

@@ -1,6 +1,7 @@
 """The whole analysis: a run for each entry point, and one for the code that none of them reaches."""
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -8,11 +9,11 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from d9mlint.analysis.effects import Arm, Effects, Scoped, Seed, Spawn, flatten
-from d9mlint.analysis.entries import Entry, find_entries, is_test
+from d9mlint.analysis.entries import Entry, find_entries
 from d9mlint.analysis.flow import PROCESSES, Trace, is_fixed, trace
 from d9mlint.analysis.interpreter import attributes, calls, imports, usage
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation, Summaries
-from d9mlint.analysis.leads import Leads
+from d9mlint.analysis.leads import Leads, lead_names
 from d9mlint.analysis.models import iterables, language, options, seeders, workers  # noqa: F401  They self-register.
 from d9mlint.analysis.modules import Modules
 from d9mlint.analysis.names import SEED
@@ -34,7 +35,7 @@ from d9mlint.source.project import Project
 
 _CONTEXTS_IN_PROGRAM = 12
 _CONTEXTS_IN_LIBRARY = 1
-_TASKS = (".task", "shared_task", "@job", ".enqueue(")
+_TASKS = re.compile(r"\.task|shared_task|@job|\.enqueue\(")
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ class Program:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.tables = Tables(project)
-        self.modules = Modules(project, self.tables)
+        self.modules = Modules(project, self.tables.by_module)
+        self.leads = Leads(self.modules, lead_names(self.tables))
         self._vm = Machine(self.modules, self.tables)
         self.runs = [self._run(entry) for entry in find_entries(self.modules)]
         self.runs += self._run_the_rest()
@@ -145,16 +147,16 @@ class Program:
     def _run_the_rest(self) -> list[Run]:
         vm = self._vm
         scripts = {run.entry.file for run in self.runs if run.entry and not run.entry.function}
-        files = [file for file in self.project.files.values() if not is_test(file)]
+        files = self.modules.sources
         if not files:
             return []
         # A flat module that a program loads is that program's own, so a function in it that nobody calls is dead.
         loaded = {module.scope.file for module in vm.loaded.values() if module.scope} | scripts
         closed = {file for file in loaded if not self.modules.is_package(file.path.parent)}
         effects: Effects = []
-        leads = Leads(self.modules, self.tables)
+        leads, with_tasks = self.leads, set(self.modules.matching(_TASKS))
         for file in files:
-            if file not in loaded and (leads.in_file(file) or any(word in file.text for word in _TASKS)):
+            if file not in loaded and (leads.in_file(file) or file in with_tasks):
                 site = self._begin(file, Summaries(_CONTEXTS_IN_LIBRARY))
                 imports.load(vm, file.path, site)
                 effects += vm.out
