@@ -11,6 +11,7 @@ from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile, display
 
 _NEVER_SCRIPTS = {"__init__.py", "setup.py", "conftest.py", "noxfile.py", "hubconf.py"}
+_BEFORE_FUNCTION = re.compile(r":(?![\\/])")  # Not the colon of a drive.
 _ACTS = re.compile(r"(^|\.)(print|parse_args|main|run|fit|train|backward|save\w*|dump|to_csv|show)$")
 
 
@@ -51,7 +52,7 @@ def find_entries(modules: Modules) -> list[Entry]:
 
 def _is_script(file: SourceFile, modules: Modules) -> bool:
     """Whether a module that nobody imports does something, as against only defining things."""
-    if file.path.name == "__main__.py":
+    if file.path.name == "__main__.py" or file.path.suffix == ".ipynb":
         return True
     if any(isinstance(node, ast.ImportFrom) and node.level for node in modules.outline(file).imports):
         return False
@@ -67,8 +68,8 @@ def _is_script(file: SourceFile, modules: Modules) -> bool:
 
 def _named(modules: Modules, target: str) -> Iterator[Entry]:
     root = modules.project.root
-    name, _, function = target.partition(":")
-    chain = [root / name] if name.endswith(".py") else modules.resolve(root / "_", name)
+    name, function = [*_BEFORE_FUNCTION.split(target, maxsplit=1), ""][:2]
+    chain = [root / name] if name.endswith((".py", ".ipynb")) else modules.resolve(root / "_", name)
     if chain and (file := modules.project.files.get(chain[-1]) or modules.project.files.get(chain[-1] / "__init__.py")):
         function = function.partition("[")[0].strip()
         if not function or file in modules.matching(re.compile(rf"\b{re.escape(function.partition('.')[0])}\b")):

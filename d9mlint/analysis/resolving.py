@@ -17,7 +17,8 @@ class Resolver:
         parents: dict[Path, Path] = {}
         self._folder_of = {p: parents.setdefault(f := p.parent, f) for p in (*project.files, *project.unreadable)}
         self._paths = self._folder_of.keys()
-        self._folders = {folder for parent in parents for folder in (parent, *parent.parents)}
+        with_modules = {folder for path, folder in self._folder_of.items() if path.suffix != ".ipynb"}
+        self._folders = {folder for parent in with_modules for folder in (parent, *parent.parents)}
         self._tops: dict[tuple[Path, str], Path | None] = {}
         self._children: dict[tuple[Path, str], Path | None] = {}
         self._chains: dict[tuple[Path, str, int], list[Path]] = {}

@@ -1,46 +1,41 @@
 """One module per rule: facts in, findings and fix intents out. The other modules here are what the rules share."""
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
 
-from d9mlint.analysis.program import Program
-from d9mlint.checks import (
-    completion_order,
-    determinism_off,
-    entropy_seed,
-    ineffective_seed,
-    late_seed,
-    nondeterministic_op,
-    unordered_iteration,
-    unseeded_generator,
-    unseeded_rng,
-    unsorted_listing,
-    worker_rng,
-)
-from d9mlint.checks.facts import Facts
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from d9mlint.checks.finding import Finding, first_of_each
 from d9mlint.source.files import Site
 
-RULES: dict[str, Callable[[Facts], Iterable[Finding]]] = {
-    "unseeded-rng": unseeded_rng.check,
-    "late-seed": late_seed.check,
-    "ineffective-seed": ineffective_seed.check,
-    "entropy-seed": entropy_seed.check,
-    "unseeded-generator": unseeded_generator.check,
-    "worker-rng": worker_rng.check,
-    "unordered-iteration": unordered_iteration.check,
-    "unsorted-listing": unsorted_listing.check,
-    "completion-order": completion_order.check,
-    "determinism-off": determinism_off.check,
-    "nondeterministic-op": nondeterministic_op.check,
-}
+if TYPE_CHECKING:
+    from d9mlint.analysis.program import Program
+
+# Each has a module of that name with `check(facts)`. They are imported late, since a cached run has no need of them.
+RULES = (
+    "unseeded-rng",
+    "late-seed",
+    "ineffective-seed",
+    "entropy-seed",
+    "unseeded-generator",
+    "worker-rng",
+    "unordered-iteration",
+    "unsorted-listing",
+    "completion-order",
+    "determinism-off",
+    "nondeterministic-op",
+)
 
 
 def run_checks(program: Program, is_suppressed: Callable[[Site, str], bool]) -> list[Finding]:
+    from d9mlint.checks.facts import Facts
+
     facts, findings = Facts(program, is_suppressed), []
-    for rule, check in RULES.items():
-        if program.project.settings.enables(rule):
-            for finding in first_of_each(check(facts)):
-                if not is_suppressed(finding.site, rule):
-                    finding.rule = rule
-                    findings.append(finding)
+    for rule in filter(program.project.settings.enables, RULES):
+        check = import_module(f"{__name__}.{rule.replace('-', '_')}").check
+        for finding in first_of_each(check(facts)):
+            if not is_suppressed(finding.site, rule):
+                finding.rule = rule
+                findings.append(finding)
     return findings

@@ -62,7 +62,6 @@ class Facts:
         self.enabling: dict[tuple[Run, Worker | None], Fix | None] = {}
         self.told_apart: dict[str, bool] = {}
         self.patched: dict[str, bool] = {}
-        self._mentions: dict[re.Pattern[str], bool] = {}
         self._draws: dict[Run, list[Visit[Draw]]] = {}
         self._throwaway: dict[ast.AST, bool] = {}
         self._incidental: dict[object, bool] = {}
@@ -72,9 +71,7 @@ class Facts:
 
     def mentions(self, pattern: re.Pattern[str]) -> bool:
         """Whether the text of any file matches. For doubts that must take in code which is never traced."""
-        if pattern not in self._mentions:
-            self._mentions[pattern] = any(pattern.search(file.text) for file in self.program.project.files.values())
-        return self._mentions[pattern]
+        return bool(self.program.modules.matching(pattern))
 
     def draws(self, run: Run) -> list[Visit[Draw]]:
         """The draws that count in this program. See also `matters`, which costs more."""

@@ -1,15 +1,19 @@
 """What a check produces: findings, and the edits that would mend them."""
 
+from __future__ import annotations
+
 import ast
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from d9mlint.analysis.flow import Visit
-from d9mlint.analysis.program import Run
 from d9mlint.source.files import Site
+
+if TYPE_CHECKING:  # A cached run has no need of the interpreter.
+    from d9mlint.analysis.flow import Visit
+    from d9mlint.analysis.program import Run
 
 NAME_MARK = "\0"  # Encloses a qualified name in a fix's code. No Python source can hold it.
 
@@ -88,7 +92,7 @@ class Fix:
     edits: tuple[Edit, ...]
     note: str = ""
     unsafe: bool = False
-    also: tuple["Fix", ...] = ()
+    also: tuple[Fix, ...] = ()
     awaits: frozenset[ast.AST] = frozenset()
     goes_last: bool = False
 
@@ -109,8 +113,9 @@ class Finding:
     run: Run | None = None
     related: set[Path] = field(default_factory=set)
     rule: str = ""
+    imported: frozenset[Path] = frozenset()  # For a rule about seeding, all that the entry point imports.
 
-    def concerning(self, run: Run, *visits: Visit[Any] | None) -> "Finding":
+    def concerning(self, run: Run, *visits: Visit[Any] | None) -> Finding:
         """Tie the finding to an entry point, and to the files on the way to these visits."""
         self.run = run
         for visit in filter(None, visits):

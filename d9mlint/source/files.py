@@ -35,8 +35,16 @@ class SourceFile:
         self.content = content
         self.encoding = encoding
         self.text = self._code()
-        self.tree = self._parse()
         self._parents: dict[ast.AST, ast.AST] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, for this process or another, starts unparsed."""
+        return {name: value for name, value in vars(self).items() if name not in ("tree", "nodes")} | {"_parents": {}}
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """Raises `InputError` if the text does not parse."""
+        return self._parse()
 
     @cached_property
     def lines(self) -> list[str]:
@@ -107,7 +115,9 @@ class SourceFile:
         return list(merged(splices))
 
     def edited(self, splices: Iterable[Splice]) -> "SourceFile":
-        return type(self)(self.path, apply(self.content, self.stored_splices(splices)), self.encoding)
+        file = type(self)(self.path, apply(self.content, self.stored_splices(splices)), self.encoding)
+        file.tree = file._parse()  # An edit that breaks the file must fail here.
+        return file
 
     def _code(self) -> str:
         return self.content

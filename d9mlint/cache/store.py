@@ -1,0 +1,82 @@
+"""The cache's folder: one file of JSON for each key. Whatever goes wrong here is a miss, never an error."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+FOLDER = ".d9mlint_cache"
+_FORMAT = b"d9mlint-cache 1"
+_MARKERS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
+_OURS = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{16}\.tmp)?")
+_SPARE = 16  # Entries kept beyond those of the project's parts: for other branches, flags and working directories.
+_ABANDONED = 3600  # Seconds, after which an unfinished entry is a killed run's.
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def digest_of_text(text: str) -> str:
+    return digest(text.encode(errors="surrogatepass"))
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self._folder = root / FOLDER
+        self._has_grown = False
+
+    def load(self, key: str) -> Any:
+        """None if there is no sound entry."""
+        path = self._folder / key
+        try:
+            header, _, body = (path.read_bytes() if path.is_file() else b"").partition(b"\n")
+            if header != _header(key, body):
+                return None
+            with contextlib.suppress(OSError):
+                os.utime(path, follow_symlinks=not path.is_symlink())
+            return json.loads(body)
+        except (OSError, ValueError, RecursionError, NotImplementedError):
+            return None
+
+    def save(self, key: str, value: object) -> None:
+        """A run beside this one sees the old entry or the new."""
+        body = json.dumps(value, separators=(",", ":")).encode()
+        temporary = self._folder / f"{key}.{os.urandom(8).hex()}.tmp"
+        try:
+            self._make_folder()
+            temporary.write_bytes(_header(key, body) + b"\n" + body)
+            os.replace(temporary, self._folder / key)
+            self._has_grown = True
+        except OSError:
+            with contextlib.suppress(OSError):
+                temporary.unlink()
+
+    def prune(self, in_use: int) -> None:
+        """Remove the entries that have gone longest without use."""
+        if not self._has_grown:
+            return
+        with contextlib.suppress(OSError):
+            ours = [entry for entry in os.scandir(self._folder) if _OURS.fullmatch(entry.name)]
+            ages = {entry.path: time.time() - entry.stat(follow_symlinks=False).st_mtime for entry in ours}
+            finished = sorted((path for path in ages if not path.endswith(".tmp")), key=ages.__getitem__)
+            abandoned = [path for path, age in ages.items() if path.endswith(".tmp") and age > _ABANDONED]
+            for path in (*finished[in_use + _SPARE :], *abandoned):
+                os.unlink(path)
+
+    def _make_folder(self) -> None:
+        if self._folder.is_symlink():
+            raise OSError("a link in a checkout could lead anywhere")
+        self._folder.mkdir(exist_ok=True)
+        for name, content in _MARKERS.items():
+            path = self._folder / name
+            if not path.is_symlink() and not (path.is_file() and path.read_bytes() == content):
+                path.write_bytes(content)
+
+
+def _header(key: str, body: bytes) -> bytes:
+    return b" ".join((_FORMAT, key.encode(), digest(body).encode()))
