@@ -3,7 +3,7 @@
   description: Report what makes two runs of a training script differ.
   entry: d9mlint check
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   require_serial: true
 
 - id: d9mlint-fix
@@ -11,5 +11,5 @@
   description: Rewrite what makes two runs of a training script differ.
   entry: d9mlint check --fix
   language: python
-  types: [python]
+  types_or: [python, jupyter]
   require_serial: true

@@ -1,148 +1,150 @@
 """`d9mlint check`."""
 
 import argparse
-import gc
+import contextlib
+import os
 import sys
-import threading
 import traceback
-from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from d9mlint.analysis.tables import Tables
+from d9mlint.cache.analysing import Analyser
+from d9mlint.cache.stack import with_deep_stack
 from d9mlint.checks import RULES
 from d9mlint.checks.finding import Finding
+from d9mlint.commands.baselines import Baselines
+from d9mlint.commands.output import require_format, show
+from d9mlint.commands.piping import Pipe
 from d9mlint.commands.selection import Selection
-from d9mlint.report.json_format import to_json
 from d9mlint.report.location import range_of
-from d9mlint.report.terminal import Terminal, plain
+from d9mlint.report.outcome import Outcome, Reported
+from d9mlint.report.terminal import Terminal
+from d9mlint.report.text import plain
 from d9mlint.source.disk import write_source
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project, open_projects
 from d9mlint.source.settings import require_rules
 
-_OVERRIDES = ("select", "ignore", "seed", "unsafe_fixes", "output_format", "no_cache")
-_STACK_BYTES, _RECURSION_LIMIT = 255 * 2**20, 30_000
-
-
-@dataclass
-class _Outcome:
-    left: list[tuple[Finding, Project]] = field(default_factory=list)
-    mended: list[Finding] = field(default_factory=list)
-    failed: bool = False
-    checked: int = 0
-
-    def complain(self, error: InputError) -> None:
-        self.failed = True
-        print(f"error: {plain(str(error))}", file=sys.stderr)
+_OVERRIDES = ("select", "ignore", "seed", "unsafe_fixes", "output_format", "no_cache", "report_unused_suppressions")
+_MOST_PASSES = 4
 
 
 def check(options: argparse.Namespace) -> int:
     for flag in ("select", "ignore"):
         require_rules(getattr(options, flag) or (), RULES, f"--{flag}")
-    if options.diff and options.output_format == "json":
-        raise InputError("--diff prints a diff, and cannot be used with --output-format json")
-    return _with_deep_stack(lambda: _check(options))
+    require_format(options)
+    return with_deep_stack(_Check(options).run)
 
 
-def _check(options: argparse.Namespace) -> int:
-    overrides = {name: value for name in _OVERRIDES if (value := getattr(options, name)) is not None}
-    outcome, output_format = _Outcome(), options.output_format
-    for project in open_projects(options.paths or ["."], overrides, RULES, outcome.complain):
-        output_format = output_format or project.settings.output_format
+class _Check:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._outcome = Outcome()
+        self._pipe = Pipe(options) if "-" in options.paths or options.stdin_filename is not None else None
+        self._baselines = Baselines(is_writing=options.write_baseline)
+        self._overrides = {name: value for name in _OVERRIDES if (value := getattr(options, name)) is not None}
+        if options.baseline is not None:
+            self._overrides["baseline"] = os.path.abspath(options.baseline)
+        self._written: set[Path] = set()
+
+    def run(self) -> int:
+        options, outcome = self._options, self._outcome
+        for _ in range(_MOST_PASSES):  # In a monorepo, a fix in one project may change what another one finds.
+            self._written.clear()
+            projects = self._open()
+            output_format = options.output_format or (projects[0].settings.output_format if projects else "full")
+            self._check_all(projects, Analyser(trees=options.fix or options.diff or output_format in ("json", "sarif")))
+            if all(self._written.isdisjoint(p.files.keys() - p.named) for p in projects):
+                break
+        if self._pipe and options.fix:
+            self._pipe.echo()
+        if not (outcome.checked or outcome.errors):
+            print("warning: no Python files found", file=sys.stderr)
+        if options.write_baseline:
+            self._baselines.write(self._complain)
+            return 2 * bool(outcome.errors)
+        # A diff must be fit to pipe into `patch`, and a fixed text into an editor.
+        show(
+            outcome, output_format, options, sys.stderr if options.diff or (self._pipe and options.fix) else sys.stdout
+        )
+        return 2 if outcome.errors else int(bool(outcome.left or (options.diff and outcome.mended)))
+
+    def _open(self) -> list[Project]:
+        paths, piped = ([], self._pipe.piped) if self._pipe else (self._options.paths or ["."], None)
+        return list(open_projects(paths, self._overrides, RULES, self._complain, piped))
+
+    def _check_all(self, projects: list[Project], analyser: Analyser) -> None:
+        """A finding in a file that several projects read is reported once, by the file's own project if it can be."""
+        outcome, found = self._outcome, []
+        outcome.checked = 0
+        self._baselines.forget_findings()
+        analyser.prepare(projects)
+        for project in projects:
+            with self._reporting_errors(project):
+                found += [Reported(f, project, self._is_fixable(f, project)) for f in self._check(project, analyser)]
+        found.sort(key=lambda reported: reported.finding.site.file.path in reported.project.named)
+        by_place = {_place(reported.finding): reported for reported in found}
+        outcome.left = [by_place[place] for place in sorted(by_place)]
+        outcome.known, outcome.gone = self._baselines.counts()
+
+    def _check(self, project: Project, analyser: Analyser) -> list[Finding]:
+        selection = Selection(project, analyser, self._baselines.of(project), self._complain)
+        findings = selection.findings(project)
+        if (self._options.fix or self._options.diff) and any(finding.fixes for finding in findings):
+            findings = self._fix(project, findings, selection)
+        self._baselines.record(project.settings, selection.checked, findings, selection.known)
+        self._outcome.checked += len(selection.checked)
+        return findings
+
+    def _fix(self, project: Project, findings: list[Finding], selection: Selection) -> list[Finding]:
+        """Returns the findings that are left in the files as they were saved."""
+        from d9mlint.fixes.rounds import fix_project  # libcst is slow to import, and a clean run has no need of it.
+
+        fixed = fix_project(project, findings, selection.findings)
+        unsaved = {}
+        for path, new in fixed.project.files.items():
+            if new is not (old := project.files[path]) and new.content != old.content:
+                try:
+                    self._save(old, new)
+                except InputError as error:
+                    self._complain(error)
+                    unsaved[path] = old
+        self._outcome.mended += [finding for finding in fixed.mended if finding.fixes[0].path not in unsaved]
+        return selection.findings(replace(project, files=fixed.project.files | unsaved)) if unsaved else fixed.remaining
+
+    def _save(self, old: SourceFile, new: SourceFile) -> None:
+        if self._options.diff:
+            Terminal(sys.stdout).diff(old, new)
+        elif self._pipe:
+            self._pipe.save(old, new)
+        else:
+            write_source(old, new)
+            self._written.add(old.path)
+
+    def _is_fixable(self, finding: Finding, project: Project) -> bool:
+        is_allowed = any(not fix.unsafe or project.settings.unsafe_fixes for fix in finding.fixes)
+        return is_allowed and not (self._options.fix or self._options.diff)
+
+    def _complain(self, error: InputError) -> None:
+        if str(error) not in self._outcome.errors:
+            self._outcome.errors.append(str(error))
+            print(f"error: {plain(str(error))}", file=sys.stderr)
+
+    @contextlib.contextmanager
+    def _reporting_errors(self, project: Project) -> Iterator[None]:
         try:
-            _check_project(project, options, outcome)
+            yield
         except InputError as error:
-            outcome.complain(error)
+            self._complain(error)
+        except BrokenPipeError:
+            raise
         except Exception as error:  # A traceback would exit 1, which passes for findings.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(frame.filename).name}:{frame.lineno}"
-            outcome.complain(InputError(f"{project.root}: not checked: a bug in d9mlint ({where}: {error!r})"))
-    outcome.left.sort(key=lambda pair: (pair[0].site.file.path, range_of(pair[0].site), pair[0].rule))
-    _report(outcome, "concise" if options.diff else output_format or "full", options)
-    return 2 if outcome.failed else int(bool(outcome.left or (options.diff and outcome.mended)))
+            self._complain(InputError(f"{project.root}: not checked: a bug in d9mlint ({where}: {error!r})"))
 
 
-def _check_project(project: Project, options: argparse.Namespace, outcome: _Outcome) -> None:
-    selection = Selection(project, outcome.complain)
-    findings = selection.findings(project)
-    outcome.checked += len(project.named - project.unreadable)
-    if (options.fix or options.diff) and any(finding.fixes for finding in findings):
-        findings = _fix(project, findings, selection, outcome, _print_diff if options.diff else write_source)
-    outcome.left += [(finding, project) for finding in findings]
-
-
-def _fix(
-    project: Project,
-    findings: list[Finding],
-    selection: Selection,
-    outcome: _Outcome,
-    save: Callable[[SourceFile, SourceFile], None],
-) -> list[Finding]:
-    """Returns the findings that are left in the files as they were saved."""
-    from d9mlint.fixes.rounds import fix_project  # libcst is slow to import, and a clean run has no need of it.
-
-    fixed = fix_project(project, findings, selection.findings)
-    unsaved = {}
-    for path, new in fixed.project.files.items():
-        if new.content != project.files[path].content:
-            try:
-                save(project.files[path], new)
-            except InputError as error:
-                outcome.complain(error)
-                unsaved[path] = project.files[path]
-    outcome.mended += [finding for finding in fixed.mended if finding.fixes[0].path not in unsaved]
-    return selection.findings(replace(project, files=fixed.project.files | unsaved)) if unsaved else fixed.remaining
-
-
-def _print_diff(old: SourceFile, new: SourceFile) -> None:
-    Terminal(sys.stdout).diff(old, new)
-
-
-def _report(outcome: _Outcome, output_format: str, options: argparse.Namespace) -> None:
-    if output_format == "json":
-        projects = {project.root: project for _, project in outcome.left}
-        tables = {root: Tables(project) for root, project in projects.items()}
-        print(to_json([(finding, tables[project.root]) for finding, project in outcome.left]))
-        return
-    terminal = Terminal(sys.stderr if options.diff else sys.stdout)  # A diff must be fit to pipe into `patch`.
-    fixable = unsafe = 0
-    for finding, project in outcome.left:
-        is_fixable = any(not fix.unsafe or project.settings.unsafe_fixes for fix in finding.fixes)
-        is_fixable = is_fixable and not (options.fix or options.diff)
-        fixable += is_fixable
-        unsafe += not project.settings.unsafe_fixes and bool(finding.fixes) and all(fix.unsafe for fix in finding.fixes)
-        terminal.finding(finding, full=output_format == "full", is_fixable=is_fixable)
-    if not (outcome.checked or outcome.failed):
-        print("warning: no Python files found", file=sys.stderr)
-    elif outcome.left or outcome.mended or not outcome.failed:
-        terminal.summary(outcome.mended, len(outcome.left), fixable, unsafe, written=options.fix)
-
-
-def _with_deep_stack(action: Callable[[], int]) -> int:
-    """The interpreter nests as deeply as the program's imports and calls do, which is beyond Python's default.
-
-    The collector is paused meanwhile: syntax trees hold no garbage, and scanning them is slow.
-    """
-    result: Future[int] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(action())
-        except BaseException as error:
-            result.set_exception(error)
-
-    limit, size, was_collecting = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES), gc.isenabled()
-    sys.setrecursionlimit(_RECURSION_LIMIT)
-    gc.disable()
-    try:
-        threading.Thread(target=work, daemon=True).start()
-        return result.result()
-    finally:
-        threading.stack_size(size)
-        sys.setrecursionlimit(limit)
-        if was_collecting:
-            gc.freeze()  # Or the first collection scans all that the run has made.
-            gc.enable()
+def _place(finding: Finding) -> tuple[Path, tuple[int, ...], str, str, str]:
+    return finding.site.file.path, range_of(finding.site), finding.rule, finding.subject, finding.message

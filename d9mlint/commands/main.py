@@ -9,9 +9,11 @@ from collections.abc import Sequence
 
 from d9mlint import __version__
 from d9mlint.commands.parsing import Parser, seed
-from d9mlint.source.errors import InputError
+from d9mlint.report.text import plain
+from d9mlint.source.errors import InputError, did_you_mean
 from d9mlint.source.settings import OUTPUT_FORMATS
 
+_COMMANDS = ("check", "rule", "run", "verify", "census")
 _EPILOG = """\
 other commands:
   d9mlint rule [NAME]            print a rule's page, or list the rules
@@ -32,13 +34,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        return _fail(str(error))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains again as it exits.
+        _drop_unwritten_output()
         return 1
+    except OSError as error:  # Such as a full disk under the output. A traceback would exit 1, as findings do.
+        _drop_unwritten_output()
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+
+
+def _fail(message: str) -> int:
+    print(f"error: {plain(message)}", file=sys.stderr)
+    return 2
+
+
+def _drop_unwritten_output() -> None:
+    """Or Python complains again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(arguments: list[str]) -> int:
@@ -52,10 +69,22 @@ def _run(arguments: list[str]) -> int:
         from d9mlint.commands.rule import show_rule
 
         return show_rule(name)
-    options = _check_parser().parse_intermixed_args(arguments[1:] if arguments[:1] == ["check"] else arguments)
+    options = _check_options(arguments)
     from d9mlint.commands.check import check
 
     return check(options)
+
+
+def _check_options(arguments: list[str]) -> argparse.Namespace:
+    first = arguments[0] if arguments else ""
+    if first == "check":
+        arguments = arguments[1:]
+    elif first.isalpha() and not os.path.lexists(first) and (hint := did_you_mean(first, _COMMANDS)):
+        raise InputError(f"{first}: no such file or command; {hint}")
+    end = arguments.index("--") if "--" in arguments else len(arguments)  # Intermixed parsing mishandles it.
+    options = _check_parser().parse_intermixed_args(arguments[:end])
+    options.paths += arguments[end + 1 :]
+    return options
 
 
 def _check_parser() -> argparse.ArgumentParser:
@@ -68,18 +97,29 @@ def _check_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="files or folders to report on and to fix (default: .)")
+    add("paths", nargs="*", metavar="PATH", help="files or folders to report on and to fix, or - (default: .)")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--fix", action="store_true", help="rewrite the files")
     action.add_argument("--diff", action="store_true", help="print what --fix would change")
+    action.add_argument("--write-baseline", action="store_true", help="record today's findings in the baseline")
     add("--unsafe-fixes", action="store_true", default=None, help="also make fixes that may change or stop a run")
     add("--seed", type=seed, metavar="N", help="the seed that fixes write (default: 42)")
     add("--select", type=_names, action="extend", metavar="RULE,..", help="check these rules only")
     add("--ignore", type=_names, action="extend", metavar="RULE,..", help="leave these rules out")
     add("--output-format", choices=OUTPUT_FORMATS, help="default: full")
+    add("--statistics", action="store_true", help="count the findings by rule")
+    add("--baseline", type=_path, metavar="FILE", help="neither report nor fix the findings that this file lists")
+    add("--report-unused-suppressions", action="store_true", default=None, help="report comments that suppress nothing")
+    add("--stdin-filename", type=_path, metavar="PATH", help="the file whose text comes on standard input")
     add("--no-cache", action="store_true", default=None, help="neither read nor write the cache")
     add("--version", action="version", version=f"d9mlint {__version__}")
     return parser
+
+
+def _path(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("needs a path")
+    return text
 
 
 def _names(text: str) -> list[str]:

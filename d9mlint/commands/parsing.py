@@ -1,15 +1,24 @@
 """What the commands' parsers share."""
 
 import argparse
+import re
 from typing import NoReturn
 
-from d9mlint.source.errors import InputError
+from d9mlint.source.errors import InputError, did_you_mean
 from d9mlint.source.settings import MAX_SEED
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if hint := self._hint(message):
+            raise InputError(f"{message}; {hint}")
         raise InputError(f"{message} (see `{self.prog} --help`)")
+
+    def _hint(self, message: str) -> str:
+        if flag := re.match(r"unrecognized arguments: .*?(--[\w-]+)", message):
+            return did_you_mean(flag[1], self._option_string_actions)
+        wrong = re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message)
+        return did_you_mean(wrong[1], re.findall(r"[\w-]+", wrong[2])) if wrong else ""
 
 
 def seed(text: str) -> int:

@@ -1,70 +1,62 @@
-"""Which findings are the user's business: those that touch a named file and are not suppressed."""
+"""Which findings are the user's business: those that touch a named file, and that no baseline lists."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from d9mlint.analysis.effects import Seed, Switch
-from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import SEEDING
-from d9mlint.analysis.program import Program
-from d9mlint.checks import RULES, run_checks
+from d9mlint.cache.analysing import Analyser
+from d9mlint.checks import RULES
 from d9mlint.checks.finding import Finding, Fix, settle_safety
+from d9mlint.commands.unused import unused_suppressions
+from d9mlint.report.baseline import Baseline
 from d9mlint.source.discovery import git
 from d9mlint.source.errors import Complain
 from d9mlint.source.project import Project
-from d9mlint.source.suppressions import Suppressions, read_suppressions
-
-# The rules whose findings a change to seeding code can bring about.
-_ABOUT_SEEDING = {
-    "unseeded-rng",
-    "late-seed",
-    "ineffective-seed",
-    "entropy-seed",
-    "unseeded-generator",
-    "worker-rng",
-    "determinism-off",
-}
+from d9mlint.source.suppressions import read_suppressions
 
 
 class Selection:
-    def __init__(self, project: Project, complain: Complain) -> None:
-        self._named = project.named
+    """`checked` are the named files that parse, and `known` the findings that the baseline hid in the last analysis."""
+
+    def __init__(self, project: Project, analyser: Analyser, baseline: Baseline | None, complain: Complain) -> None:
+        self._project = project
+        self._analyser = analyser
+        self._baseline = baseline
         self._lost_seeding = set(_lost_seeding(project)) if project.named < set(project.files) else set()
-        for path in sorted(project.named & set(project.files)):
+        self._first = analyser.analyse(project)
+        self.checked = project.named.difference(project.unreadable, self._first.errors)
+        self.known: list[Finding] = []
+        for error in self._first.errors.values():
+            complain(error)
+        for path in sorted(path for path in self.checked if "d9mlint:" in project.files[path].text):
             read_suppressions(project.files[path], RULES, complain)
 
     def findings(self, project: Project) -> list[Finding]:
-        program, kept = Program(project), []
-        for finding in run_checks(program, Suppressions(project.settings, RULES).covers):
-            if self._touches_named_file(program, finding):
-                finding.fixes = self._in_named_files(finding.fixes)
-                kept.append(finding)
-        settle_safety(kept)
-        return kept
+        """In the project, or in an edited copy of it."""
+        analysis = self._first if project is self._project else self._analyser.analyse(project)
+        kept = list(filter(self._touches_named_file, analysis.findings))
+        for finding in kept:
+            finding.fixes = self._in_named_files(finding.fixes)
+        if project.settings.report_unused_suppressions:
+            kept += unused_suppressions(project, self.checked, analysis.used)
+        new = self._baseline.split(kept)[0] if self._baseline else kept
+        shown = set(map(id, new))
+        self.known = [finding for finding in kept if id(finding) not in shown]
+        settle_safety(new)
+        return new
 
     def _in_named_files(self, fixes: Iterable[Fix]) -> list[Fix]:
-        return [replace(fix, also=(*self._in_named_files(fix.also),)) for fix in fixes if fix.path in self._named]
+        named = self._project.named
+        return [replace(fix, also=(*self._in_named_files(fix.also),)) for fix in fixes if fix.path in named]
 
-    def _touches_named_file(self, program: Program, finding: Finding) -> bool:
-        path, run = finding.site.file.path, finding.run
-        if path in self._named:
-            return True
-        if program.project.settings.excludes(path):
-            return False
-        related = set(finding.related)
-        if run and run.entry and finding.rule in _ABOUT_SEEDING:
-            visits: tuple[Visit[Any], ...] = (
-                *run.trace.of(Seed),
-                *run.trace.of(Switch),
-                *run.trace.marks("seed-helper"),
-            )
-            related |= {run.entry.file.path, *(visit.effect.site.file.path for visit in visits)}
-            related |= self._lost_seeding & program.files_of(run.entry)
-        return not self._named.isdisjoint(related)
+    def _touches_named_file(self, finding: Finding) -> bool:
+        path, named = finding.site.file.path, self._project.named
+        if path in named or self._project.settings.excludes(path):
+            return path in named
+        return not named.isdisjoint(finding.related | (self._lost_seeding & finding.imported))
 
 
 def _lost_seeding(project: Project) -> Iterator[Path]:

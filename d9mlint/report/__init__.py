@@ -1,1 +1,1 @@
-"""Findings as text or JSON."""
+"""Findings as text, JSON, SARIF or GitHub annotations, and as a baseline."""

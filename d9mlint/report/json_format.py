@@ -1,55 +1,65 @@
 """The `json` format: a list in the shape that ruff gives."""
 
-import bisect
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
 
-from d9mlint.analysis.tables import Tables
-from d9mlint.checks.finding import Finding
-from d9mlint.report.location import range_of
-from d9mlint.source.files import SourceFile
-
-
-def to_json(findings: Sequence[tuple[Finding, Tables]]) -> str:
-    return json.dumps([_finding(finding, tables) for finding, tables in findings], indent=2)
+from d9mlint.report.edits import Editor, Edits
+from d9mlint.report.location import Grid, Range, cell_and_range
+from d9mlint.report.outcome import Outcome, Reported
+from d9mlint.source.notebooks import Notebook
+from d9mlint.source.splice import Splice
 
 
-def _finding(finding: Finding, tables: Tables) -> dict[str, object]:
-    place = range_of(finding.site)
+def render(outcome: Outcome) -> str:
+    editor = Editor()
+    return json.dumps([_finding(reported, editor.edits(reported)) for reported in outcome.left], indent=2) + "\n"
+
+
+def render_statistics(outcome: Outcome) -> str:
+    rows = [
+        {"code": rule, "name": rule, "count": found, "fixable": fixable == found, "fixable_count": fixable}
+        for rule, found, fixable in outcome.tallies()
+    ]
+    return json.dumps(rows, indent=2) + "\n"
+
+
+def _finding(reported: Reported, edits: Edits | None) -> dict[str, object]:
+    finding = reported.finding
+    cell, place = cell_and_range(finding.site)
     return {
         "code": finding.rule,
         "message": finding.message,
         "help": finding.help,
         "filename": str(finding.site.file.path),
-        "location": {"row": place.row, "column": place.column},
-        "end_location": {"row": place.end_row, "column": place.end_column},
-        "fix": _fix(finding, tables) if finding.fixes else None,
+        "cell": cell,
+        **_locations(place),
+        "fix": edits and _fix(edits),
     }
 
 
-def _fix(finding: Finding, tables: Tables) -> dict[str, object] | None:
-    from d9mlint.fixes.splicing import Splicer  # libcst is slow to import, and a clean run has no need of it.
-    from d9mlint.fixes.syntax import CannotEdit
-
-    for fix in finding.fixes:
-        file = fix.edits[0].site.file
-        try:
-            splices = sorted(Splicer(file, tables).splices(fix), key=lambda splice: (splice.start, splice.rank))
-        except CannotEdit:
-            continue
-        return {
-            "applicability": "unsafe" if fix.unsafe or fix.awaits else "safe",
-            "message": fix.title,
-            "filename": str(file.path),
-            "edits": [
-                {"content": s.text, "location": _position(file, s.start), "end_location": _position(file, s.end)}
-                for s in splices
-            ],
-        }
-    return None
+def _fix(edits: Edits) -> dict[str, object]:
+    file = edits.file
+    if isinstance(file, Notebook):
+        cells = file.by_cell(edits.splices)
+        changes = [{**edit, "cell": cell.number} for cell, splices in cells for edit in _edits(cell.source, splices)]
+    else:
+        changes = list(_edits(file.text, edits.splices))
+    return {
+        "applicability": edits.applicability,
+        "message": edits.fix.title,
+        "filename": str(file.path),
+        "edits": changes,
+    }
 
 
-def _position(file: SourceFile, offset: int) -> dict[str, int]:
-    last_row = len(file.lines) + file.text.endswith(("\n", "\r"))
-    row = min(bisect.bisect_right(file.line_starts, offset), last_row)
-    return {"row": row, "column": offset - file.line_starts[row - 1] + 1}
+def _edits(text: str, splices: list[Splice]) -> Iterator[dict[str, object]]:
+    grid = Grid(text)
+    for splice in splices:
+        yield {"content": splice.text, **_locations(grid.range(splice.start, splice.end))}
+
+
+def _locations(place: Range) -> dict[str, dict[str, int]]:
+    return {
+        "location": {"row": place.row, "column": place.column},
+        "end_location": {"row": place.end_row, "column": place.end_column},
+    }

@@ -1,24 +1,30 @@
-"""The `full` and `concise` formats, diffs and the closing summary."""
+"""The `full` and `concise` formats, diffs, statistics and the closing summary."""
 
-import difflib
 import io
 import os
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import TextIO
 
 from d9mlint.checks.finding import Finding
 from d9mlint.report.location import range_of
-from d9mlint.source.files import SourceFile, display, split_lines
+from d9mlint.report.outcome import Outcome, Tally
+from d9mlint.report.text import counted, plain
+from d9mlint.source.files import Site, SourceFile
 
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _BOLD, _RED, _GREEN, _BLUE, _CYAN = "1", "1;31", "32", "1;34", "1;36"
+_WIDEST = 240
 
 
-def plain(text: str) -> str:
-    """Text from a file, with nothing in it that a terminal would obey."""
-    return _CONTROL.sub("?", re.sub(r"\s*[\r\n]\s*", " ", text))
+def place_of(site: Site) -> str:
+    place = range_of(site)
+    return f"{site.file.place(place.row)}:{place.column}"
+
+
+def sentence_of(finding: Finding) -> str:
+    """All that a finding says, for a format that has one message and knows no cells."""
+    cell, row, _ = finding.site.file.line(range_of(finding.site).row)
+    return f"{f'Cell {cell}, line {row}: ' if cell else ''}{finding.message}. {finding.help}."
 
 
 class Terminal:
@@ -27,58 +33,90 @@ class Terminal:
         self._coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
     def finding(self, finding: Finding, *, full: bool, is_fixable: bool) -> None:
-        place = range_of(finding.site)
-        where = self._paint(plain(f"{display(finding.site.file.path)}:{place.row}:{place.column}:"), _BOLD)
-        mark = f" [{self._paint('*', _CYAN)}]" if is_fixable else ""
+        where = self._paint(plain(f"{place_of(finding.site)}:"), _BOLD)
+        mark = f" {self._star}" if is_fixable else ""
         self._write(f"{where} {self._paint(finding.rule, _RED)}{mark} {plain(finding.message)}")
         if not full:
             return
-        line = finding.site.file.lines[place.row - 1].rstrip("\r\n")
-        end = place.end_column - 1 if place.end_row == place.row else len(line)
-        before, marked = (_width(line[:stop]) for stop in (place.column - 1, end))
-        gutter = " " * len(str(place.row))
+        place = range_of(finding.site)
+        _, row, line = finding.site.file.line(place.row)
+        line, start, end = _window(
+            line, place.column - 1, place.end_column - 1 if place.end_row == place.row else len(line)
+        )
+        before, marked = _width(line[:start]), _width(line[:end])
+        gutter = " " * len(str(row))
         self._write(self._paint(f"{gutter} |", _BLUE))
-        self._write(f"{self._paint(f'{place.row} |', _BLUE)} {plain(line.expandtabs(4))}")
+        self._write(f"{self._paint(f'{row} |', _BLUE)} {plain(line.expandtabs(4))}")
         self._write(
             f"{self._paint(f'{gutter} |', _BLUE)} {' ' * before}{self._paint('^' * max(marked - before, 1), _RED)}"
         )
         self._write(f"{self._paint(f'{gutter} =', _BLUE)} {self._paint('help:', _CYAN)} {plain(finding.help)}\n")
 
-    def diff(self, old: SourceFile, new: SourceFile) -> None:
-        name = display(old.path) + "\t" * (" " in display(old.path))  # `patch` needs the tab to find a name's end.
-        mark = "\ufeff" * (old.encoding == "utf-8-sig")
-        before, after = (split_lines(mark + file.text) for file in (old, new))
-        for number, line in enumerate(difflib.unified_diff(before, after, f"a/{name}", f"b/{name}")):
-            ending = "" if line.endswith(("\n", "\r")) else "\n\\ No newline at end of file\n"
-            if self._stream.isatty():
-                text, colour = plain(line.rstrip("\r\n")), {"+": _GREEN, "-": "31", "@": "36"}.get(line[0])
-                self._stream.write((self._paint(text, colour) if colour else text) + (ending or "\n"))
-            elif isinstance(self._stream, io.TextIOWrapper):  # A patch must have the file's own bytes.
-                encoding = "utf-8" if number < 2 else old.encoding.removesuffix("-sig")
-                self._stream.buffer.write((line + ending).encode(encoding, errors="surrogateescape"))
-            else:
-                self._stream.write(line + ending)
+    def statistics(self, tallies: Sequence[Tally]) -> None:
+        for rule, found, fixable in tallies:
+            count = self._paint(str(found).rjust(len(str(tallies[0].found))), _BOLD)
+            mark = f"\t{self._star} {fixable} fixable" if fixable else ""
+            self._write(
+                f"{count}\t{self._paint(rule.ljust(max(len(t.rule) for t in tallies) * bool(mark)), _RED)}{mark}"
+            )
 
-    def summary(self, mended: Sequence[Finding], left: int, fixable: int, unsafe: int, *, written: bool) -> None:
-        found = len(mended) + left
-        if not found:
-            self._write(self._paint("No nondeterminism found.", _GREEN))
-            return
-        counts = f" ({len(mended)} {'fixed' if written else 'would be fixed'}, {left} left)" if mended else ""
-        self._write(self._paint(f"Found {found} problem{'s' * (found != 1)}{counts}.", _BOLD))
-        if fixable:
-            self._write(f"[{self._paint('*', _CYAN)}] {fixable} fixable with `--fix`.")
-        if unsafe:
+    def diff(self, old: SourceFile, new: SourceFile) -> None:
+        from d9mlint.report import patch  # Most runs have no need of difflib.
+
+        for line in patch.header(old.path):
+            self._diff_line(line, "utf-8")
+        for line in patch.hunks(old, new):
+            self._diff_line(line, old.encoding.removesuffix("-sig"))
+
+    def _diff_line(self, line: str, encoding: str) -> None:
+        if self._stream.isatty():
+            text, colour = plain(line.rstrip("\r\n")), {"+": _GREEN, "-": "31", "@": "36"}.get(line[0])
+            self._write(self._paint(text, colour) if colour else text)
+        elif isinstance(self._stream, io.TextIOWrapper):  # A patch must have the file's own bytes.
+            self._stream.buffer.write(line.encode(encoding, errors="backslashreplace"))
+        else:
+            self._stream.write(line)
+
+    def summary(self, outcome: Outcome, *, written: bool) -> None:
+        mended, left = outcome.mended, outcome.left
+        if mended or left:
+            counts = f" ({len(mended)} {'fixed' if written else 'would be fixed'}, {len(left)} left)" if mended else ""
+            self._write(self._paint(f"Found {counted(len(mended) + len(left), 'problem')}{counts}.", _BOLD))
+        else:
+            self._write(self._paint(f"No {'new ' * bool(outcome.known)}nondeterminism found.", _GREEN))
+        if fixable := sum(reported.is_fixable for reported in left):
+            self._write(f"{self._star} {fixable} fixable with `--fix`.")
+        if unsafe := sum(reported.needs_unsafe_fixes for reported in left):
             self._write(f"{unsafe} more fixable with `--fix --unsafe-fixes`.")
+        if outcome.known:
+            self._write(f"The baseline hides {counted(outcome.known, 'known problem')}.")
+        if outcome.gone:
+            self._write(
+                f"The baseline lists {counted(outcome.gone, 'problem')} now gone; `--write-baseline` updates it."
+            )
         notes = (note for finding in mended for fix in finding.fixes for note in fix.note.splitlines())
         for note in dict.fromkeys(notes):
-            self._write(f"{self._paint('note:', _CYAN)} {note}")
+            self._write(f"{self._paint('note:', _CYAN)} {plain(note)}")
+
+    @property
+    def _star(self) -> str:
+        return f"[{self._paint('*', _CYAN)}]"
 
     def _paint(self, text: str, style: str) -> str:
         return f"\x1b[{style}m{text}\x1b[0m" if self._coloured else text
 
     def _write(self, line: str) -> None:
         print(line, file=self._stream)
+
+
+def _window(line: str, start: int, end: int) -> tuple[str, int, int]:
+    """The part of a very long line that is around a mark, and the mark's columns in it."""
+    if len(line) <= _WIDEST:
+        return line, start, end
+    cut = max(start - _WIDEST // 4, 0)
+    shown = "..." * bool(cut) + line[cut : cut + _WIDEST] + "..." * (cut + _WIDEST < len(line))
+    shift = cut - 3 * bool(cut)
+    return shown, start - shift, min(end, cut + _WIDEST) - shift
 
 
 def _width(text: str) -> int:

@@ -10,6 +10,7 @@ from d9mlint.source.files import display
 
 SUFFIXES = (".py", ".ipynb")
 _SKIPPED = {
+    ".d9mlint_cache",
     ".git",
     ".hg",
     ".ipynb_checkpoints",

@@ -179,9 +179,3 @@ def display(path: Path) -> str:
 def first_line_end(text: str) -> str:
     found = re.search(r"\r\n|\r|\n", text)
     return found.group() if found else "\n"
-
-
-def read_source(path: Path) -> SourceFile:  # Until project.py takes it from `disk`.
-    from d9mlint.source import disk
-
-    return disk.read_source(path)

@@ -39,9 +39,7 @@ def _open(layout: Layout, piped: Piped | None, complain: Complain) -> Project:
     files, unreadable = {}, set()
     for path in layout.paths:
         try:
-            file = read_source(path, piped.data if piped and piped.path == path else None)
-            _ = file.tree  # Until check.py reports `Analysis.errors`.
-            files[path] = file
+            files[path] = read_source(path, piped.data if piped and piped.path == path else None)
         except InputError as error:
             unreadable.add(path)
             if path in layout.named:

@@ -88,7 +88,6 @@ def has_settings(pyproject: dict[str, Any]) -> bool:
 
 
 def read_settings(pyproject: dict[str, Any], folder: Path, rules: Collection[str]) -> Settings:
-    folder = folder.parent if folder.name == "pyproject.toml" else folder  # Until project.py passes the folder.
     place = place_of_settings(folder)
     table = pyproject["tool"]["d9mlint"] if has_settings(pyproject) else {}
     if not isinstance(table, dict):

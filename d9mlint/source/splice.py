@@ -25,10 +25,14 @@ def apply(text: str, splices: Iterable[Splice]) -> str:
     return "".join([*parts, text[position:]])
 
 
+def in_order(splices: Iterable[Splice]) -> list[Splice]:
+    return sorted(dict.fromkeys(splices), key=_order)
+
+
 def merged(splices: Iterable[Splice]) -> Iterator[Splice]:
     """In order, with those that touch joined into one, so that they can be applied in any order."""
     run = None
-    for splice in sorted(dict.fromkeys(splices), key=_order):
+    for splice in in_order(splices):
         if run and run.end == splice.start:
             run = Splice(run.start, splice.end, run.text + splice.text)
             continue

@@ -12,6 +12,7 @@ from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.source.settings import ALL_RULES, Settings, require_rules
 
+UNUSED = "unused-suppression"
 _MARKER = re.compile(r"#\s*d9mlint:\s*(?P<word>[\w-]+)(?:\s*(?P<open>\[)(?P<names>[^\]#]*)(?P<close>\])?)?")
 _WORDS = ("ignore", "ignore-file")
 _OTHER_TOOLS = ("disable", "noqa", "skip-file", "file-ignore")
@@ -49,6 +50,13 @@ class Suppressions:
             comments = [c for c in comments if c.is_file_level or c.row in (place.row, place.end_row, *around)]
             self.used.update((file.path, comment.row, comment.rule) for comment in comments)
         return bool(comments) or self._settings.ignores_in(file.path, rule)
+
+
+def is_judged(rule: str, settings: Settings) -> bool:
+    """Whether a run looks for findings with this code."""
+    if rule == UNUSED:
+        return settings.report_unused_suppressions
+    return settings.select is None and not settings.ignore if rule == ALL_RULES else settings.enables(rule)
 
 
 def read_suppressions(file: SourceFile, rules: Collection[str], complain: Complain) -> list[Suppression]:

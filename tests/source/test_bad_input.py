@@ -144,7 +144,7 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
     result = run_after(tmp_path, "resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))")
     assert result == (2, ["error: main.py: not fixed: cannot write: File too large"])
     assert (tmp_path / "main.py").read_text() == FLAKY
-    assert sorted(os.listdir(tmp_path)) == ["main.py", "pyproject.toml", "warm"]
+    assert list(tmp_path.glob("*.tmp")) == []
 
 
 def test_a_file_that_changed_meanwhile_is_left_alone(tmp_path):

@@ -1,0 +1,39 @@
+"""The `github` format: workflow commands, which GitHub Actions shows as annotations."""
+
+from pathlib import Path
+
+from d9mlint.checks.finding import Finding
+from d9mlint.report.location import StoredRanges
+from d9mlint.report.outcome import Outcome
+from d9mlint.report.terminal import place_of
+from d9mlint.report.text import plain
+from d9mlint.source.files import display
+
+_IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
+
+
+def render(outcome: Outcome) -> str:
+    ranges = StoredRanges()
+    errors = [_command({"title": "d9mlint"}, plain(error)) for error in outcome.errors]
+    return "".join([*errors, *(_annotation(reported.finding, ranges) for reported in outcome.left)])
+
+
+def _annotation(finding: Finding, ranges: StoredRanges) -> str:
+    place = ranges.of_site(finding.site)
+    properties = {
+        "title": f"d9mlint ({finding.rule})",
+        "file": Path(display(finding.site.file.path)).as_posix(),
+        "line": place.row,
+        "endLine": place.end_row,
+    }
+    if place.row == place.end_row:  # GitHub drops an annotation that has columns and spans lines.
+        properties |= {"col": place.column, "endColumn": place.end_column}
+    # The log shows only the message, so it repeats the place.
+    message = f"{place_of(finding.site)}: {finding.rule} {finding.message}"
+    return _command(properties, f"{plain(message)}\nhelp: {plain(finding.help)}")
+
+
+def _command(properties: dict[str, object], message: str) -> str:
+    listed = ",".join(f"{key}={plain(str(value).translate(_IN_PROPERTY))}" for key, value in properties.items())
+    return f"::error {listed}::{message.translate(_IN_MESSAGE)}\n"

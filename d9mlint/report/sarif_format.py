@@ -1,0 +1,87 @@
+"""The `sarif` format: SARIF 2.1.0, with the fixes."""
+
+import json
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+from d9mlint import __version__
+from d9mlint.report import pages
+from d9mlint.report.edits import Editor, Edits
+from d9mlint.report.location import Range, StoredRanges
+from d9mlint.report.outcome import Outcome
+from d9mlint.report.terminal import sentence_of
+from d9mlint.report.text import plain
+
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+_BASE = "SRCROOT"
+
+
+def render(outcome: Outcome) -> str:
+    rules = sorted({reported.finding.rule for reported in outcome.left})
+    editor, ranges, results = Editor(), StoredRanges(), []
+    for reported in outcome.left:
+        finding, edits = reported.finding, editor.edits(reported)
+        place = {"artifactLocation": _artifact(finding.site.file.path), "region": _region(ranges.of_site(finding.site))}
+        result = {
+            "ruleId": finding.rule,
+            "ruleIndex": rules.index(finding.rule),
+            "level": "error",
+            "message": _message(sentence_of(finding)),
+            "locations": [{"physicalLocation": place}],
+        }
+        results.append(result | {"fixes": [_fix(edits, ranges)]} if edits else result)
+    problems = [{"level": "error", "message": _message(error)} for error in outcome.errors]
+    run = {
+        "tool": {"driver": {"name": "d9mlint", "version": __version__, "rules": [_rule(rule) for rule in rules]}},
+        "invocations": [{"executionSuccessful": not problems, "toolExecutionNotifications": problems}],
+        "originalUriBaseIds": {_BASE: {"uri": Path.cwd().as_uri().removesuffix("/") + "/"}},
+        "columnKind": "unicodeCodePoints",
+        "newlineSequences": ["\r\n", "\n", "\r"],
+        "results": results,
+    }
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _rule(rule: str) -> dict[str, object]:
+    summary = _message(pages.summary(rule))
+    return {
+        "id": rule,
+        "shortDescription": _message(rule.replace("-", " ").capitalize().replace("rng", "RNG")),
+        "fullDescription": summary,
+        "help": {**summary, "markdown": _without_placeholders(pages.page(rule))},
+    }
+
+
+def _fix(edits: Edits, ranges: StoredRanges) -> dict[str, object]:
+    file = edits.file
+    replacements = [
+        {"deletedRegion": _region(ranges.of_span(file, s.start, s.end)), "insertedContent": {"text": s.text}}
+        for s in file.stored_splices(edits.splices)
+    ]
+    return {
+        "description": _message(edits.fix.title),
+        "artifactChanges": [{"artifactLocation": _artifact(file.path), "replacements": replacements}],
+        "properties": {"applicability": edits.applicability},
+    }
+
+
+def _artifact(path: Path) -> dict[str, str]:
+    if not path.is_relative_to(Path.cwd()):
+        return {"uri": path.as_uri()}
+    return {"uri": quote(os.fsencode(path.relative_to(Path.cwd()).as_posix())), "uriBaseId": _BASE}
+
+
+def _region(place: Range) -> dict[str, int]:
+    return dict(zip(("startLine", "startColumn", "endLine", "endColumn"), place, strict=True))
+
+
+def _message(text: str) -> dict[str, str]:
+    """Even in plain text, SARIF reads `[text](target)` as a link."""
+    text = _without_placeholders(plain(text))
+    return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", text) if "](" in text else text}
+
+
+def _without_placeholders(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
