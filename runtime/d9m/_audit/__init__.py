@@ -15,20 +15,17 @@ from d9m._scopes import Hook
 
 
 def _on_gpu(policy: Policy) -> bool:
-    return machine.has_nvidia_gpu() or machine.has_amd_gpu()
+    """Allowing every kernel turns the audit off."""
+    return "kernel:*" not in policy.allow and (machine.has_nvidia_gpu() or machine.has_amd_gpu())
 
 
 def _previews(policy: Policy) -> bool:
     return policy.preview
 
 
-def _audits(policy: Policy) -> bool:
-    return policy.preview or _on_gpu(policy)
-
-
 def _refuses_extension(policy: Policy) -> bool:
-    extensions = sys.modules.get("d9m._audit.extensions")
-    return hasattr(extensions, "refuses_any") and bool(extensions and extensions.refuses_any(policy))
+    refuses_any = getattr(sys.modules.get("d9m._audit.extensions"), "refuses_any", None)
+    return refuses_any is not None and _on_gpu(policy) and refuses_any(policy)
 
 
 def _hook(module: str, installer: str, wanted: Callable[[Policy], bool], what: str) -> Hook:
@@ -47,14 +44,14 @@ CUPY = "every CuPy kernel"
 EXTENSIONS = "every kernel of C++ extensions"
 
 HOOKS = [
-    _hook("triton.compiler.compiler", "triton_kernels.watch_launches", _audits, TRITON),
-    _hook("triton.runtime.interpreter", "triton_kernels.watch_interpreter", _previews, TRITON),
-    _hook("torch._inductor.runtime.triton_heuristics", "triton_kernels.watch_inductor", _audits, TRITON),
+    _hook("triton.compiler.compiler", "triton_kernels.watch_launches", _on_gpu, TRITON),
+    _hook("triton.runtime.interpreter", "interpreted.watch", _previews, TRITON),
+    _hook("torch._inductor.runtime.triton_heuristics", "triton_kernels.watch_inductor", _on_gpu, TRITON),
     _hook("torch._inductor.codecache", "triton_kernels.watch_cpp_wrapper", _on_gpu, TRITON),
+    _hook("torch", "dynamo.exempt", _on_gpu, TRITON),
     _hook("cupy", "cupy_kernels.watch", _on_gpu, CUPY),
-    _hook("sys", "extensions.watch", _audits, EXTENSIONS),
+    _hook("sys", "extensions.watch", _on_gpu, EXTENSIONS),
     _hook("sys", "extensions.follow_policy", _refuses_extension, EXTENSIONS),
-    _hook("sys", "extensions.follow_policy", _previews, EXTENSIONS),
-    _hook("tensorflow", "extensions.watch_tensorflow", _audits, EXTENSIONS),
-    _hook("torch.autograd.profiler", "extensions.yield_to_profiler", _on_gpu, EXTENSIONS),
+    _hook("tensorflow", "extensions.watch_tensorflow", _on_gpu, EXTENSIONS),
+    _hook("torch.autograd.profiler", "extensions.yield_to_pytorch", _on_gpu, EXTENSIONS),
 ]

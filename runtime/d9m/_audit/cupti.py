@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from d9m._audit import libraries, tools
 from d9m._audit.machine import Unreadable
+from d9m._locks import ForkSafeLock
 
 DRIVER_API = 1
 ENTER = 0
@@ -21,6 +22,8 @@ LAUNCHES = {
     "cuLaunchKernelEx": 652,
     "cuLaunchKernelEx_ptsz": 653,
 }
+
+_enabling = ForkSafeLock()  # CUPTI leaves it to us to keep these calls apart.
 
 
 class Call(ctypes.Structure):
@@ -44,6 +47,7 @@ class Subscription:
     def __init__(self, callback: Callable[..., object]) -> None:
         self._library = _library()
         self._handle = ctypes.c_void_p()
+        self._process = os.getpid()
         status = self._library.cuptiSubscribe(ctypes.byref(self._handle), _pointer(callback), None)
         if status == TAKEN:
             raise Unreadable("a profiler or a debugger holds CUPTI, which takes one subscriber")
@@ -56,11 +60,13 @@ class Subscription:
     def listen(self, on: bool) -> int:
         """Return the status for `cuLaunchKernel`. An older CUPTI does not know all of the others."""
         enable = self._library.cuptiEnableCallback
-        statuses = [enable(int(on), self._handle, DRIVER_API, each) for each in LAUNCHES.values()]
+        with _enabling:
+            statuses = [enable(int(on), self._handle, DRIVER_API, each) for each in LAUNCHES.values()]
         return int(statuses[0])
 
     def close(self) -> None:
-        self._library.cuptiUnsubscribe(self._handle)
+        if self._process == os.getpid():  # A forked child can use neither CUDA nor CUPTI's locks.
+            self._library.cuptiUnsubscribe(self._handle)
 
 
 @functools.cache  # Never freed: another thread may be inside it when the subscription ends.

@@ -14,6 +14,7 @@ from typing import Any
 
 from d9m import _report, _scopes, _settings
 from d9m._audit import CUPY, images, judging
+from d9m._audit.dynamo import uncompiled
 from d9m._audit.images import CLEAN, Verdict
 
 _function: Any = sys.modules["cupy.cuda.function"]
@@ -26,10 +27,12 @@ _adopted: dict[int, "Module"] = {}
 class Function(_function.Function):  # type: ignore[misc]
     verdict = CLEAN
 
+    @uncompiled
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._audit()
         return super().__call__(*args, **kwargs)
 
+    @uncompiled
     def linear_launch(self, *args: Any, **kwargs: Any) -> Any:
         self._audit()
         return super().linear_launch(*args, **kwargs)
@@ -43,6 +46,7 @@ class Module(_function.Module):  # type: ignore[misc]
     verdict = CLEAN
     loaded: Any = None  # The module that owns the code, if this one only stands in for it.
 
+    @uncompiled
     def load(self, image: bytes) -> None:
         self.verdict = judging.unknown(images.of_image(image))
         super().load(image)
@@ -50,6 +54,7 @@ class Module(_function.Module):  # type: ignore[misc]
     def get_global_var(self, name: str | bytes) -> Any:
         return (self.loaded or super()).get_global_var(name)
 
+    @uncompiled
     def get_function(self, name: str | bytes) -> Any:
         function = (self.loaded or super()).get_function(name)
         symbol = name.decode() if isinstance(name, bytes) else name
@@ -71,6 +76,7 @@ def watch(cupy: ModuleType, undo: ExitStack) -> None:
 def _adopting(get_module: Any) -> Callable[..., Any]:
     """A raw module may have state in its global variables, so one that was loaded unread is kept, and read now."""
 
+    @uncompiled
     def get_audited(*args: Any) -> Any:
         module = get_module(*args)
         if isinstance(module, Module):

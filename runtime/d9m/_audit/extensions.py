@@ -1,20 +1,22 @@
 """Audit the kernels of C++ extensions.
 
-Each library is read once, when it is loaded. Launches are watched only while one holds a suspect kernel that some
+Each library is read once. Launches are watched only while one holds a suspect kernel that some
 guard does not allow, since CUPTI then calls Python for every launch in the process.
 """
 
 import atexit
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 from d9m import _report, _scopes, _settings
 from d9m._audit import EXTENSIONS, deferred, images, judging, known, launches, libraries, machine
+from d9m._audit.dynamo import uncompiled
 from d9m._audit.images import Verdict
+from d9m._errors import Offence
 from d9m._locks import ForkSafeLock
 from d9m._policy import Policy
 
@@ -53,31 +55,38 @@ def follow_policy(_: ModuleType, undo: ExitStack) -> None:
 
 
 def refuses_any(policy: Policy) -> bool:
-    return any(not policy.allows(judging.offence(*each)) for each in list(launches.suspects.values()))
+    return any(_refused(policy))
 
 
 def watch_tensorflow(tensorflow: ModuleType, undo: ExitStack) -> None:
     for owner in tensorflow, tensorflow.compat.v1, sys.modules["tensorflow.python.framework.load_library"]:
         for name in "load_op_library", "load_library":
             _settings.wrap(owner, name, libraries.followed_by(refresh), undo)
+    if (profiler := sys.modules.get("tensorflow.python.profiler.profiler_v2")) is not None:
+        for owner in profiler, tensorflow.profiler.experimental:
+            _settings.wrap(owner, "start", _yielding_to("`tf.profiler`"), undo)
 
 
-def yield_to_profiler(profiler: ModuleType, undo: ExitStack) -> None:
+def yield_to_pytorch(profiler: ModuleType, undo: ExitStack) -> None:
     """PyTorch's profiler asks for CUPTI once, keeps it, and records no GPU work ever after if it is refused."""
+    _settings.wrap(profiler, "_prepare_profiler", _yielding_to("`torch.profiler`"), undo)
 
-    def around(prepare: Callable[..., Any]) -> Callable[..., Any]:
+
+def _yielding_to(profiler: str) -> Callable[[Any], Callable[..., Any]]:
+    def around(start: Callable[..., Any]) -> Callable[..., Any]:
         def yielding(*args: Any, **kwargs: Any) -> Any:
             with _lock:
-                _state.obstacle = "`torch.profiler` has taken CUPTI, which takes one subscriber"
+                _state.obstacle = f"{profiler} has taken CUPTI, which takes one subscriber"
                 launches.stop()
             refresh()
-            return prepare(*args, **kwargs)
+            return start(*args, **kwargs)
 
         return yielding
 
-    _settings.wrap(profiler, "_prepare_profiler", around, undo)
+    return around
 
 
+@uncompiled
 def refresh() -> None:
     """Read the libraries that are new, and start or stop watching launches."""
     with _lock:
@@ -86,36 +95,39 @@ def refresh() -> None:
         _state.busy = True
         try:
             with judging.fail_safe(EXTENSIONS):
-                _read_new()
-                _settle()
+                if not _postponed():
+                    _read_new()
+                    _settle()
         finally:
             _state.busy = False
 
 
 def _read_new() -> None:
-    if sys.platform != "linux" and not machine.has_nvidia_gpu():
-        return
     for path in libraries.loaded():
         if path not in _verdicts:
-            # A file that has been deleted is, as a rule, a system library that was upgraded.
-            skip = known.is_frameworks(path) or not os.path.exists(path)
-            _verdicts[path] = verdict = images.CLEAN if skip else judging.unknown(images.of_library(path))
+            _verdicts[path] = verdict = _judge(path)
             launches.suspects.update({name.encode(): (name, how) for name, how in verdict.suspects.items()})
 
 
+def _judge(path: str) -> Verdict:
+    # A file that has been deleted is, as a rule, a system library that was upgraded.
+    if known.is_covered(path) or not os.path.exists(path):
+        return images.CLEAN
+    return judging.unknown(images.of_library(path, for_nvidia=machine.has_nvidia_gpu()))
+
+
 def _settle() -> None:
-    if not machine.has_nvidia_gpu():
-        _preview()
-    elif not any(map(refuses_any, _scopes.policies())):
+    policies = _scopes.policies()
+    if not any(map(refuses_any, policies)):
         launches.stop()
     else:
-        if _state.obstacle is None and not _postponed():
+        if _state.obstacle is None:
             try:
                 launches.start()
             except machine.Unreadable as error:
                 _state.obstacle = str(error)
         if _state.obstacle is not None:
-            kernels = _listed(_refused(launches.suspects.values(), _scopes.policies()))
+            kernels = _listed(sorted({each.op for policy in policies for each in _refused(policy)}))
             _report.unchecked(f"for launches of kernels that add floats atomically ({kernels})", _state.obstacle)
 
     if gaps := {path: verdict.gap for path, verdict in _verdicts.items() if verdict.gap}:
@@ -123,24 +135,9 @@ def _settle() -> None:
         _report.unchecked(EXTENSIONS, f"it could not read {files}, as {next(iter(gaps.values()))}")
 
 
-def _preview() -> None:
-    """With no GPU nothing is launched, so say what a library holds."""
-    scope = _scopes.current()
-    if scope is None or not scope.policy.preview:
-        return
-    for path, verdict in _verdicts.items():
-        if (kernels := _refused(verdict.suspects.items(), [scope.policy])) and path not in scope.told:
-            scope.told.add(path)
-            _report.caution(
-                f"`{os.path.basename(path)}` has GPU kernels that add floats atomically: {_listed(kernels)}",
-                f"{judging.WHY} On a GPU, the guard refuses a launch of any of them.",
-                f'{judging.REMEDY} To accept one, use `guard(allow=["kernel:{kernels[0]}"])`.',
-            )
-
-
-def _refused(suspects: Iterable[tuple[str, str]], policies: list[Policy]) -> list[str]:
-    offences = (judging.offence(*each) for each in suspects)
-    return sorted({each.op for each in offences if not all(policy.allows(each) for policy in policies)})
+def _refused(policy: Policy) -> Iterator[Offence]:
+    offences = (judging.offence(*each) for each in list(launches.suspects.values()))
+    return (each for each in offences if not policy.allows(each))
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -149,7 +146,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _postponed() -> bool:
-    """Leave the driver alone until PyTorch starts CUDA, so that the program can still fork."""
+    """Wait until PyTorch starts CUDA. Until then the program can still fork, and it may never use the GPU."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda is None or not hasattr(sys.modules["torch"]._C, "_cuda_init") or cuda.is_initialized():
         return False
@@ -163,8 +160,9 @@ def _close() -> None:
     with _lock:
         _state.open = False
         launches.stop()
-        if _state.awaits_cuda and not (cuda := sys.modules["torch"].cuda).is_initialized():
-            cuda._queued_calls[:] = [each for each in cuda._queued_calls if each[0] is not refresh]
+        if _state.awaits_cuda:
+            cuda = sys.modules["torch"].cuda
+            cuda._queued_calls = [each for each in cuda._queued_calls if each[0] is not refresh]
     deferred.raise_any()
 
 

@@ -44,7 +44,9 @@ def of_image(image: bytes) -> Verdict:
     return attempt(lambda: _cached(image, lambda: _read_image(image)))
 
 
-def of_library(path: str) -> Verdict:
+def of_library(path: str, for_nvidia: bool = True) -> Verdict:
+    """Judge the code that a library holds for one maker's GPUs."""
+
     def read() -> Verdict:
         with open(path, "rb") as file:
             if file.read(len(elf.MAGIC)) != elf.MAGIC:
@@ -52,10 +54,10 @@ def of_library(path: str) -> Verdict:
             status = os.fstat(file.fileno())
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 sections = {section.name for section in elf.Elf(data).sections}
-        if ".hip_fatbin" in sections:
-            raise Unreadable(ROCM)
-        if ".nv_fatbin" not in sections:
+        if (".nv_fatbin" if for_nvidia else ".hip_fatbin") not in sections:
             return CLEAN
+        if not for_nvidia:
+            raise Unreadable(ROCM)
         # Some package managers give every file one fixed time of modification, so the time of change counts too.
         key = ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
         return _cached(key, lambda: _read_container(path))

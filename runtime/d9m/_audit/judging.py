@@ -1,7 +1,7 @@
 """Report a suspect kernel's launch, and keep the audit's own failures from reaching the program."""
 
 import functools
-import sys
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,30 +9,33 @@ from d9m import _report
 from d9m._audit import images, known, names
 from d9m._audit.images import Verdict
 from d9m._errors import NondeterminismError, NondeterminismWarning, Offence
+from d9m._messages import Place
+from d9m.torch import _checks
 
-WHY = "GPU threads add into the same cells in no fixed order, so rounding varies by run."
-REMEDY = (
+_WHY = "GPU threads add into the same cells in no fixed order, so rounding varies by run."
+_REMEDY = (
     "Give each block its own cells and sum those afterwards, or add integers. "
     "A kernel that orders its additions, or adds to each cell once, is safe to allow."
+)
+_COMPILED = re.compile(r"triton_[a-z]{3}_fused")
+_COMPILED_REMEDY = (
+    "`torch.compile` made this kernel from the ops in its name. Make the first call of the compiled code inside the "
+    "guard, or keep the op that scatters out of the graph with `torch.compiler.disable`."
 )
 
 
 @functools.cache
 def offence(symbol: str, evidence: str) -> Offence:
     spellings = names.spellings(symbol)
+    remedy = _COMPILED_REMEDY if _COMPILED.match(symbol) else _REMEDY
     exemptions = tuple(f"kernel:{each}" for each in spellings)
-    return Offence(spellings[0], f"adds floats atomically, with {evidence}", WHY, REMEDY, exemptions)
+    return Offence(spellings[0], f"adds floats atomically, with {evidence}", _WHY, remedy, exemptions)
 
 
-def is_excused() -> bool:
-    """Whether the thread is inside an op that the guard has let through."""
-    checks = sys.modules.get("d9m.torch._checks")
-    return checks is not None and bool(checks.is_excused())
-
-
-def launched(symbol: str, evidence: str) -> None:
-    if not is_excused():
-        _report.offend(offence(symbol, evidence))
+def launched(symbol: str, evidence: str, place: Place | None = None) -> None:
+    """Report a launch, unless it is inside an op that the guard has let through."""
+    if not _checks.is_excused():
+        _report.offend(offence(symbol, evidence), place)
 
 
 def unknown(verdict: Verdict) -> Verdict:

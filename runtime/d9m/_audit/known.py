@@ -5,7 +5,7 @@ import functools
 import re
 import sys
 from collections.abc import Iterable
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from d9m._audit import names
@@ -16,7 +16,7 @@ else:
     import tomli as tomllib
 
 
-def is_frameworks(path: str) -> bool:
+def is_covered(path: str) -> bool:
     packages, files, _ = _patterns()
     installed = re.search(r".*/(?:site|dist)-packages/([^/]+)/", path)
     return bool(files.match(path.rpartition("/")[2]) or (installed and packages.match(installed[1])))
@@ -28,7 +28,7 @@ def passes(symbol: str) -> bool:
 
 @functools.cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
-    table: dict[str, Any] = tomllib.loads(resources.files("d9m._audit").joinpath("known.toml").read_text("utf-8"))
+    table: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     kernels = (name for row in table["kernels"] for name in row["names"])
     return _any_of(table["libraries"]["packages"]), _any_of(table["libraries"]["files"]), _any_of(kernels)
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from d9m._audit import EXTENSIONS, cupti, deferred, judging
+from d9m._audit.dynamo import uncompiled
 
 suspects: dict[bytes, tuple[str, str]] = {}  # By symbol as CUPTI gives it, the symbol and the evidence.
 
@@ -32,6 +33,7 @@ def stop() -> None:
     _undo.close()
 
 
+@uncompiled
 def _on_launch(_: None, domain: int, function: int, address: int) -> object:
     call = cupti.Call.from_address(address)
     if call.callbackSite == cupti.ENTER:

@@ -19,6 +19,7 @@ from d9m._audit import machine
 
 PATH = os.path.join(os.environ["FOLDER"], "extension.so")
 sys.path.append(os.environ["FOLDER"])
+machine.has_amd_gpu = lambda: False
 machine.has_nvidia_gpu = lambda: os.environ["GPU"] == "1"
 said = []
 warnings.simplefilter("always")
@@ -95,6 +96,17 @@ def test_a_launch_raises_at_its_line_however_the_library_came(check, before, ins
     """)
 
 
+def test_a_forked_child_leaves_cupti_alone(check):
+    check("""
+        library = ctypes.CDLL(PATH)
+        with d9m.guard():
+            child = os.fork()
+        if not child:
+            os._exit(not library.subscribed())
+        assert os.waitpid(child, 0)[1] == 0 and not library.subscribed()
+    """)
+
+
 def test_allow_and_warn(check):
     result = check("""
         library = ctypes.CDLL(PATH)
@@ -163,6 +175,7 @@ def test_with_pytorch(check):
         from d9m._audit import deferred
         from d9m.torch import _checks
 
+        vars(torch._C).pop("_cuda_init", None)  # A CUDA build would make the audit wait, as it does further down.
         with d9m.guard():
             torch.ops.load_library(PATH)
             library = ctypes.CDLL(PATH)
@@ -193,7 +206,7 @@ def test_with_pytorch(check):
             (warning,) = heard()
             assert "`demo::total`" in warning and "torch.profiler" in warning
 
-        torch._C._cuda_init = lambda: None
+        torch._C._cuda_init, torch.cuda._initialized = lambda: None, False
         torch.cuda._queued_calls.clear()
         with d9m.guard():
             pass
@@ -203,6 +216,9 @@ def test_with_pytorch(check):
             torch._C._cuda_getDeviceCount, torch.cuda._cudart = None, object()
             torch.cuda._lazy_init()
             assert library.subscribed()
+            with raises():
+                library.sum(1)
+        assert not torch.cuda._queued_calls
     """)
 
 
@@ -242,21 +258,22 @@ def test_the_real_cupti_refuses_without_a_driver(run):
     assert "Unreadable: CUPTI refused to subscribe, with status" in result.stderr
 
 
-def test_with_no_gpu_only_a_preview_speaks(check):
+def test_with_no_nvidia_gpu_cuda_code_is_not_read(check):
     check(
         """
         with d9m.guard():
             import extension
             extension.sum(True)
-            assert not heard() and "d9m._audit.images" not in sys.modules
-        with d9m.guard(preview=True, allow=["kernel:total"]):
-            assert not heard()
+            assert "d9m._audit.images" not in sys.modules
         with d9m.guard(preview=True):
-            import sqlite3
-        (warning,) = heard()
-        assert warning.startswith("`extension.so` has GPU kernels that add floats atomically: `demo::total`\\n")
+            extension.sum(True)
+        machine.has_amd_gpu = lambda: True  # As on a laptop with AMD's graphics.
+        with d9m.guard():
+            extension.sum(True)
+        assert not heard() and not os.path.exists(os.environ["D9M_CACHE_DIR"])
         """,
         gpu=False,
+        cache="unused",
     )
 
 

@@ -45,6 +45,7 @@ def passes(launch):
 
 
 def users_kernels():
+    launch_metadata = triton.compiler.CompiledKernel.launch_metadata
     early = cases.total[(4,)](floats, floats)
     with d9m.guard():
         message = refuses(lambda: cases.total[(4,)](floats, floats), "total")
@@ -68,6 +69,9 @@ def users_kernels():
     assert len(record) == 1
     passes(lambda: cases.total[(4,)](floats, floats))
 
+    with d9m.guard(allow=["kernel:*"]):
+        assert triton.compiler.CompiledKernel.launch_metadata is launch_metadata
+
     unreadable = cases.total.warmup(floats.half(), floats.half(), grid=(1,))
     unreadable.asm = {"hsaco": b""}
     with d9m.guard(), pytest.warns(d9m.NondeterminismWarning, match="does not check every Triton.*AMD") as record:
@@ -76,10 +80,34 @@ def users_kernels():
     assert len(record) == 1
 
 
+def our_kernels():
+    from d9m.torch._triton import sums
+
+    launched.clear()
+    with d9m.guard():
+        sums.scatter_sum(torch.ones(1, 4, 1), 1, torch.zeros(1, 4, 1, dtype=torch.int64), [1, 2, 1])
+    assert "_scatter" in launched
+
+
+def after_a_graph_break():
+    """Dynamo then tries every function that runs, and must leave ours alone."""
+    tried = []
+    compiled = cases.total[(4,)](floats, floats)
+
+    @torch.compiler.disable(recursive=False)
+    def step():
+        compiled.launch_metadata(None, 0, floats)
+
+    torch._dynamo.convert_frame.register_bytecode_hook(lambda code, _: tried.append(code.co_filename))
+    with d9m.guard():
+        refuses(torch.compile(lambda: step(), backend="eager"), "total")
+    assert set(tried) <= {__file__}
+
+
 def inductors_kernels():
     from torch._inductor import config
     from torch._inductor.codecache import CppWrapperCodeCache
-    from torch._inductor.runtime import hints, triton_helpers, triton_heuristics
+    from torch._inductor.runtime import hints, runtime_utils, triton_helpers, triton_heuristics
 
     triton_helpers.set_driver_to_gpu = lambda: None
     triton_heuristics.CachingAutotuner.get_device_interface = lambda self: SimpleNamespace(
@@ -89,15 +117,16 @@ def inductors_kernels():
         _load_kernel=lambda *args: (1, 1, 32, 0), _launch_kernel=lambda *args: launched.append("static")
     )
 
-    def tuner(kind, static):
+    def tuner(kind, static, warps=(4,), load=True):
         device = hints.DeviceProperties("cuda", 0, 132, 90, warp_size=32)
         meta = {"signature": {"values": kind, "cell": kind}, "device": device, "constants": {}, "configs": [{}]}
         grid = {"grid_type": "FixedGrid", "fixed_grid": [4, 1, 1], "extra_launcher_args": []}
+        configs = [triton.Config({}, num_warps=each) for each in warps]
         made = triton_heuristics.CachingAutotuner(
-            cases.total, meta, [triton.Config({})], None, [], False, hints.HeuristicType.FIXED, inductor_meta=grid
+            cases.total, meta, configs, None, [], False, hints.HeuristicType.FIXED, inductor_meta=grid
         )
         with config.patch(use_static_triton_launcher=static):
-            made.precompile()
+            made.precompile(warm_cache_only=not load)
         assert made.is_statically_launchable() == static
         return made
 
@@ -116,8 +145,14 @@ def inductors_kernels():
             assert sum(d9m._scopes.current().offences.values()) == 1
     assert triton_heuristics.CachingAutotuner.run is run
 
+    old = tuner("*fp32", False)
+    del old.compile_results  # As up to PyTorch 2.6.
+    with d9m.guard():
+        refuses(launch(old), "total")
+
     # This is how the graph cache keeps a kernel. Triton's cache may then have only the cubin, or nothing.
-    saved = tuner("*fp32", True)
+    saved = tuner("*fp32", True, warps=[4, 2], load=False)
+    cases.total.device_caches.clear()
     saved.prepare_for_pickle()
     saved.prepare_for_caching()
     first, second, third = (pickle.loads(pickle.dumps(saved)) for _ in range(3))
@@ -127,9 +162,12 @@ def inductors_kernels():
         assert "`atom.global" in refuses(launch(first), "total")
         for file in Path(triton.knobs.cache.dir).glob("*/*.ptx"):
             file.unlink()
+        loser = runtime_utils.triton_hash_to_path_key(saved.compile_results[0].kernel.hash)
+        shutil.rmtree(Path(triton.knobs.cache.dir, loser))
         assert "ADD.F32" in refuses(launch(second), "total")
         shutil.rmtree(triton.knobs.cache.dir)
         with pytest.warns(d9m.NondeterminismWarning, match="no longer in Triton's cache"):
+            third.launchers.pop()
             passes(launch(third))
         with pytest.raises(d9m.NondeterminismWarning, match="cpp_wrapper"):
             CppWrapperCodeCache.load_pybinding(argtypes=[], main_code="", device_type="cuda")
@@ -164,4 +202,6 @@ if __name__ == "__main__":
         machine.has_nvidia_gpu = lambda: True
         triton.runtime.driver.set_active(Driver)
         users_kernels()
+        our_kernels()
+        after_a_graph_break()
         inductors_kernels()

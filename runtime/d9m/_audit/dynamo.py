@@ -1,0 +1,24 @@
+"""Keep `torch.compile` out of the audit. After a graph break it tries every Python function that runs."""
+
+import sys
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_waiting: set[CodeType] = set()
+
+
+def uncompiled(function: Function) -> Function:
+    """Mark a function, and so what it calls, now or once PyTorch has been imported."""
+    _waiting.add(function.__code__)
+    exempt()
+    return function
+
+
+def exempt(*_: object) -> None:
+    frames: Any = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
+    while _waiting and hasattr(frames, "_FrameExecStrategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(_waiting.pop(), frames._FrameExecStrategy(skip, skip))
