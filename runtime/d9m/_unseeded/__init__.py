@@ -1,3 +1,28 @@
-from d9m._scopes import Hook
+"""Warn of randomness that nobody seeded.
 
-HOOKS: list[Hook] = []
+A stream is watched only while it is known to hold entropy, and only until its first draw that matters. Wherever that
+cannot be known, it counts as seeded.
+"""
+
+import sys
+
+from d9m._scopes import Hook
+from d9m._unseeded import compiler, numpy_streams, python_streams, torch_streams, workers
+
+HOOKS = [
+    Hook("torch", compiler.exempt),
+    Hook("random", python_streams.install),
+    Hook("numpy.random", numpy_streams.install),
+    Hook("torch", torch_streams.install),
+    Hook("torch", workers.install),
+]
+
+
+def remember() -> None:
+    """Note which global streams hold entropy. A draw, or a seeded guard, erases the signs of that."""
+    python_streams.remember()
+    if hasattr(sys.modules.get("numpy.random"), "mtrand"):
+        numpy_streams.remember(sys.modules["numpy.random"])
+
+
+remember()

@@ -1,0 +1,156 @@
+"""Watch Python's `random`: the global stream, and generators made from entropy.
+
+Every method of a generator draws through its `random` or `getrandbits`, so two attributes of the instance see all of
+them, under whatever name they were imported.
+"""
+
+import os
+import random
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+from d9m import _scopes
+from d9m._settings import set_item, wrap
+from d9m._unseeded import blame, lineage, twister, verdicts, watches
+from d9m._unseeded.compiler import uncompiled
+from d9m._unseeded.verdicts import Verdict
+
+_STREAM = "Python"
+_GLOBAL = random._inst
+
+_entropy: tuple[int, ...] | None = None  # The last state in which the global stream was known to be unseeded.
+
+
+class _StandIn:
+    """A bound method that first tells a watcher. It passes for the method, which is how `torch.compile` knows it."""
+
+    def __init__(self, method: Any, watch: "_Watch") -> None:
+        self.__wrapped__ = method
+        self.__doc__ = method.__doc__
+        self.watch: _Watch | None = watch
+
+    @uncompiled
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (watch := self.watch) is not None:
+            watch.drawing()
+        return self.__wrapped__(*args, **kwargs)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.__wrapped__ == (other.__wrapped__ if type(other) is _StandIn else other))
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__reduce__()
+
+
+class _Watch(watches.Watch):
+    def __init__(self, generator: random.Random, verdict: Verdict | None = None) -> None:
+        super().__init__(_STREAM, verdict)
+        self._generator = generator
+        self._start = lineage.python_state(generator)
+        self._undo = ExitStack()
+        for name in "random", "getrandbits":
+            method = getattr(random if generator is _GLOBAL else generator, name)
+            if type(method) is type(len) and name not in vars(generator):  # Or the program has replaced it.
+                stand_in = _StandIn(method, self)
+                self._undo.callback(setattr, stand_in, "watch", None)
+                set_item(vars(generator), name, stand_in, self._undo)
+                if generator is _GLOBAL:
+                    _rebind(name, stand_in, self._undo)
+
+    def drawing(self) -> None:
+        if verdict := self.concern():
+            self.release()
+            if lineage.follows(self._start, lineage.python_state(self._generator), self.reach):
+                verdicts.give(verdict)
+
+    def _remove(self) -> None:
+        self._undo.close()
+
+
+def remember() -> None:
+    global _entropy
+    state = lineage.python_state(_GLOBAL)
+    is_unseeded = (_entropy and lineage.follows(_entropy, state)) or twister.is_fresh_entropy(state)
+    _entropy = state if is_unseeded else None
+
+
+def install(module: ModuleType, undo: ExitStack) -> None:
+    undo.callback(watches.release_all, _STREAM)
+    is_untouched = getattr(random.seed, "__self__", None) is _GLOBAL
+    wrap(random.Random, "seed", _around_seed, undo)
+    if is_untouched:
+        _rebind("seed", _GLOBAL.seed, undo)
+    if not watches.guard_has_seed():
+        _watch_global()
+
+
+def _watch_global() -> None:
+    remember()
+    if _entropy:
+        _Watch(_GLOBAL)
+
+
+def _around_seed(original: Callable[..., None]) -> Callable[..., None]:
+    def seed(self: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
+        original(self, a, *args, **kwargs)
+        _release(self)
+        if a is None and _scopes.OPEN:
+            _took_entropy(self)
+
+    return seed
+
+
+@uncompiled
+def _took_entropy(generator: random.Random) -> None:
+    if (cause := blame.cause()) is None:
+        return
+    if generator is _GLOBAL:
+        verdicts.give(verdicts.entropy_seed(_STREAM, cause))
+    elif type(generator) is random.Random:
+        if not verdicts.is_given(verdict := verdicts.entropy_generator(_STREAM, cause)):
+            _Watch(generator, verdict)  # It may yet be seeded, restored or replaced.
+
+
+def _release(generator: random.Random) -> None:
+    stand_in: Any = vars(generator).get("random")
+    if type(stand_in) is _StandIn and stand_in.watch is not None:
+        stand_in.watch.release()
+
+
+def _rebind(name: str, new: object, undo: ExitStack) -> None:
+    """Replace a function of `random`, in the main module too, and put it back in the modules imported since."""
+    old, known = getattr(random, name), len(sys.modules)
+
+    def swap(old: object, new: object, others: list[Any]) -> None:
+        for module in random, sys.modules.get("__main__"), *others:
+            if type(module) is ModuleType and vars(module).get(name) is old:
+                setattr(module, name, new)
+
+    swap(old, new, [])
+    undo.callback(lambda: swap(new, old, list(sys.modules.values())[known:]))
+
+
+def _after_fork() -> None:
+    """Python has just reseeded the child's global stream from entropy, unless the guard has a seed to give it."""
+    global _entropy
+    _entropy = None
+    if _scopes.OPEN:
+        _release(_GLOBAL)
+        _watch_global()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
