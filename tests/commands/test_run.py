@@ -1,0 +1,183 @@
+"""`d9mlint run`. It replaces its own process, so all but its usage errors need one."""
+
+import importlib.util
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+from harness import d9mlint, write
+
+RUN = [sys.executable, "-m", "d9mlint", "run"]
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def start(folder, command, **variables):
+    base = {name: value for name, value in os.environ.items() if name not in ("PYTHONHASHSEED", "XLA_FLAGS")}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(command, cwd=folder, env={**base, **variables}, text=True, **pipes)
+
+
+def finish(folder, command, stdin="", **variables):
+    with start(folder, command, **variables) as process:
+        try:
+            out, err = process.communicate(stdin, timeout=300)
+        finally:
+            process.kill()
+    return process.returncode, out, err
+
+
+def run(folder, *arguments, **variables):
+    status, out, err = finish(folder, [*RUN, *arguments], **variables)
+    assert (status, err) == (0, "")
+    return out
+
+
+@pytest.mark.parametrize("program", [["app/tool.py"], ["-m", "app.tool"], ["-mapp.tool"]], ids=" ".join)
+def test_the_program_sees_what_it_would_under_python(tmp_path, program):
+    write(
+        tmp_path,
+        """
+        # file: app/tool.py
+        import sys
+        print(sys.argv, sys.path, __name__, __file__, __package__, sorted(globals()), input())
+        print(sys.modules["__main__"].__dict__ is globals(), file=sys.stderr)
+        sys.exit(7)
+        """,
+    )
+    arguments = [*program, "--seed", "x", "--", "-m", "--help", "two words", ""]
+    plain = finish(tmp_path, [sys.executable, *arguments], "typed\n")
+    assert plain[0] == 7
+    assert finish(tmp_path, [*RUN, "--seed", "1", *arguments], "typed\n") == plain
+
+
+def test_a_traceback_has_no_frame_of_ours(tmp_path):
+    write(tmp_path, "1 / 0\n")
+    assert finish(tmp_path, [*RUN, "main.py"]) == finish(tmp_path, [sys.executable, "main.py"])
+
+
+def test_a_seed_makes_a_run_repeat(tmp_path):
+    write(tmp_path, "import random, numpy as np\nprint(random.random(), np.random.rand(), hash('a'), sep='\\n')\n")
+    first, second = (finish(tmp_path, [sys.executable, "main.py"])[1].split() for _ in range(2))
+    assert set(first).isdisjoint(second)
+    seeded = run(tmp_path, "--seed", "1", "main.py")
+    assert seeded == run(tmp_path, "--seed=1", "--", "main.py")
+    assert set(seeded.split()).isdisjoint(run(tmp_path, "--seed", "2", "main.py").split())
+
+
+def test_without_a_seed_an_unseeded_draw_is_reported(tmp_path):
+    write(tmp_path, "from random import random\nrandom()\n")
+    status, _, err = finish(tmp_path, [*RUN, "main.py"])
+    assert status == 0
+    assert "main.py:2: NondeterminismWarning: this line draws from Python's global stream" in err
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, "0 --xla_gpu_deterministic_ops=true"),
+        ({"PYTHONHASHSEED": "random", "XLA_FLAGS": "--a=1"}, "0 --a=1 --xla_gpu_deterministic_ops=true"),
+        ({"PYTHONHASHSEED": "9", "XLA_FLAGS": "--xla_gpu_deterministic_ops=0"}, "9 --xla_gpu_deterministic_ops=0"),
+    ],
+)
+def test_the_users_variables_are_kept(tmp_path, given, expected):
+    write(tmp_path, "import os\nprint(os.environ['PYTHONHASHSEED'], os.environ['XLA_FLAGS'])\n")
+    assert run(tmp_path, "main.py", **given).strip() == expected
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
+def test_jax_accepts_the_flag(tmp_path):
+    write(tmp_path, "import jax\nprint(jax.numpy.ones(3).sum())\n")
+    assert finish(tmp_path, [*RUN, "main.py"])[:2] == (0, "3.0\n")  # XLA aborts on a flag that it does not know.
+
+
+def test_options_reach_child_pythons_and_the_programs_own_guard(tmp_path):
+    write(
+        tmp_path,
+        """
+        import random, subprocess, sys, d9m
+        with d9m.guard(allow=["kernel:own"]):
+            print(random.random(), tuple(d9m._scopes.current().policy), flush=True)
+        if len(sys.argv) == 1:
+            subprocess.run([sys.executable, "main.py", "child"])
+        """,
+    )
+    flags = ["--seed", "4", "--mode", "warn", "--allow", "put_,kernel:a", "--no-substitute", "--preview"]
+    line = f"{random.Random(4).random()} ('warn', ('kernel:own', 'put_', 'kernel:a'), False, True)"
+    assert run(tmp_path, *flags, sys.executable, "-u", "main.py").splitlines() == [line, line]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("joblib"), reason="needs joblib")
+def test_pool_workers_do_not_share_the_seed(tmp_path):
+    write(
+        tmp_path,
+        """
+        import multiprocessing, random
+        from joblib.externals import loky
+
+        def draw():
+            return random.random()  # d9mlint: ignore[worker-rng]
+
+        if __name__ == "__main__":
+            with loky.ProcessPoolExecutor(1) as one, multiprocessing.get_context("spawn").Pool(1) as other:
+                print(draw(), one.submit(draw).result(), other.apply(draw))
+        """,
+    )
+    assert len(set(run(tmp_path, "--seed", "0", "main.py").split())) == 3
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_each_rank_of_torchrun_is_guarded(tmp_path):
+    write(
+        tmp_path,
+        """
+        import os, pathlib, random, sys
+        guards = sys.modules["d9m._scopes"].OPEN
+        pathlib.Path("rank" + os.environ["RANK"]).write_text(f"{len(guards)} {random.random()}")
+        """,
+    )
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
+    rendezvous = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+    status, _, err = finish(tmp_path, [*RUN, "--seed", "3", *launcher, *rendezvous, "main.py"])
+    assert status == 0, err
+    assert [(tmp_path / f"rank{rank}").read_text() for rank in (0, 1)] == [f"1 {random.Random(3).random()}"] * 2
+
+
+@posix
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", -signal.SIGTERM), ("SIGINT", 5)])
+def test_signals_go_to_the_program(tmp_path, name, status):
+    write(
+        tmp_path,
+        """
+        import signal, sys, time
+        signal.signal(signal.SIGINT, lambda *_: sys.exit(5))
+        print(flush=True)
+        time.sleep(60)
+        """,
+    )
+    with start(tmp_path, [*RUN, "main.py"]) as process:
+        process.stdout.readline()
+        process.send_signal(getattr(signal, name))
+        assert process.wait(60) == status
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "name a script"),
+        ("-m", "name a script"),
+        ("absent.py", "absent.py: no such script"),
+        ("--seed -1 main.py", "--seed"),
+        ("--seed main.py", "must be a whole number"),
+        ("--allow putt_ main.py", "Did you mean 'put_'?"),
+        ("--sed 1 main.py", "unrecognized arguments: --sed"),
+    ],
+)
+def test_wrong_usage(tmp_path, arguments, message):
+    write(tmp_path, "pass\n")
+    result = d9mlint(tmp_path, "run", *arguments.split())
+    assert result.status == 2
+    assert message in result.err
