@@ -70,7 +70,10 @@ class Diagnosis:
                 return self._locate(one, other, parting)
         if self._later_runs_agree():
             return explaining.by_first_run(self._found, None)
-        self._notes.append("The replays, which are slower, agreed with each other. That points to a race.")
+        if compiler := one.details.uncompiled:
+            self._notes.append(f"The replays ran without {compiler}, and agreed. Suspect a kernel that it compiles.")
+        else:
+            self._notes.append("The replays, which are slower, agreed with each other. That points to a race.")
         if self._found.cause == "unknown" and self._parting.stage in ("loss", "gradients", "weights"):
             self._found.cause = "kernel"
             self._found.why = "The weights and the data going into this step are equal. No replay caught the op."

@@ -1,9 +1,12 @@
 """Set the ops of two replays side by side, and find the first with equal inputs and unequal outputs."""
 
+import re
 from dataclasses import dataclass
 
 from d9mlint.verify.logs import Details
 from d9mlint.verify.traces import Event
+
+_MANY_RESULTS = re.compile(r"_foreach_|_fused_(ada|sgd)")
 
 
 @dataclass
@@ -22,21 +25,30 @@ def find(first: Details, second: Details) -> Kernel | None:
 
 
 def _scan(first: list[Event], second: list[Event], rank: int | None) -> Kernel | None:
-    # A forward op also returns workspace for its backward op, of which it may fill only a part.
-    workspace: set[tuple[str, str]] = set()
+    twins = {_key(op): op for op in second}
+    # An op's later outputs may be workspace for its backward op, of which it fills only a part. They count against it
+    # only once a forward op has made something of them, as of the indices from `topk`.
+    suspects: dict[tuple[str, str], Kernel] = {}
     is_first = True
-    for one, other in zip(first, second, strict=False):
-        if one["op"] != other["op"]:
-            return None
-        outputs = list(zip(one["outputs"], other["outputs"], strict=False))
-        unequal = {pair for pair in outputs if pair[0] != pair[1]}
-        if not unequal:
+    for one in first:
+        other = twins.get(_key(one), one)
+        if not (outputs := _unequal(one["outputs"], other["outputs"])):
             continue
-        inputs = zip(one["inputs"], other["inputs"], strict=False)
-        if one["drew"] != other["drew"] or any(a != b and (a, b) not in workspace for a, b in inputs):
+        inputs = _unequal(one["inputs"], other["inputs"])
+        if one["drew"] != other["drew"] or any(pair not in suspects for pair in inputs):
             is_first = False
-        elif outputs[0] in unequal or one["backward"] or "_foreach" in one["op"]:
+        elif inputs and not one["backward"]:
+            return suspects[inputs[0]]
+        elif one["outputs"][0] != other["outputs"][0] or one["backward"] or _MANY_RESULTS.search(one["op"]):
             return Kernel(one, rank, is_first)
         else:
-            workspace |= unequal
+            suspects |= dict.fromkeys(outputs, Kernel(one, rank, is_first))
     return None
+
+
+def _key(op: Event) -> tuple[object, ...]:
+    return op["step"], *(op["site"] or ()), op["op"], op["backward"], op["number"]
+
+
+def _unequal(ours: list[str], theirs: list[str]) -> list[tuple[str, str]]:
+    return [(one, other) for one, other in zip(ours, theirs, strict=False) if one != other]

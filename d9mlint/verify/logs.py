@@ -59,6 +59,8 @@ class Details:
 
     processes: int = 0
     faults: list[str] = field(default_factory=list)
+    uncovered: dict[str, Event] = field(default_factory=dict)  # The frameworks that are too old to be recorded.
+    uncompiled: str | None = None  # A compiler that a replay went without.
     leftovers: list[Event] = field(default_factory=list)
     ranks: dict[str, int | None] = field(default_factory=dict)
     statements: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
@@ -94,6 +96,10 @@ def collect(folder: Path, trace: Trace) -> Details:
                     machines.append(("step" in kinds, len(event["facts"]), event["facts"]))
                 case "fault":
                     details.faults.append(event["error"])
+                case "uncovered":
+                    details.uncovered[event["library"]] = event
+                case "uncompiled":
+                    details.uncompiled = event["compiler"]
                 case "leftover":
                     details.leftovers.append(event)
                 case "statement":

@@ -50,6 +50,7 @@ class Origin:
     orders: bool = False  # Whether it picks or arranges samples.
     loading: bool = False  # Whether it runs while a batch is being made.
     is_clock: bool = False
+    position: int = 0  # Among the statements of the replays.
     seeded_at: Place | None = None  # For a seed that comes too late.
     path: list[Place] = field(default_factory=list)  # The lines through which the difference then travels.
 
@@ -61,6 +62,7 @@ class _Statement:
     process: str
     one: Event
     other: Event
+    position: int
 
     def __post_init__(self) -> None:
         self.site: Place = self.one["site"][0], self.one["site"][1]
@@ -100,7 +102,9 @@ class Replays:
         self._statements: list[_Statement] = []
         for process, ours in first.statements.items():
             theirs = {_key(event): event for event in second.statements.get(process, ())}
-            self._statements += [_Statement(process, each, theirs[_key(each)]) for each in ours if _key(each) in theirs]
+            for each in ours:
+                if _key(each) in theirs:
+                    self._statements.append(_Statement(process, each, theirs[_key(each)], len(self._statements)))
         self._forgive_pools(second)
         self._writers: dict[tuple[str, _Pair], _Statement] = {}
         self._movers: dict[tuple[str, str], list[_Statement]] = {}
@@ -169,7 +173,9 @@ class Replays:
         ruled += [origin for origin, _ in linked + unlinked if origin.rule]
         if ruled:
             return ruled[0]
-        ranked = sorted(linked + unlinked, key=lambda each: (each[0].is_clock, not each[1], not each[0].loading))
+        # A library's object carries a difference out of sight, so later lines seem to make it anew.
+        ranked = sorted(linked + unlinked, key=lambda each: each[0].position)
+        ranked.sort(key=lambda each: (each[0].is_clock, not each[1], not each[0].loading))
         return ranked[0][0] if ranked else None
 
     def _roots(self, start: _Statement) -> Iterator[tuple[Origin, bool]]:
@@ -253,7 +259,7 @@ class Replays:
 
     def _origin(self, statement: _Statement, rule: str | None, stream: str | None) -> Origin:
         site = statement.line_of(stream) if stream else statement.site
-        return Origin(site, rule, stream, rank=self._ranks.get(statement.process))
+        return Origin(site, rule, stream, rank=self._ranks.get(statement.process), position=statement.position)
 
     def _with_path(self, origin: Origin, root: _Statement, came_from: dict[_Statement, _Statement | None]) -> Origin:
         path = list(_chain(root, came_from))

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -70,7 +71,7 @@ def _contents(file: IO[bytes] | gzip.GzipFile, masks: Masks) -> str:
     while data := file.readline(_CHUNK) if is_text else file.read(_CHUNK):
         if is_text:
             data = f"{masks.apply(data.decode(errors='surrogateescape')) or ''}\n".encode(errors="surrogateescape")
-        digest.update(data)
+        digest.update(data.replace(os.fsencode(masks.folder), b"{run}"))  # A checkpoint may hold its own path.
     return digest.hexdigest()[:16]
 
 

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import signal
 import stat
 import subprocess
@@ -90,6 +91,8 @@ class Runner:
             for each, path in paths.items():
                 trace.files |= outputs.written(each, path, stamps[each], masks)
             self._length = trace.length
+        for each_folder in own, folder / "caches", log_folder:  # Eight runs' checkpoints could fill the disk.
+            shutil.rmtree(each_folder, ignore_errors=True)
         return Run(name, trace, details, masks)
 
     def _execute(

@@ -47,6 +47,8 @@ def _about(first: Run, saved: Run | None) -> Verdict:
     verdict.ranks = len({track.rank for track in trace.tracks.values()} - {None})
     if not first.details.processes:
         verdict.notes.append("No Python process was recorded. Python's `-E`, `-I` and `-S` turn recording off.")
+    for each in first.details.uncovered.values():
+        verdict.notes.append("Steps are recorded from {library} {oldest} on, and this is {release}.".format(**each))
     if saved is not None:
         verdict.against = saved.name
         verdict.compared = [each for each in verdict.compared if each in _contents(saved.trace)]

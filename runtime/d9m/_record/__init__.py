@@ -6,6 +6,7 @@ steps. Neither draws from the program's generators, and neither imports a framew
 
 import contextlib
 import importlib
+import re
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from d9m._record.log import Log
 from d9m._record.recorder import Recorder
 
 _RECORDING = {"torch": "torch_steps", "tensorflow": "tf_steps", "keras": "keras_steps", "tf_keras": "keras_steps"}
+_OLDEST = {"torch": (2, 3), "tensorflow": (2, 12)}
 _REPLAYING = {"torch": "torch_ops", "tensorflow": "tf_ops"}
 
 
@@ -37,12 +39,19 @@ def start(settings: Mapping[str, Any]) -> None:
         if name in attached or "__version__" not in vars(module):  # Without one it is a namesake of the user's.
             return
         attached.add(name)
+        if (release := tuple(map(int, re.findall(r"\d+", module.__version__)[:2]))) < (oldest := _OLDEST.get(name, ())):
+            log.write("uncovered", library=name, release="{}.{}".format(*release), oldest="{}.{}".format(*oldest))
+            return
         for adapter in (_RECORDING[name], _REPLAYING.get(name) if recorder.replay else None):
             if adapter:
-                log.careful(importlib.import_module(f"{__name__}.{adapter}").attach)(module, recorder)
+                log.careful(_attach)(adapter, module, recorder)
 
     ImportWatcher(_RECORDING, attach, lambda name: contextlib.nullcontext()).start()
     if recorder.replay:
         from d9m._record.tracer import Tracer
 
         Tracer(recorder).start()
+
+
+def _attach(adapter: str, module: ModuleType, recorder: Recorder) -> None:
+    importlib.import_module(f"{__name__}.{adapter}").attach(module, recorder)

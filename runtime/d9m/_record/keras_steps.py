@@ -97,6 +97,8 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
 
 
 def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
+    from keras.src.backend.common.stateless_scope import in_stateless_scope
+
     tf: Any = sys.modules.get("tensorflow") if keras.backend.backend() == "tensorflow" else None
     careful = recorder.log.careful
     started: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -104,7 +106,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def apply(original: Callable[..., Any], optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
         # A loss-scaling optimizer wraps another, and a stateless scope holds JAX's tracers.
-        if thread.is_applying or sys.modules["keras.src.backend"].in_stateless_scope():
+        if thread.is_applying or in_stateless_scope():
             return original(optimizer, grads, trainable_variables)
         if trainable_variables is not None:
             trainable_variables = list(trainable_variables)

@@ -92,6 +92,7 @@ class Log:
 
     def _reopen(self) -> None:
         identity = self._identity
+        _launchers_rank.cache_clear()
         with contextlib.suppress(OSError):
             os.close(self._file)
         self._open()

@@ -8,7 +8,9 @@ from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.data.ops import interleave_op, map_op
+from tensorflow.python.eager import backprop
 from tensorflow.python.framework import config, op_callbacks, random_seed
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import tf_stack
@@ -17,20 +19,19 @@ from d9m._frames import site_among
 from d9m._record import values
 from d9m._record.digests import Digest
 from d9m._record.log import Place
+from d9m._record.passes import Passes
 from d9m._record.patching import patch
 from d9m._record.recorder import Recorder
 from d9m._record.tf_steps import is_readable
 
-_BACKWARD = re.compile(r"(Grad|Backprop).*")
 _HAS_HIDDEN_INPUTS = re.compile(r"Random|PyFunc|Multinomial|TruncatedNormal|Sampler|Timestamp|^__|Call|^While|^If")
 _KEEPS_STATE = re.compile(r"Random|Rng|Stateful[^P]|Multinomial|TruncatedNormal|AssignVariable|(Eager)?PyFunc$")
-_MOST = 200_000
 
 
 def attach(_: ModuleType, recorder: Recorder) -> None:
     values.readers.append(_read_value)
     _watch_ops(recorder)
-    _watch_hazards(recorder)
+    _follow_functions(recorder, _watch_hazards(recorder))
 
 
 def _read_value(value: Any) -> str | None:
@@ -42,33 +43,41 @@ def _read_value(value: Any) -> str | None:
 
 
 def _watch_ops(recorder: Recorder) -> None:
-    forward_sites: dict[str, Place | None] = {}
+    sites: dict[tuple[str, int | None], Place | None] = {}  # By op and tensor, and by op alone.
+    backward: list[tuple[str, Place | None]] = []  # The ops whose gradients are being taken.
     busy = threading.Lock()
-    count = 0
+    passes = Passes()
 
     @recorder.log.careful
     def note(op: str, inputs: Any, outputs: Any) -> None:
-        nonlocal count
         tensors = tf.nest.flatten(list(inputs))
+        of, site = backward[-1] if backward else (None, recorder.log.place())
+        if of is None:
+            sites.update({(op, key): site for key in _keys([*tensors, *(outputs or ())])})
         is_stateful = any(getattr(each, "dtype", None) in (tf.resource, tf.variant) for each in tensors)
-        if is_stateful or not outputs or _HAS_HIDDEN_INPUTS.search(op) or count >= _MOST:
+        if is_stateful or not outputs or _HAS_HIDDEN_INPUTS.search(op):
             return
-        count += 1
-        forward = _BACKWARD.sub("", op)
-        site = recorder.log.place()
-        if forward == op:
-            forward_sites[op] = site
-        recorder.log.write(
-            "op",
-            op=op,
-            step=recorder.step,
-            site=forward_sites.get(forward, site),
-            backward=None if forward == op else op,
-            inputs=[Digest(each).hex() for each in tensors],
-            outputs=[Digest(each).hex() for each in outputs],
-            drew=None,
-            strict=config.is_op_determinism_enabled(),
-        )
+        if (number := passes.count(recorder.step, site, op, of)) is not None:
+            recorder.log.write(
+                "op",
+                op=op,
+                step=recorder.step,
+                site=site,
+                backward=of,
+                number=number,
+                inputs=[Digest(each).hex() for each in tensors],
+                outputs=[Digest(each).hex() for each in outputs],
+                drew=None,
+                strict=config.is_op_determinism_enabled(),
+            )
+
+    def gradient(op: str, attributes: Any, count: int, inputs: Any, outputs: Any, *rest: Any) -> Any:
+        keys = [(op, key) for key in _keys([*(outputs or ()), *(inputs or ())])]
+        backward.append((op, next((sites[key] for key in keys if key in sites), None) or recorder.log.place()))
+        try:
+            return backprop._gradient_function(op, attributes, count, inputs, outputs, *rest)
+        finally:
+            backward.pop()
 
     def callback(
         op: str | bytes, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
@@ -83,10 +92,26 @@ def _watch_ops(recorder: Recorder) -> None:
         if recorder.step == recorder.replay:
             op_callbacks.add_op_callback(callback)
 
+    enter()
+    recorder.after_step.append(enter)
+    pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient)
+
+
+def _keys(tensors: list[Any]) -> list[int | None]:
+    """The tape keeps only the tensors that a gradient needs, which may be none."""
+    return [*(each._id for each in tensors if isinstance(each, tf.__internal__.EagerTensor)), None]
+
+
+def _follow_functions(recorder: Recorder, hazards: set[tuple[str, str, int]]) -> None:
     def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
-        """Run a function op by op, unless XLA compiles it or it is part of a graph that is being built."""
-        if not recorder.is_replaying or function._jit_compile or not tf.executing_eagerly():
+        """Run a function op by op, unless it is part of a graph that is being built, or XLA makes its draws."""
+        if not recorder.is_replaying or not tf.executing_eagerly():
             return original(function, *args, **kwargs)
+        if function._jit_compile:
+            function.get_concrete_function(*args, **kwargs)
+            if any(hazard == "xla-draw" for hazard, _, _ in hazards):
+                return original(function, *args, **kwargs)
+            recorder.log.write("uncompiled", compiler="XLA")
         was_eager = tf.config.functions_run_eagerly()
         tf.config.run_functions_eagerly(True)
         try:
@@ -94,12 +119,10 @@ def _watch_ops(recorder: Recorder) -> None:
         finally:
             tf.config.run_functions_eagerly(was_eager)
 
-    enter()
-    recorder.after_step.append(enter)
     patch(tf.__internal__.function.Function, "__call__", call)
 
 
-def _watch_hazards(recorder: Recorder) -> None:
+def _watch_hazards(recorder: Recorder) -> set[tuple[str, str, int]]:
     seen: set[tuple[str, str, int]] = set()
 
     @recorder.log.careful
@@ -136,6 +159,7 @@ def _watch_hazards(recorder: Recorder) -> None:
     patch(random_seed, "get_seed", get_seed)
     patch(getattr(map_op, "_ParallelMapDataset", None), "__init__", parallel)
     patch(getattr(interleave_op, "_ParallelInterleaveDataset", None), "__init__", parallel)
+    return seen
 
 
 def _is_stateful(function: Any) -> bool:

@@ -1,8 +1,8 @@
 """Digests of PyTorch's tensors. Those on a GPU are summed there, and nothing waits until the step ends."""
 
-import contextlib
 import ctypes
 import functools
+import hashlib
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -10,38 +10,78 @@ from typing import Any
 import torch
 
 from d9m._record import streams
-from d9m._record.digests import BLOCK, Digest, multipliers
+from d9m._record.digests import Digest
 
-PLAIN = (torch.Tensor, torch.nn.Parameter)
-SUMMED_IN_PLACE = {"cuda"}
+_BLOCK = 4096  # In words of four bytes.
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_UNREAL = (torch.nn.parameter.UninitializedTensorMixin, torch._subclasses.FakeTensor)
 _CHUNK = 16 << 20  # Bytes. The products take twice as much again.
+_SMALL = 1 << 20  # Bytes. To copy less costs less than to launch its kernels.
 _Memory = ctypes.c_ubyte * (sys.maxsize // 2)
 
 
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Keep our own ops from the program's modes and subclasses, and from a replay's."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        yield
+class Unobserved:
+    """Keeps our own ops from autograd, from the program's modes and subclasses, and from a replay's."""
+
+    def __enter__(self) -> None:
+        self._guards = torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch()
+        for guard in self._guards:
+            guard.__enter__()
+        self._had_grad = torch.is_grad_enabled()
+        torch._C._set_grad_enabled(False)
+
+    def __exit__(self, *error: object) -> None:
+        torch._C._set_grad_enabled(self._had_grad)
+        for guard in reversed(self._guards):
+            guard.__exit__(None, None, None)
 
 
 def read(digest: Digest, value: Any) -> bool:
-    if not isinstance(value, torch.Tensor):
+    """Take in a tensor, or a list of them such as a model's gradients."""
+    if isinstance(value, torch.Tensor):
+        value = [value]
+    elif type(value) is not list or not _are_tensors(value):
         return False
-    if not is_real(value):
-        return True
-    digest.label(value.dtype, *(() if value.is_nested else value.shape))
-    if type(value) in PLAIN and value.is_cpu and _is_dense(value) and value.is_contiguous():
-        digest.memory(memory(value))
-        return True
-    with unobserved():
-        for part in _dense_parts(value):
-            if part.device.type in SUMMED_IN_PLACE:
-                _sum_on_device(digest, part)
-            else:
-                part = part.cpu()
-                digest.memory(memory(part))
+    with Unobserved():
+        on_devices = []
+        for tensor in value:
+            if tensor is None:
+                digest.label(None)
+                continue
+            for part in _dense_parts(tensor):
+                digest.label(part.dtype, *part.shape)
+                if _is_summed_in_place(part):
+                    on_devices.append(part)
+                else:
+                    part = part.cpu().contiguous()
+                    digest.memory(memory(part))
+        for tensor in _packed(on_devices) if on_devices else ():
+            _sum_on_device(digest, tensor)
     return True
+
+
+def _is_summed_in_place(tensor: Any) -> bool:
+    return bool(tensor.is_cuda)
+
+
+def _are_tensors(values: list[Any]) -> bool:
+    kinds = set(map(type, values)) - {type(None)}
+    return bool(kinds) and all(issubclass(kind, torch.Tensor) for kind in kinds)
+
+
+def _packed(tensors: list[Any]) -> Iterator[Any]:
+    """Flat tensors with the same values. Small ones are joined, since each would cost its own kernels."""
+    packs: dict[tuple[Any, Any], list[Any]] = {}
+    size = 0
+    for tensor in tensors:
+        if tensor.nbytes > _SMALL:
+            yield tensor.contiguous().view(-1)
+            continue
+        packs.setdefault((tensor.device, tensor.dtype), []).append(tensor)
+        if (size := size + tensor.nbytes) > _CHUNK:
+            yield from map(torch._C._nn.flatten_dense_tensors, packs.values())
+            packs, size = {}, 0
+    yield from map(torch._C._nn.flatten_dense_tensors, packs.values())
 
 
 def memory(tensor: Any) -> memoryview:
@@ -50,7 +90,7 @@ def memory(tensor: Any) -> memoryview:
 
 
 def generator_state(generator: Any) -> str:
-    with unobserved():
+    with Unobserved():
         state = generator.get_state()
         return streams.short(memory(state))
 
@@ -59,7 +99,7 @@ def is_real(tensor: Any) -> bool:
     """Whether a tensor has values that can be read now."""
     return not (
         tensor.is_meta
-        or isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin | torch._subclasses.FakeTensor)
+        or (type(tensor) not in _PLAIN and isinstance(tensor, _UNREAL))
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         or torch._is_functional_tensor(tensor)
         or (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
@@ -80,7 +120,9 @@ def _has_memory(tensor: Any) -> bool:
 
 
 def _dense_parts(tensor: Any) -> Iterator[Any]:
-    if hasattr(tensor, "__tensor_flatten__"):  # A sharded or quantised tensor, which holds others.
+    if type(tensor) in _PLAIN and is_real(tensor) and _is_dense(tensor):
+        yield tensor
+    elif hasattr(tensor, "__tensor_flatten__"):  # A sharded or quantised tensor, which holds others.
         for name in tensor.__tensor_flatten__()[0]:
             if isinstance(inner := getattr(tensor, name), torch.Tensor):
                 yield from _dense_parts(inner)
@@ -97,13 +139,13 @@ def _dense_parts(tensor: Any) -> Iterator[Any]:
             parts = [sparse._indices(), sparse._values()]
         else:
             parts = [tensor]
-        yield from (part.resolve_conj().resolve_neg().contiguous() for part in parts if _has_memory(part))
+        yield from (part.resolve_conj().resolve_neg() for part in parts if _has_memory(part))
 
 
 def _sum_on_device(digest: Digest, tensor: Any) -> None:
-    """The block sums of `Digest.memory`. Integer sums wrap, so they are the same in any order."""
+    """Weigh each word by its place in a block, and sum the block. Integer sums wrap, so their order is no matter."""
     for chunk in tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).split(_CHUNK):
-        width = min(-(-len(chunk) // 4), BLOCK)
+        width = min(-(-len(chunk) // 4), _BLOCK)
         if not width:
             continue
         if (spare := -len(chunk) % (4 * width)) or chunk.storage_offset() % 4:
@@ -113,7 +155,7 @@ def _sum_on_device(digest: Digest, tensor: Any) -> None:
 
 
 def _fetch(sums: list[Any]) -> bytes:
-    with unobserved():
+    with Unobserved():
         devices = dict.fromkeys(each.device for each in sums)
         joined = [torch.cat([each for each in sums if each.device == device]).cpu() for device in devices]
         return b"".join(bytes(memory(each)) for each in joined)
@@ -121,4 +163,6 @@ def _fetch(sums: list[Any]) -> bytes:
 
 @functools.cache
 def _multipliers(device: Any) -> Any:
-    return torch.frombuffer(bytearray(multipliers()), dtype=torch.int64).to(device)
+    """An odd 64-bit number for each word of a block, so that no change to one word leaves the block's sum as it was."""
+    data = bytearray(hashlib.shake_128(b"d9m trace 1").digest(8 * _BLOCK))
+    return (torch.frombuffer(data, dtype=torch.int64) | 1).to(device)

@@ -1,7 +1,8 @@
 """In a replay, record what goes into and comes out of every PyTorch op."""
 
+import importlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -11,11 +12,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from d9m._record import streams, torch_digests, values
 from d9m._record.digests import Digest
 from d9m._record.log import Place
+from d9m._record.passes import Passes
+from d9m._record.patching import patch
 from d9m._record.recorder import Recorder
 
 _UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 _NOT_KERNELS = {"_c10d_functional", "c10d", "c10d_functional", "profiler"}
-_MOST = 200_000
+_RESIZING = {"_resize_output_", "resize_", "resize_as_", "set_"}  # They may uncover memory that nothing has written.
 
 
 def attach(_: ModuleType, recorder: Recorder) -> None:
@@ -26,8 +29,18 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
         if recorder.step == recorder.replay:
             mode.__enter__()  # The autograd engine hands it on to its threads.
 
+    def compiling(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Compiled code hides its ops, and the compiler would take in the functions that follow the statements."""
+        recorder.log.write("uncompiled", compiler="torch.compile")
+        if hasattr(torch.compiler, "set_stance"):
+            torch.compiler.set_stance("force_eager")
+        else:
+            importlib.import_module("torch._dynamo").config.disable = True
+        return original(*args, **kwargs)
+
     enter()
     recorder.after_step.append(enter)
+    patch(torch, "compile", compiling)
 
 
 def _read_value(value: Any) -> str | None:
@@ -37,7 +50,7 @@ def _read_value(value: Any) -> str | None:
         return values.DATA + Digest([_read_value(tensor) for tensor in value.tensors]).hex()
     if not isinstance(value, torch.Tensor) or torch.compiler.is_compiling() or not torch_digests.is_real(value):
         return None
-    with torch_digests.unobserved():
+    with torch_digests.Unobserved():
         if value.layout == torch.strided and value.numel() > values.MOST_ELEMENTS:
             value = value.detach()[:: values.stride(value.numel())]
         return values.DATA + Digest(value).hex()
@@ -50,7 +63,7 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._recorder = recorder
         self._process = os.getpid()
-        self._count = 0
+        self._passes = Passes()
         self._forward_sites: dict[int, Place | None] = {}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -67,24 +80,27 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         if name in _UNINITIALISED:  # What the memory held would look like the work of a kernel.
             result = op(*args, **kwargs)
             return result.zero_() if result.layout == torch.strided else result
-        if op.is_view or self._count >= _MOST or not all(map(torch_digests.is_real, _tensors((args, kwargs)))):
+        if op.is_view or name in _RESIZING or not all(map(torch_digests.is_real, _tensors((args, kwargs)))):
+            return op(*args, **kwargs)
+        backward = node and node.name()
+        if (number := self._passes.count(self._recorder.step, site, name, backward)) is None:
             return op(*args, **kwargs)
 
-        self._count += 1
         may_draw = torch.Tag.nondeterministic_seeded in op.tags
         before = _states(args, kwargs) if may_draw else None
         given = {key: value for key, value in kwargs.items() if key != "out"}
-        inputs = [Digest(each) for each in _leaves((args, given))]
+        started = [Digest(each) for each in _leaves((args, given))]
         result = op(*args, **kwargs)
-        outputs = [Digest(each) for each in _tensors(args[:1] if result is None else result)]
+        inputs = [each.hex() for each in started]  # This waits for the GPU, so a copy to the host is whole when read.
         self._recorder.log.write(
             "op",
             op=f"{op.namespace}::{name}",
             step=self._recorder.step,
             site=site,
-            backward=node and node.name(),
-            inputs=[each.hex() for each in inputs],
-            outputs=[each.hex() for each in outputs],
+            backward=backward,
+            number=number,
+            inputs=inputs,
+            outputs=[Digest(each).hex() for each in _tensors(args[:1] if result is None else result)],
             drew=before if may_draw and before != _states(args, kwargs) else None,
             strict=torch.are_deterministic_algorithms_enabled()
             and not torch.is_deterministic_algorithms_warn_only_enabled(),

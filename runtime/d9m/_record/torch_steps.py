@@ -56,7 +56,7 @@ def _watch_loaders(recorder: Recorder) -> None:
     def note_index(iterator: Any, index: Any) -> None:
         if isinstance(iterator._dataset, torch.utils.data.IterableDataset):
             return
-        is_plain = type(index) is list and all(type(each) is int for each in index)
+        is_plain = type(index) is list and set(map(type, index)) == {int}
         waiting.setdefault(iterator, deque()).append(repr(index) if is_plain else Digest(index).hex())
 
     def next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
@@ -117,9 +117,9 @@ def _watch_passes(recorder: Recorder) -> None:
     def note_losses(outputs: Any) -> None:
         for output in outputs if isinstance(outputs, list | tuple) else [outputs]:
             if type(output) is torch.Tensor and torch_digests.is_real(output):
-                if output.numel() == 1 and output.is_floating_point():
-                    with torch_digests.unobserved():
-                        recorder.loss(output.detach().clone())
+                with torch_digests.Unobserved():
+                    if output.numel() == 1 and output.is_floating_point():  # `item` would wait for a GPU.
+                        recorder.loss(output.item() if output.is_cpu else output.clone())
 
     def born(module: Any, name: str, parameter: Any) -> None:
         if parameter is not None and not _is_tracing():
@@ -128,11 +128,7 @@ def _watch_passes(recorder: Recorder) -> None:
     arm()
     recorder.after_step.append(arm)
     patch(torch, "compile", compiling)
-    patch(
-        torch.autograd,
-        "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward",
-        backward,
-    )
+    patch(torch.autograd, "_engine_run_backward", backward)
     modules.register_module_parameter_registration_hook(born)
 
 

@@ -58,6 +58,8 @@ def _digest(value: Any, depth: int) -> str | None:
         return TEXT + streams.short(ascii(value).encode())
     if issubclass(kind, ModuleType | type) or inspect.isroutine(value):
         return None
+    if kind.__name__ == "Future" and depth == _DEPTH:  # In a list, which of them are done is a matter of timing.
+        return _digest(_attributes(value).get("_result"), depth - 1)
     for read in (_read_generator, _read_array, *readers):
         if (found := read(value)) is not None:
             return found
@@ -100,6 +102,8 @@ def _read_array(value: Any) -> str | None:
     kind = type(value)
     if kind.__module__.partition(".")[0] == "pandas" and kind.__name__ in ("DataFrame", "Series"):
         return DATA + Digest(value.head(_MOST_ITEMS).to_numpy()).hex()
+    if kind.__name__ == "PRNGKeyArray":  # JAX's.
+        return _read_array(value._base_array)
     if numpy is not None and issubclass(kind, numpy.generic):
         return NUMBER + Digest(value).hex()
     if (numpy is not None and kind is numpy.ndarray) or is_jax_array(value):

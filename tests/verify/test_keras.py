@@ -1,0 +1,86 @@
+"""Keras and TensorFlow programs."""
+
+WARM = ("tensorflow", "keras")
+FIT = """
+import os, random, sys
+import keras
+import numpy as np
+import tensorflow as tf
+
+{seed}
+x = np.linspace(0, 1, 64, dtype="float32").reshape(16, 4)
+data = tf.data.Dataset.from_tensor_slices((x, x.sum(1)))
+{data}
+{model}
+model.compile("sgd", "mse", {options})
+{fit}
+{after}
+"""
+PARTS = {
+    "seed": "keras.utils.set_random_seed(0)",
+    "data": "data = data.shuffle(16)",
+    "model": "model = keras.Sequential([keras.Input((4,)), keras.layers.Dropout(0.1), keras.layers.Dense(1)])",
+    "options": "",
+    "fit": "model.fit(data.batch(4), epochs=2)",
+    "after": "",
+}
+
+
+def fit(**parts):
+    return FIT.format(**PARTS | parts)
+
+
+def kind(found):
+    return found["step"], found["stage"], found["cause"], found["rule"]
+
+
+def test_an_identical_fit_and_its_saved_model(warm):
+    source = fit(after="model.save(sys.argv[1] + '/model.keras')")
+    verdict = warm.identical(source, "--output", "{run}", command=("main.py", "{run}"))
+    assert verdict["steps"] == 8
+    assert verdict["compared"] == ["initial", "batch", "loss", "gradients", "weights", "file"]
+
+
+def test_tensorflows_seed_does_not_reach_the_initial_weights(warm):
+    found = warm.difference(fit(seed="tf.random.set_seed(0)", model=PARTS["model"] + "  # here"))
+    assert kind(found) == (1, "initial", "initial-weights", "unseeded-rng")
+    assert found["parameter"] == "Dense.kernel"
+
+
+def test_a_model_that_fit_builds(warm):
+    model = "model = keras.Sequential([keras.layers.Dense(1)])  # here"
+    assert warm.difference(fit(seed="tf.random.set_seed(0)", model=model))["cause"] == "initial-weights"
+
+
+def test_an_unseeded_shuffle(warm):
+    found = warm.difference(fit(seed="random.seed(0)", data=PARTS["data"] + "  # here"))
+    assert kind(found) == (1, "batch", "data-order", "unseeded-rng")
+
+
+def test_a_callback_that_draws_later_on_under_xla(warm):
+    callback = """
+class Schedule(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs):
+        rate = np.random.default_rng().random() / 100  # here
+        self.model.optimizer.learning_rate = rate
+
+model.fit(data.batch(4), epochs=2, callbacks=[Schedule()])"""
+    found = warm.difference(fit(fit=callback, options="jit_compile=True"))
+    assert kind(found) == (5, "weights", "random-draw", "unseeded-generator")
+    assert warm.identical(None, "--steps", "4")["stopped"]
+
+
+def test_a_loop_of_the_users_in_a_graph(warm):
+    loop = """
+@tf.function
+def step(x, y):
+    with tf.GradientTape() as tape:
+        noise = tf.random.normal([4])  # here
+        loss = tf.reduce_mean((model(x)[:, 0] + noise - y) ** 2)
+    model.optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights))
+
+for x, y in data.batch(4):
+    step(x, y)"""
+    assert warm.identical(fit(fit=loop))["steps"] == 4
+    found = warm.difference(fit(fit=loop, seed="random.seed(0)", data=""))
+    assert (found["step"], found["cause"]) == (1, "random-draw")
