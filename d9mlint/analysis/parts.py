@@ -64,12 +64,7 @@ def _links(resolver: Resolver, groups: dict[Path, list[Path]]) -> Iterator[tuple
     files = resolver.project.files
     for top, paths in groups.items():
         imports = {(resolver.folder_of(p), *found) for p in paths if p in files for found in _imports(files[p])}
-        places = {
-            next(iter([folder, *folder.parents][level - 1 :]), None) if level else resolver.top_level(folder, name)
-            for folder, name, level in imports
-            if not level or level > len(folder.parts) - len(top.parts) + 1
-        }
-        for place in filter(None, places):
+        for place in {chain[-1] for found in imports if (chain := resolver.chain(*found))}:
             owners = inside.get(place) or {folder for folder in place.parents if folder in groups}
             yield from ((top, other) for other in owners)
 

@@ -48,11 +48,26 @@ class Resolver:
         key = (self.folder_of(importer), name, level)
         chain = self._chains.get(key)
         if chain is None:
-            chain = self._chains[key] = self._chain(*key)
+            chain = self._chains[key] = self.chain(*key)
         return chain
 
+    def chain(self, folder: Path, name: str, level: int) -> list[Path]:
+        """The same for code in a folder."""
+        parts = name.split(".") if name else []
+        if level:
+            found = next(iter([folder, *folder.parents][level - 1 :]), None)
+        else:
+            found = self.top_level(folder, parts.pop(0)) if parts else None
+        chain = []
+        while found is not None:
+            chain.append(found)
+            if not parts:
+                return chain
+            found = self.child(found, parts.pop(0))
+        return []
+
     @cached_property
-    def importable(self) -> dict[str, list[Path]]:
+    def _importable(self) -> dict[str, list[Path]]:
         """The modules and regular packages that are in no package, by name."""
         found: dict[str, list[Path]] = {}
         for path, folder in self._folder_of.items():
@@ -70,20 +85,6 @@ class Resolver:
         is_regular = package in self._folders and package / "__init__.py" in self._paths
         return module if module in self._paths and not is_regular else package if package in self._folders else None
 
-    def _chain(self, folder: Path, name: str, level: int) -> list[Path]:
-        parts = name.split(".") if name else []
-        if level:
-            found = next(iter([folder, *folder.parents][level - 1 :]), None)
-        else:
-            found = self.top_level(folder, parts.pop(0)) if parts else None
-        chain = []
-        while found is not None:
-            chain.append(found)
-            if not parts:
-                return chain
-            found = self.child(found, parts.pop(0))
-        return []
-
     def _search(self, folder: Path, name: str) -> Path | None:
         base = folder
         while self.is_package(base):
@@ -98,5 +99,5 @@ class Resolver:
         for place in (*nearby, *(path / "src" for path in nearby)):
             if found := self.child(place, name):
                 return found
-        elsewhere = self.importable.get(name, [])  # The script may extend `sys.path`.
+        elsewhere = self._importable.get(name, [])  # The script may extend `sys.path`.
         return elsewhere[0] if len(elsewhere) == 1 and name not in self.project.requirements else None

@@ -1,0 +1,17 @@
+import pytest
+
+from d9mlint.cache import analysing
+
+
+@pytest.fixture
+def analysed(monkeypatch):
+    """The names of the files in each part that is analysed anew, in this process, with the cache on."""
+    parts, analyse_part = [], analysing.analyse_part
+
+    def counting(part, **options):
+        if not part.settings.no_cache:
+            parts.append(sorted(path.name for path in part.files))
+        return analyse_part(part, **options)
+
+    monkeypatch.setattr(analysing, "analyse_part", counting)
+    return parts
