@@ -40,6 +40,11 @@ def as_python(source: str) -> str | None:
     return "".join([*parts, *_masked(source, position)])
 
 
+def is_mask(node: ast.stmt) -> bool:
+    """Whether a statement stands for a magic that has no bearing on the analysis."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Name) and node.value.id == "_"
+
+
 def _masked(source: str, position: int) -> Iterator[str]:
     while position < len(source):
         found = _MAGIC.match(source, position)
@@ -69,7 +74,7 @@ def _mask(indent: str, targets: str, magic: str) -> str:
         stand_in = "(_" + re.sub(r"[^\r\n]", " ", command[2:-1]) + ")" if len(command) > 2 else "_ "
         return indent + targets + stand_in + re.sub(r"[^\r\n]", " ", magic[len(command) :])
     may_seed = _MAY_SEED.match(magic) and len(magic) >= len(_UNREAD_SEEDING)
-    return indent + targets + (_UNREAD_SEEDING if may_seed else "_" if targets else "0").ljust(len(magic))
+    return indent + targets + (_UNREAD_SEEDING if may_seed else "_").ljust(len(magic))
 
 
 def _end_of_statement(source: str, position: int) -> int:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import Line, SourceFile, display, first_line_end, split_lines
 from d9mlint.source.json_text import StoredText, members
-from d9mlint.source.magics import as_python
+from d9mlint.source.magics import as_python, is_mask
 from d9mlint.source.parsing import MAX_CODE
 from d9mlint.source.splice import Splice, merged
 
@@ -99,7 +99,7 @@ class Notebook(SourceFile):
                 body.append(node)
             else:
                 raise InputError(f"{self.place(node.lineno)}: syntax error: the statement runs on into another cell")
-        tree.body = body
+        tree.body = [node for node in body if not is_mask(node)]  # Or a fix might land in the `!pip install` cell.
         return tree
 
     def _sources(self) -> Iterator[tuple[int, str]]:

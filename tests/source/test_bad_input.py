@@ -1,6 +1,5 @@
 """Bad input gets one line with the place and the cause, and exit 2. Nothing is lost."""
 
-import os
 import stat
 import subprocess
 import sys
