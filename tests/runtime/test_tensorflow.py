@@ -143,9 +143,9 @@ def test_a_refusal_in_fit_can_be_caught_inside_the_guard():
         def call(self, x):
             return x + tf.cast(tf.timestamp(), x.dtype)
 
-    model = keras.Sequential([keras.layers.Dense(1), Clocked()])
+    model = keras.Sequential([keras.layers.Dense(1), Clocked(name="clocked")])
     model.compile("sgd", "mse")
-    with d9m.guard(0), pytest.raises(d9m.NondeterminismError, match=r", in call\n    return x \+ tf.cast"):
+    with d9m.guard(0), pytest.raises(d9m.NondeterminismError, match=r"/clocked`\)\n    return x \+ tf.cast"):
         model.fit(np.ones((2, 1)), np.ones(2), verbose=0)
 
 

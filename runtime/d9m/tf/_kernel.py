@@ -7,7 +7,6 @@ op. They look that function up in its module on each call, so that is where a re
 
 import functools
 import inspect
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,11 +16,12 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.util import tf_decorator
 
+from d9m._locks import ForkSafeLock
 from d9m._settings import set_item
+from d9m.tf._patches import Function as Function
+from d9m.tf._patches import patch
 
-Function = Callable[..., Any]
-
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 
 
 class _Thread(threading.local):
@@ -43,7 +43,7 @@ class Kernel:
         self._undo = ExitStack()
 
     def run(self, native: Function, *args: Any, **kwargs: Any) -> Any:
-        if any(map(_is_dispatched, (*args, *kwargs.values()))):
+        if any(map(is_dispatched, (*args, *kwargs.values()))):
             return native(*args, **kwargs)
         return self._forward(native, *args, **kwargs)
 
@@ -67,7 +67,7 @@ class Kernel:
         with _lock:
             if not self._users:
                 for owner in self._owners:
-                    self._install(owner)
+                    patch(owner, self._name, self._around, self._undo)
             self._users += 1
             self._everywhere += everywhere
         try:
@@ -79,17 +79,13 @@ class Kernel:
                 if not self._users:
                     self._undo.close()
 
-    def _install(self, owner: object) -> None:
-        native = getattr(owner, self._name)
-
-        @functools.wraps(native)
+    def _around(self, native: Function) -> Function:
         def generated(*args: Any, **kwargs: Any) -> Any:
             if self._everywhere or self in _thread.kernels:
                 return self.run(native, *args, **kwargs)
             return native(*args, **kwargs)
 
-        setattr(owner, self._name, generated)
-        self._undo.callback(setattr, owner, self._name, native)
+        return generated
 
 
 class Call(NamedTuple):
@@ -125,11 +121,9 @@ class Gradient(Kernel):
         replace_gradient(self._op, self._backward, self._when, undo)
 
     def _with_custom_gradient(self, native: Function, *args: Any, **kwargs: Any) -> Any:
-        bound = _signature(inspect.unwrap(native)).bind(*args, **kwargs)
-        bound.apply_defaults()
-        attributes = dict(bound.arguments)
+        attributes = _arguments(native, args, kwargs)
         inputs = _take_inputs(self._op, attributes)
-        attribute = _reader(self._op, attributes.__getitem__)
+        attribute = reader(self._op, attributes.__getitem__)
         if not (inputs[0].dtype.is_floating or inputs[0].dtype.is_complex) or not self._when(
             Call(inputs, (), attribute)
         ):
@@ -155,7 +149,7 @@ def replace_gradient(op_type: str, backward: Backward, when: Callable[[Call], bo
 
     def gradient(op: Any, first: Any, *others: Any) -> Any:
         unwanted = getattr(op, "skip_input_indices", None) or ()
-        call = Call(op.inputs, op.outputs, _reader(op_type, op.get_attr), unwanted, op)
+        call = Call(op.inputs, op.outputs, reader(op_type, op.get_attr), unwanted, op)
         if first is None or not when(call):
             return native(op, first, *others)
         return backward(call, tf.convert_to_tensor(first))
@@ -178,9 +172,20 @@ def equivalent(original: Function, *kernels: Kernel, generated: bool = False) ->
     return decorated
 
 
-def _is_dispatched(value: object) -> bool:
+def is_dispatched(value: object) -> bool:
     """Whether a generated function hands this argument on to a function for its type."""
     return isinstance(value, tf.RaggedTensor) or type(value).__name__.endswith("KerasTensor")
+
+
+def call_of(op: str, generated: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+    attributes = _arguments(generated, args, kwargs)
+    return Call(_take_inputs(op, attributes), (), reader(op, attributes.__getitem__))
+
+
+def _arguments(generated: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    bound = _signature(inspect.unwrap(generated)).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(bound.arguments)
 
 
 def _take_inputs(op: str, arguments: dict[str, Any]) -> list[Any]:
@@ -195,7 +200,7 @@ def _take_inputs(op: str, arguments: dict[str, Any]) -> list[Any]:
     return inputs
 
 
-def _reader(op: str, given: Callable[[str], Any]) -> Callable[[str], Any]:
+def reader(op: str, given: Callable[[str], Any]) -> Callable[[str], Any]:
     """Read attributes as Python values. Eager mode hands on what the caller gave, which is `None` for a default."""
 
     def read(name: str) -> Any:
@@ -207,12 +212,4 @@ def _reader(op: str, given: Callable[[str], Any]) -> Callable[[str], Any]:
     return read
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
 _signature = functools.cache(inspect.signature)
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from d9m._errors import Refusal
@@ -61,8 +62,16 @@ def recognise(error: BaseException) -> Refusal | None:
     errors = sys.modules.get("tensorflow.python.framework.errors_impl")
     if errors is None or not isinstance(error, RuntimeError | ValueError | errors.OpError):
         return None
-    for line in str(error).splitlines():
+    return next(_among(str(error)), None)
+
+
+def foretold(message: str) -> Refusal:
+    """The refusal that TensorFlow would make with this message."""
+    return next(_among(message))
+
+
+def _among(text: str) -> Iterator[Refusal]:
+    for line in text.splitlines():
         for pattern, op, kind in _MESSAGES:
             if match := re.search(pattern, line):
-                return Refusal("tensorflow", line, op or match[1], *kind)
-    return None
+                yield Refusal("tensorflow", line, op or match[1], *kind)

@@ -1,7 +1,6 @@
 """TensorFlow's deterministic mode."""
 
 import functools
-import re
 import sys
 from contextlib import ExitStack
 from types import ModuleType
@@ -9,6 +8,7 @@ from types import ModuleType
 from d9m._errors import NondeterminismError
 from d9m._settings import set_variable, wrap
 from d9m._translate import translating
+from d9m.tf import _versions
 
 
 def switch_on(tf: ModuleType, undo: ExitStack) -> None:
@@ -34,8 +34,8 @@ def switch_on(tf: ModuleType, undo: ExitStack) -> None:
 
 def variables_for(version: str) -> list[str]:
     """The environment variables that are this version's only control. From 2.8 there is a call instead."""
-    release = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
-    if release >= (2, 8):
+    release = _versions.parse(version)
+    if release >= _versions.FLOOR:
         return []
     if release >= (2, 5):
         return ["TF_DETERMINISTIC_OPS", "TF_CUDNN_USE_FRONTEND"]

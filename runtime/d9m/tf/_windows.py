@@ -78,7 +78,7 @@ def _dilation_backward(call: Call, gradient: Any) -> list[Any]:
     ]
 
 
-def _pool_backward(call: Call, gradient: Any) -> list[Any]:
+def pool_backward(call: Call, gradient: Any) -> list[Any]:
     """Pool one axis at a time, with slices and padding only, which XLA fuses."""
     images = call.inputs[0]
     windows, strides, padding = call.attribute("ksize"), call.attribute("strides"), call.attribute("padding")
@@ -120,7 +120,7 @@ def _pool_backward(call: Call, gradient: Any) -> list[Any]:
     return [like(route(tf.stop_gradient(images), pooled_axes), images)]
 
 
-def _is_compiled(call: Call) -> bool:
+def is_compiled(call: Call) -> bool:
     """A tape outside a compiled function has the backward pass traced later, where only the op tells of XLA."""
     return under_xla() or (isinstance(call.op, tf.Operation) and control_flow_util.IsInXLAContext(call.op))
 
@@ -128,7 +128,7 @@ def _is_compiled(call: Call) -> bool:
 def substitute_xla_pooling(undo: ExitStack) -> None:
     """Outside XLA, the mode has a deterministic gradient of its own for max pooling."""
     for op in ("MaxPool", "MaxPool3D"):
-        replace_gradient(op, _pool_backward, _is_compiled, undo)
+        replace_gradient(op, pool_backward, is_compiled, undo)
 
 
 DILATION = Gradient("Dilation2D", "dilation2d", [gen_nn_ops], _dilation_backward)

@@ -2,7 +2,6 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from runtime.tf.op_table import ROWS, Case, Draw, assert_close, evaluate, record
 from tensorflow.python.framework import ops
 
 import d9m
-from d9m.tf._substitution import substitute
+from d9m.tf._hazards import HAZARDS
 
 SUBSTITUTED = [row for row in ROWS if row.substituted]
 
@@ -53,11 +52,13 @@ def test_the_original_runs_our_kernel(row):
 
 def test_only_the_ops_concerned_change_and_all_come_back():
     before = replaceable()
+    watched = {getattr(tf.raw_ops, hazard.op).__name__ for hazard in HAZARDS if hazard.watched}
+    assert watched >= {"adjust_contrastv2", "bincount", "dense_bincount", "sparse_tensor_dense_mat_mul", "svd"}
     with pytest.raises(KeyError), d9m.guard():
-        with d9m.guard():
+        with d9m.guard(mode="warn", substitute=False):
             d9m.tf.image.adjust_contrast(tf.ones([2, 2, 1]), 2.0)
         assert changed(before) == {
-            *("adjust_contrastv2", "bincount", "dense_bincount", "sparse_tensor_dense_mat_mul", "svd"),
+            *watched,
             *("CropAndResize", "Dilation2D", "MaxPool", "MaxPool3D", "MaxPoolWithArgmax", "ResizeNearestNeighbor"),
             *("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"),
             *("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"),
@@ -94,8 +95,7 @@ def test_a_guard_reaches_other_threads_and_an_equivalent_does_not():
 
 def test_an_older_version_is_left_alone(monkeypatch):
     monkeypatch.setattr(tf, "__version__", "2.7.4")
-    with ExitStack() as undo:
-        substitute(tf, undo)
+    with pytest.warns(d9m.NondeterminismWarning, match="needs TensorFlow 2.8 or later"), d9m.guard():
         assert "AdjustContrastv2" in contrast_ops()
 
 
