@@ -15,7 +15,7 @@ Place = tuple[str, int]
 _Pair = tuple[str, str]
 
 # The first letter of a digest, as `d9m._record.values` writes it.
-_DATA, _GENERATOR, _CONTAINER, _SET, _TEXT = "d", "g", "c", "s", "t"
+_DATA, _GENERATOR, _CONTAINER, _SET, _NUMBER, _TEXT = "d", "g", "c", "s", "n", "t"
 _SEEDS = re.compile(r"(?i)seed|^PRNGKey$|^key$")
 _MAKES_GENERATOR = re.compile(r"^(default_rng|(System)?Random(State)?|(get_global_g|G)enerator|from_non_det\w+)$")
 _DRAWS = re.compile(r"(?i)rand|shuffle|choice|sample|perm|normal|uniform|gauss|dropout|nomial|integers")
@@ -83,6 +83,12 @@ class _Statement:
 
     def line_of(self, stream: str) -> Place:
         return self.site[0], self.one["draws"][stream]["line"]
+
+    @property
+    def is_suspect(self) -> bool:
+        """A lone number that differs is mostly a time, unless the line draws it."""
+        is_drawn = self.writes_any(_NUMBER) and (self.calls_any(_DRAWS) or self.calls_any(_MAKES_GENERATOR))
+        return bool(self.draws) or is_drawn or self.writes_any(_DATA, _GENERATOR, _CONTAINER)
 
     @property
     def is_idle(self) -> bool:
@@ -164,7 +170,7 @@ class Replays:
 
         # The path is broken, by a worker, a library's object or a branch. A line that differed in earlier steps and
         # did no harm is the least likely.
-        suspects = [each for each in rest if each.draws or each.writes_any(_DATA, _GENERATOR, _CONTAINER)]
+        suspects = [each for each in rest if each.is_suspect]
         harmless = {each.site for each in suspects if each.one["step"] < step and not each.one["loading"]}
         suspects.sort(key=lambda each: (each.site in harmless, "(no steps)" in each.process))
         unlinked = [root for start in _one_per_line(suspects) for root in self._roots(start)]

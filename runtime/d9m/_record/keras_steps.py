@@ -17,6 +17,13 @@ from d9m._record.recorder import Recorder
 class _Thread(threading.local):
     model: Any = None  # The one in `fit`.
     is_applying = False
+    is_starting = False  # Whether the initial weights are still to be recorded.
+
+    def start(self, recorder: Recorder) -> None:
+        """A model that `fit` builds has no weights until its first step is under way."""
+        if self.is_starting and self.model is not None and self.model.built and self.model.trainable_weights:
+            self.is_starting = False
+            recorder.initial(self.model.trainable_weights)
 
 
 def attach(keras: ModuleType, recorder: Recorder) -> None:
@@ -52,19 +59,16 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
 
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
             if not self.has_begun:  # By now any callback that restores a checkpoint has done so.
-                self.has_begun = True
-                careful(self._begin)()
+                self.has_begun = thread.is_starting = True
+                careful(thread.start)(recorder)
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             careful(self._end)(logs or {})
 
-        def _begin(self) -> None:
-            if self.model.built and (weights := self.model.trainable_weights):
-                recorder.initial(weights)
-
         def _end(self, logs: dict[str, Any]) -> None:
             if "loss" in logs:
                 recorder.loss(float(logs["loss"]))
+            thread.is_starting = False
             seen = gradients.copy()
             gradients.clear()
             recorder.end_step(self.model.trainable_weights, seen or None)
@@ -130,6 +134,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def note_gradients(grads: Any, is_eager: bool) -> None:
         if is_eager:
+            thread.start(recorder)
             gradients.append(Digest(list(grads)).hex())
         elif not thread.model.jit_compile and not tf.distribute.has_strategy():  # Neither can call back into Python.
             tensors = [each for each in tf.nest.flatten(list(grads), expand_composites=True) if each is not None]
@@ -145,6 +150,10 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
             careful(look_for_steps)()
         return result
 
+    def initialise(original: Callable[..., None], *args: Any) -> None:
+        original(*args)
+        careful(thread.start)(recorder)
+
     def look_for_steps() -> None:
         """The user's graph is left as it is, since it may be compiled or exported. Its optimizer counts its steps."""
         for optimizer, (weights, seen) in list(in_graphs.items()):
@@ -157,6 +166,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
         patch(keras.optimizers.LossScaleOptimizer, "apply", apply)
     if tf:
         patch(tf.__internal__.function.Function, "__call__", call)
+        patch(tf.__internal__.function.Function, "_initialize_uninitialized_variables", initialise)
 
 
 def _watch_jax_batches(recorder: Recorder) -> None:
