@@ -12,6 +12,7 @@ from d9mlint.source.files import SourceFile, display
 
 _NEVER_SCRIPTS = {"__init__.py", "setup.py", "conftest.py", "noxfile.py", "hubconf.py"}
 _BEFORE_FUNCTION = re.compile(r":(?![\\/])")  # Not the colon of a drive.
+_MAIN = re.compile("__main__")
 _ACTS = re.compile(r"(^|\.)(print|parse_args|main|run|fit|train|backward|save\w*|dump|to_csv|show)$")
 
 
@@ -35,11 +36,12 @@ def main_guard(file: SourceFile) -> ast.If | None:
 def find_entries(modules: Modules) -> list[Entry]:
     project, files = modules.project, modules.sources
     imported = {path for file in files for path in modules.imports_of(file) if path != file.path}
+    guarded = set(modules.matching(_MAIN))  # The others need not be parsed for this.
     entries = [
         Entry(file)
         for file in files
         if file.path.name not in _NEVER_SCRIPTS
-        and (main_guard(file) or (file.path not in imported and _is_script(file, modules)))
+        and ((file in guarded and main_guard(file)) or (file.path not in imported and _is_script(file, modules)))
     ]
     entries += [entry for target in project.console_scripts for entry in _named(modules, target)]
     for target in project.settings.entry_points:

@@ -8,11 +8,12 @@ import string
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from d9mlint.analysis.modules import Modules, peek, unwatched
+from d9mlint.analysis.modules import Modules, span_of, unwatched
 from d9mlint.source.files import SourceFile
 
 if TYPE_CHECKING:  # A cached run has no need of the tables.
     from d9mlint.analysis.tables import Row, Tables
+    from d9mlint.analysis.values import FunctionNode
 
 _MODELLED = ("set", "frozenset", "hash", "walk", "as_completed", "Thread", "Process", "Pool", "ThreadPool", "Parallel")
 _WORKERS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "DataLoader", "spawn")
@@ -34,18 +35,26 @@ class Leads:
         self._modules = modules
         self._by_file: dict[SourceFile, set[str] | None] = {}
         self._by_node: dict[ast.AST, bool] = {}
+        self._by_rows: dict[tuple[SourceFile, int, int], bool] = {}
 
     def in_file(self, file: SourceFile) -> bool:
         return self._calls_in(file) is not None
 
-    def in_code(self, file: SourceFile, node: ast.stmt | ast.expr) -> bool:
+    def in_code(self, file: SourceFile, node: FunctionNode) -> bool:
         if node not in self._by_node:
-            calls, first = self._calls_in(file), node.lineno
-            if isinstance(node, ast.FunctionDef) and len(body := peek(node.body)) > 1 and _is_docstring(body[0]):
-                first = body[1].lineno
-            text = "" if calls is None else "".join(unwatched(file).lines[first - 1 : node.end_lineno])
-            self._by_node[node] = bool((calls and not calls.isdisjoint(_called(text))) or _OTHER_LEADS.search(text))
+            first = node.lineno
+            if not isinstance(node, ast.Lambda):  # The outline knows it without a look at the body.
+                first = (self._modules.outline(file).functions.get(first) or span_of(node)).code_row
+            self._by_node[node] = self.in_rows(file, first, node.end_lineno or first)
         return self._by_node[node]
+
+    def in_rows(self, file: SourceFile, first: int, last: int) -> bool:
+        key = (file, first, last)
+        if key not in self._by_rows:
+            calls = self._calls_in(file)
+            text = "" if calls is None else "".join(unwatched(file).lines[first - 1 : last])
+            self._by_rows[key] = bool((calls and not calls.isdisjoint(_called(text))) or _OTHER_LEADS.search(text))
+        return self._by_rows[key]
 
     def _calls_in(self, file: SourceFile) -> set[str] | None:
         """The calls of interest that a file makes, or None if it has no lead at all."""
@@ -56,10 +65,6 @@ class Leads:
             calls.update(alias.asname or "" for alias in aliases if alias.name in self.names)
             self._by_file[file] = calls if calls or _OTHER_LEADS.search(text) else None
         return self._by_file[file]
-
-
-def _is_docstring(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _called(text: str) -> set[str]:

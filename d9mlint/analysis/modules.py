@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from d9mlint.analysis.disk import Disk
 from d9mlint.analysis.names import SEEDING, dotted
 from d9mlint.analysis.resolving import Resolver
-from d9mlint.source.files import SourceFile
+from d9mlint.source.files import SourceFile, first_row
 from d9mlint.source.project import Project
 
 _CLAUSES = {ast.ExceptHandler, ast.match_case}
@@ -29,13 +29,8 @@ _TEST_CODE = re.compile(r"^(import .*\b|from )(pytest|unittest)\b|^\s*def test_|
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def peek(block: list[ast.stmt]) -> list[ast.stmt]:
-    """A block's statements, unnoticed by the cache. Whatever is learnt from them must go into `cache.sketches`."""
-    return list.copy(block)
-
-
 def unwatched(file: SourceFile) -> SourceFile:
-    """The same for a file, which may be a stand-in through which the cache sees what the analysis reads."""
+    """The file behind a stand-in of the cache's. Whatever is learnt from it must go into `cache.sketches`."""
     return getattr(file, "original", file)
 
 
@@ -99,12 +94,24 @@ def _words_of(pattern: re.Pattern[str]) -> list[str]:
     return [max(re.findall(r"\w+", option), key=len, default="") for option in options]
 
 
+class Span(NamedTuple):
+    """Where a function is. `code_row` is its first row after the docstring, or without one its first of all."""
+
+    row: int
+    code_row: int
+    body_row: int
+    body_column: int
+    end_row: int
+    end_column: int
+
+
 @dataclass
 class Outline:
     imports: list[ast.Import | ast.ImportFrom] = field(default_factory=list)
-    functions: list[Definition] = field(default_factory=list)
     changing: set[str] = field(default_factory=set)  # Attributes and globals that are assigned after they are made.
     seeders: set[str] = field(default_factory=set)  # Functions that call something that sounds like seeding.
+    functions: dict[int, Span] = field(default_factory=dict)  # Those that are in no other, by row.
+    blocks: list[tuple[int, int]] = field(default_factory=list)  # The first and last row of each top-level statement.
 
 
 class Modules(Resolver):
@@ -124,7 +131,7 @@ class Modules(Resolver):
     def outline(self, file: SourceFile) -> Outline:
         outline = self._outlines.get(file)
         if outline is None:
-            outline = self._outlines[file] = _outline(file)
+            outline = self._outlines[file] = getattr(file, "outline", None) or outline_of(file.tree)
         return outline
 
     def matching(self, pattern: re.Pattern[str]) -> list[SourceFile]:
@@ -175,10 +182,19 @@ class Modules(Resolver):
         return {name for file in self.sources for name in self.outline(file).seeders}
 
 
-def _outline(file: SourceFile) -> Outline:
-    outline = Outline()
-    constructing_until = 0
-    pending: list[Any] = file.tree.body[::-1]
+def span_of(function: Definition) -> Span:
+    first, *rest = function.body
+    has_docstring = rest and type(first) is ast.Expr and type(first.value) is ast.Constant
+    code_row = rest[0].lineno if has_docstring else function.lineno
+    end = function.end_lineno or 0, function.end_col_offset or 0
+    return Span(function.lineno, code_row, first_row(first), first.col_offset, *end)
+
+
+def outline_of(tree: ast.Module) -> Outline:
+    outline = Outline(blocks=[(first_row(node), node.end_lineno or 0) for node in tree.body])
+    functions: list[Definition] = []
+    constructing_until = inside_until = 0
+    pending: list[Any] = tree.body[::-1]
     while pending:
         node = pending.pop()
         kind = type(node)
@@ -188,12 +204,14 @@ def _outline(file: SourceFile) -> Outline:
                 outline.changing.update(t.attr for t in targets(node) if isinstance(t, ast.Attribute))
         elif kind is ast.Expr:
             if type(node.value) is ast.Call and _sounds_like_seeding(dotted(node.value.func)):
-                outline.seeders.update(f.name for f in outline.functions if node.lineno <= (f.end_lineno or 0))
+                outline.seeders.update(f.name for f in functions if node.lineno <= (f.end_lineno or 0))
         elif kind is ast.FunctionDef or kind is ast.AsyncFunctionDef:
-            outline.functions.append(node)
+            functions.append(node)
+            if node.lineno > inside_until:
+                outline.functions[node.lineno], inside_until = span_of(node), node.end_lineno
             if node.name in _CONSTRUCTORS:
                 constructing_until = node.end_lineno or 0
-            pending += reversed(peek(node.body))
+            pending += reversed(node.body)
         elif kind is ast.Import or kind is ast.ImportFrom:
             outline.imports.append(node)
         elif kind is ast.Global or kind is ast.Nonlocal:

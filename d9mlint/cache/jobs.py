@@ -1,13 +1,15 @@
 """The work itself, in this process or another. Each job returns plain data."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from d9mlint.analysis.modules import is_test
+from d9mlint.analysis.modules import is_test, outline_of
 from d9mlint.cache.records import Encoder
+from d9mlint.cache.skeletons import Survey, survey_of
 from d9mlint.cache.sketches import Sketcher, whole
 from d9mlint.cache.store import digest_of_text
 from d9mlint.cache.watching import WatchedFile, WatchedNames
@@ -23,41 +25,57 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 
 
+def survey_files(files: Iterable[SourceFile]) -> dict[str, Survey]:
+    """By the digest of their texts. A file that does not parse is left for the analysis to find."""
+    surveys = {}
+    for file in files:
+        with suppress(InputError):
+            surveys[whole(file)] = survey_of(outline_of(copy.copy(file).tree))
+    return surveys
+
+
 def syntax_errors(files: Iterable[SourceFile]) -> dict[str, str]:
     """For files whose trees are not needed. Each is dropped at once."""
-    return _parse(map(copy.copy, files))
+    return _errors(map(copy.copy, files), lambda file: file.tree)
 
 
-def analyse_part(part: Project, *, is_alone: bool) -> Record:
-    """A part that is not alone is analysed on copies, so that its trees go when it is done."""
-    if not is_alone:
-        part = replace(part, files={path: copy.copy(file) for path, file in part.files.items()})
-    errors = _parse(file for file in part.files.values() if not is_test(file))
+def analyse_part(part: Project, surveys: Mapping[str, Survey] | None) -> Record:
+    """The part's files stay unparsed, so that its trees go when it is done. With `surveys`, new ones come back too."""
+    texts = {path: whole(file) for path, file in part.files.items()}
     try:
-        return _analyse(part, errors)
+        record = _analyse(part, texts, surveys, {})
     except InputError:  # A test's file is parsed only once it is needed.
-        if not (more := _parse(file for file in part.files.values() if is_test(file))):
+        if not (errors := syntax_errors(filter(is_test, part.files.values()))):
             raise
-        return _analyse(part, errors | more)
+        record = _analyse(part, texts, surveys, errors)
+    return record | {"texts": list(texts.values())}
 
 
-def _parse(files: Iterable[SourceFile]) -> dict[str, str]:
+def _errors(files: Iterable[SourceFile], parse: Callable[[SourceFile], object]) -> dict[str, str]:
     errors = {}
     for file in files:
         try:
-            _ = file.tree
+            parse(file)
         except InputError as error:
             errors[str(file.path)] = str(error)
     return errors
 
 
-def _analyse(part: Project, errors: dict[str, str]) -> Record:
+def _analyse(
+    part: Project, texts: dict[Path, str], surveys: Mapping[str, Survey] | None, errors: dict[str, str]
+) -> Record:
     from d9mlint.analysis.program import Program  # A cached run has no need of the interpreter.
     from d9mlint.cache.reach import with_reach
 
-    files = {path: file for path, file in part.files.items() if str(path) not in errors}
-    if not part.settings.no_cache:
-        files = {path: WatchedFile(file) if type(file) is SourceFile else file for path, file in files.items()}
+    def stand_in(file: SourceFile) -> SourceFile:
+        if type(file) is not SourceFile:  # A notebook is a script, so it is read whole anyway.
+            return copy.copy(file)
+        return WatchedFile(copy.copy(file), (surveys or {}).get(texts[file.path]), frugal=surveys is not None)
+
+    files = {path: stand_in(file) for path, file in part.files.items()}
+    sources = [file for file in files.values() if not is_test(file)]
+    errors = errors | _errors(sources, lambda file: file.outline if type(file) is WatchedFile else file.tree)
+    files = {path: file for path, file in files.items() if str(path) not in errors}
     named, suppressions = WatchedNames(part.named), Suppressions(part.settings, RULES)
     unreadable = part.unreadable.union(map(Path, errors))
     program = Program(replace(part, files=files, unreadable=unreadable, named=cast(frozenset[Path], named)))
@@ -67,6 +85,9 @@ def _analyse(part: Project, errors: dict[str, str]) -> Record:
         "used": sorted((str(path), row, rule) for path, row, rule in suppressions.used),
         "errors": errors,
     }
+    if surveys is not None:
+        new = (f for f in sources if type(f) is WatchedFile and f.path in files and texts[f.path] not in surveys)
+        record["surveys"] = {texts[file.path]: survey_of(file.outline) for file in new}
     return record if part.settings.no_cache else record | _inputs(part, program, named, encoder.files)
 
 
@@ -82,7 +103,6 @@ def _inputs(part: Project, program: "Program", named: WatchedNames, pointed_into
         return read, sketcher.sketch(file, None if read is None else set(read))
 
     return {
-        "texts": [whole(file) for file in part.files.values()],
         "sketches": [sketch(program.project.files.get(path)) for path in part.files],
         "patterns": [(pattern.pattern, pattern.flags) for pattern in modules.searches],
         "leads": sorted(program.leads.names),

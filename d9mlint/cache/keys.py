@@ -22,12 +22,12 @@ def environment() -> str:
     return digest_of_text(repr((own, sys.version, here, [names for names in installed if names])))
 
 
-def key_of(part: Project, environment: str) -> str:
+def key_of(part: Project) -> str:
     settings = replace(part.settings, output_format="", baseline=None, report_unused_suppressions=False)
     tables = [_table(part.root / name) for name in settings.extend_libraries]
     paths = [*map(str, part.files)], sorted(map(str, part.unreadable))
     rest = replace(part, settings=settings, files={}, unreadable=frozenset(), named=frozenset())
-    return digest_of_text(repr((environment, rest, tables, paths)))
+    return repr((rest, tables, paths))
 
 
 def _contents(package: Path) -> list[tuple[str, str]]:

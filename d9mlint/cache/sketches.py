@@ -1,13 +1,12 @@
 """A digest of all that the analysis learnt from a file. An edit that keeps it cannot change a finding."""
 
-import ast
 import re
 from collections.abc import Collection, Iterable
 
 from d9mlint.analysis.leads import Leads
-from d9mlint.analysis.modules import Modules, is_test, matches, peek, unwatched
-from d9mlint.cache.store import digest, digest_of_text
-from d9mlint.cache.watching import outermost_functions
+from d9mlint.analysis.modules import Modules, Outline, Span, is_test, matches, unwatched
+from d9mlint.cache.skeletons import before_body, survey_of
+from d9mlint.cache.store import digest_of_text
 from d9mlint.source.files import SourceFile
 
 
@@ -21,36 +20,31 @@ class Sketcher:
         self._modules = modules
         self._leads = leads
         self._patterns = list(patterns)
+        self._found = {pattern: set(files) for pattern, files in modules.searches.items()}
 
     def sketch(self, file: SourceFile, read: Collection[int] | None) -> str:
         """`read` numbers the functions whose bodies were read. It is None if the tree was never asked for."""
         facts: list[object] = [is_test(file), [self._is_found(pattern, file) for pattern in self._patterns]]
+        code = ""
+        if read is not None or not facts[0]:
+            outline = self._modules.outline(file)
+            imports, changing, seeders, *_ = survey_of(outline)
+            facts += [imports, changing, seeders, self._leads.in_file(file)]
         if read is not None:
-            outline, functions = self._modules.outline(file), list(outermost_functions(file.tree.body))
-            facts += [*map(_import, outline.imports), sorted(outline.changing), sorted(outline.seeders)]
+            unread = [span for number, span in enumerate(outline.functions.values()) if number not in read]
             if self._leads.in_file(file):
-                facts.append([n for n, f in enumerate(functions) if n not in read and self._leads.in_code(file, f)])
-            facts.append(digest(_without(file, [f for number, f in enumerate(functions) if number not in read])))
-        return digest_of_text(repr(facts))
+                facts.append([self._leads.in_rows(file, span.code_row, span.end_row) for span in unread])
+            code = _without(unwatched(file), outline, unread)
+        return digest_of_text(repr(facts) + code)
 
     def _is_found(self, pattern: re.Pattern[str], file: SourceFile) -> bool:
-        known = self._modules.searches.get(pattern)
-        return matches(pattern, file) if known is None else file in known
+        return file in self._found[pattern] if pattern in self._found else matches(pattern, file)
 
 
-def _import(node: ast.Import | ast.ImportFrom) -> object:
-    return getattr(node, "module", 0), getattr(node, "level", 0), [(alias.name, alias.asname) for alias in node.names]
-
-
-def _without(file: SourceFile, unread: list[ast.FunctionDef | ast.AsyncFunctionDef]) -> bytes:
+def _without(file: SourceFile, outline: Outline, unread: list[Span]) -> str:
     """The code, less these functions' bodies and the comments and blank lines between its statements."""
-    lines = unwatched(file).text.encode().splitlines(keepends=True)
-    for function in unread:
-        first = peek(function.body)[0]
-        start, end = first.lineno - 1, function.end_lineno or first.lineno
-        lines[start:end] = [lines[start][: first.col_offset] + b"\0", *[b""] * (end - start - 1)]
-    kept = []
-    for node in file.tree.body:
-        decorators = getattr(node, "decorator_list", None)
-        kept += lines[(decorators[0] if decorators else node).lineno - 1 : node.end_lineno]
-    return b"".join(kept)
+    lines = file.lines.copy()
+    for span in unread:
+        start = span.body_row - 1
+        lines[start : span.end_row] = [before_body(lines[start], span) + "\0", *[""] * (span.end_row - span.body_row)]
+    return "".join(line for first, last in outline.blocks for line in lines[first - 1 : last])

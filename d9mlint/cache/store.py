@@ -26,16 +26,20 @@ def digest_of_text(text: str) -> str:
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
+    """Entries from another `environment` are never found."""
+
+    def __init__(self, root: Path, environment: str) -> None:
+        self._environment = environment
         self._folder = root / FOLDER
         self._has_grown = False
 
     def load(self, key: str) -> Any:
         """None if there is no sound entry."""
-        path = self._folder / key
+        name = self._name_of(key)
+        path = self._folder / name
         try:
             header, _, body = (path.read_bytes() if path.is_file() else b"").partition(b"\n")
-            if header != _header(key, body):
+            if header != _header(name, body):
                 return None
             with contextlib.suppress(OSError):
                 os.utime(path, follow_symlinks=not path.is_symlink())
@@ -46,11 +50,12 @@ class Store:
     def save(self, key: str, value: object) -> None:
         """A run beside this one sees the old entry or the new."""
         body = json.dumps(value, separators=(",", ":")).encode()
-        temporary = self._folder / f"{key}.{os.urandom(8).hex()}.tmp"
+        name = self._name_of(key)
+        temporary = self._folder / f"{name}.{os.urandom(8).hex()}.tmp"
         try:
             self._make_folder()
-            temporary.write_bytes(_header(key, body) + b"\n" + body)
-            os.replace(temporary, self._folder / key)
+            temporary.write_bytes(_header(name, body) + b"\n" + body)
+            os.replace(temporary, self._folder / name)
             self._has_grown = True
         except OSError:
             with contextlib.suppress(OSError):
@@ -68,6 +73,9 @@ class Store:
             for path in (*finished[in_use + _SPARE :], *abandoned):
                 os.unlink(path)
 
+    def _name_of(self, key: str) -> str:
+        return digest_of_text(f"{self._environment} {key}")
+
     def _make_folder(self) -> None:
         if self._folder.is_symlink():
             raise OSError("a link in a checkout could lead anywhere")
@@ -78,5 +86,20 @@ class Store:
                 path.write_bytes(content)
 
 
-def _header(key: str, body: bytes) -> bytes:
-    return b" ".join((_FORMAT, key.encode(), digest(body).encode()))
+class MemoryStore:
+    """For `--no-cache`: what one round of `--fix` has parsed serves the next."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, object] = {}
+        self.load = self._entries.get
+        self.save = self._entries.__setitem__
+
+    def prune(self, in_use: int) -> None:
+        """It lasts for one command."""
+
+
+Storage = Store | MemoryStore
+
+
+def _header(name: str, body: bytes) -> bytes:
+    return b" ".join((_FORMAT, name.encode(), digest(body).encode()))

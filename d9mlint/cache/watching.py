@@ -1,46 +1,52 @@
 """Stand-ins that note what the analysis reads. Any use that they do not provide for counts as reading everything."""
 
 import ast
-from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+import copy
+from collections.abc import Callable, Collection
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from d9mlint.analysis.modules import Definition, statements
+from d9mlint.analysis.modules import Definition, Outline, is_test, outline_of, statements
+from d9mlint.cache.skeletons import Survey, body_of, is_long, outermost_functions, outline_from, skeleton
 from d9mlint.source.files import Located, SourceFile
 
 
-def outermost_functions(body: list[ast.stmt]) -> Iterator[Definition]:
-    for node in statements(body, into_functions=False):
-        if type(node) is ast.FunctionDef or type(node) is ast.AsyncFunctionDef:
-            yield node
-        elif type(node) is ast.ClassDef:
-            yield from outermost_functions(node.body)
-
-
 class WatchedFile(SourceFile):
-    """Its tree can be read a function at a time. Its text, and so the place of anything in it, only as a whole."""
+    """Its tree can be read a function at a time. Its text, and so the place of anything in it, only as a whole.
 
-    def __init__(self, original: SourceFile) -> None:
+    With a `survey`, nothing is parsed before it is read. Without, a `frugal` file drops its bodies until they are.
+    """
+
+    def __init__(self, original: SourceFile, survey: Survey | None = None, *, frugal: bool = False) -> None:
         self.original = original
         self.path = original.path
         self.is_read_whole = False
-        self._functions: list[Definition] | None = None
+        self._survey = survey
+        self._frugal = frugal or survey is not None
+        self._is_tree_read = False
+        self._functions: list[Definition] = []
+        self._parents = {}
 
     def __getattr__(self, name: str) -> Any:
         self.is_read_whole = True
         return getattr(self.original, name)
 
     @cached_property
-    def tree(self) -> ast.Module:
-        tree = self.original.tree
-        self._functions = list(outermost_functions(tree.body))
-        for function in self._functions:
-            function.body = _Unread(function)
-        return tree
+    def outline(self) -> Outline:
+        """Raises `InputError` if the text does not parse."""
+        self._is_tree_read |= is_test(self)  # Only then does a test's sketch hold its outline.
+        if self._survey is not None:
+            return outline_from(self._survey)
+        tree = copy.copy(self.original).tree
+        outline = outline_of(tree)
+        self._tree = self._watch(tree, outline)
+        return outline
 
-    def parent(self, node: ast.AST) -> ast.AST | None:
-        return None if node is self.tree else self.original.parent(node)
+    @cached_property
+    def tree(self) -> ast.Module:
+        outline, self._is_tree_read = self.outline, True
+        return self._tree if self._survey is None else self._watch(skeleton(self.original, outline), outline)
 
     def segment(self, node: Located) -> str:
         if isinstance(node, ast.stmt):
@@ -49,37 +55,43 @@ class WatchedFile(SourceFile):
 
     def functions_read(self) -> list[int] | None:
         """Their numbers among the outermost ones. None if the tree was never asked for."""
-        if self._functions is None:
-            return None
-        return [number for number, function in enumerate(self._functions) if type(function.body) is not _Unread]
+        read = [number for number, function in enumerate(self._functions) if type(function.body) is not _Unread]
+        return read if self._is_tree_read else None
+
+    def _watch(self, tree: ast.Module, outline: Outline) -> ast.Module:
+        self._functions = list(outermost_functions(tree.body))
+        for function, span in zip(self._functions, outline.functions.values(), strict=True):
+            load = partial(body_of, self.original, span) if self._frugal and is_long(span) else function.body.copy
+            function.body = _Unread(function, load)
+        return tree
 
 
 class _Unread(list[ast.stmt]):
-    """A function's body, which gives way to a plain list at its first use."""
+    """Stands for a function's body, and gives way to it at the first use. It is a list so that `ast` walks it."""
 
-    __slots__ = ("_function",)
+    __slots__ = ("_function", "_load")
 
-    def __init__(self, function: Definition) -> None:
-        list.__init__(self, list.copy(function.body))
+    def __init__(self, function: Definition, load: Callable[[], list[ast.stmt]]) -> None:
         self._function = function
+        self._load = load
 
     def __radd__(self, other: list[ast.stmt]) -> list[ast.stmt]:
         return other + list(self)
 
 
-def _noting(name: str) -> Callable[..., Any]:
+def _forwarding(name: str) -> Callable[..., Any]:
     def method(body: _Unread, *arguments: Any) -> Any:
         if body._function.body is body:
-            body._function.body = list.copy(body)
-        return getattr(list, name)(body, *arguments)
+            body._function.body = body._load()
+        return getattr(body._function.body, name)(*arguments)
 
     return method
 
 
 for _name in ("add", "contains", "eq", "getitem", "iter", "len", "ne", "reversed"):
-    setattr(_Unread, f"__{_name}__", _noting(f"__{_name}__"))
+    setattr(_Unread, f"__{_name}__", _forwarding(f"__{_name}__"))
 for _name in ("copy", "count", "index"):
-    setattr(_Unread, _name, _noting(_name))
+    setattr(_Unread, _name, _forwarding(_name))
 
 
 class WatchedNames:

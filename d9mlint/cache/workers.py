@@ -26,23 +26,34 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 class Job:
     action: Callable[[], Any]
     size: int
+    leaves_cycles: bool = True
     result: Any = None
     error: Exception | None = None
+
+    def outcome(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.result
 
 
 def run(jobs: Sequence[Job]) -> None:
     """A job that fails in a worker, or whose worker dies, is done again here."""
     pending = deque(sorted(jobs, key=lambda job: -job.size))
     own = list(_take(pending, 1))  # The largest never has to be copied.
-    count = min(cores() - 1, _MOST_WORKERS, len(pending), sum(job.size for job in pending) // PER_WORKER)
     returned: list[Job] = []
-    feeders = [threading.Thread(target=_feed, args=(pending, returned), daemon=True) for _ in range(count)]
+    feeders = [threading.Thread(target=_feed, args=(pending, returned), daemon=True) for _ in range(count_for(jobs))]
     for feeder in feeders:
         feeder.start()
     runner = _Runner()
     for jobs_here in (own, _take(pending), _once_ended(feeders, returned)):
         for job in jobs_here:
             runner.run(job)
+
+
+def count_for(jobs: Sequence[Job]) -> int:
+    """How many workers these jobs are worth."""
+    others = sorted(job.size for job in jobs)[:-1]
+    return min(cores() - 1, _MOST_WORKERS, len(others), sum(others) // PER_WORKER)
 
 
 def cores() -> int:
@@ -72,10 +83,10 @@ class _Runner:
         self._left = 0
 
     def run(self, job: Job) -> None:
-        if self._left > _BETWEEN_COLLECTIONS:
+        if job.leaves_cycles and self._left > _BETWEEN_COLLECTIONS:
             gc.collect()
             self._left = 0
-        self._left += job.size
+        self._left += job.size * job.leaves_cycles
         try:
             job.result = job.action()
         except Exception as error:

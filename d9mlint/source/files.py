@@ -2,6 +2,7 @@
 
 import ast
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
@@ -61,6 +62,19 @@ class SourceFile:
     @cached_property
     def nodes(self) -> list[ast.AST]:
         return list(ast.walk(self.tree))
+
+    def nodes_near(self, *words: str) -> Iterator[ast.AST]:
+        """Like `nodes`, but it passes over each statement whose rows hold none of the words. That is far cheaper."""
+        rows = sorted(row for word in words for row, line in enumerate(self.lines, 1) if word in line)
+        pending: list[ast.AST] = [self.tree]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, ast.stmt):
+                index = bisect_left(rows, first_row(node))
+                if index == len(rows) or rows[index] > (node.end_lineno or 0):
+                    continue
+            yield node
+            pending += ast.iter_child_nodes(node)
 
     def parent(self, node: ast.AST) -> ast.AST | None:
         if node not in self._parents and node is not self.tree:
@@ -157,9 +171,13 @@ class Site(NamedTuple):
         return Site(self.file, node)
 
 
-def _holds(definition: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, row: int) -> bool:
-    first = min([definition.lineno, *(decorator.lineno for decorator in definition.decorator_list)])
-    return first <= row <= (definition.end_lineno or row)
+def first_row(statement: ast.stmt) -> int:
+    decorators = getattr(statement, "decorator_list", None)
+    return (decorators[0] if decorators else statement).lineno
+
+
+def _holds(definition: ast.stmt, row: int) -> bool:
+    return first_row(definition) <= row <= (definition.end_lineno or row)
 
 
 def split_lines(text: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The cache's folder, whatever state it is in."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -24,9 +25,9 @@ class Touch:
         return open, ("ran", "w")
 
 
-def forged(path, findings):
-    record = Store(path.parent.parent).load(path.name) | {"findings": {"list": ["list", findings], "shared": []}}
-    Store(path.parent.parent).save(path.name, record)
+def forge(path, **changes):
+    body = json.dumps(json.loads(path.read_bytes().partition(b"\n")[2]) | changes).encode()
+    path.write_bytes(store._header(path.name, body) + b"\n" + body)
 
 
 DAMAGE = {
@@ -35,8 +36,8 @@ DAMAGE = {
     "one word changed": lambda path: path.write_bytes(path.read_bytes().replace(b"unseeded", b"reseeded")),
     "a pickle": lambda path: path.write_bytes(pickle.dumps(Touch())),
     "a later format": lambda path: path.write_bytes(path.read_bytes().replace(b"cache 1", b"cache 2")),
-    "sound, but no record": lambda path: Store(path.parent.parent).save(path.name, {"texts": 1}),
-    "sound, but names a function": lambda path: forged(path, ["open", "ran", "w"]),
+    "sound, but no record": lambda path: forge(path, texts=1),
+    "sound, but names a function": lambda path: forge(path, findings={"list": ["list", ["open", "ran", "w"]]}),
 }
 
 
@@ -64,8 +65,7 @@ def test_no_cache_neither_reads_nor_writes(tmp_path):
     first = d9mlint(tmp_path, "--no-cache")
     assert not (tmp_path / FOLDER).exists()
     d9mlint(tmp_path)
-    (path,) = entries(tmp_path)
-    Store(tmp_path).save(path.name, Store(tmp_path).load(path.name) | {"findings": {"list": ["list"], "shared": []}})
+    forge(*entries(tmp_path), findings={"list": ["list"]})
     assert d9mlint(tmp_path).status == 0
     assert d9mlint(tmp_path, "--no-cache") == first
 
@@ -109,17 +109,17 @@ def test_it_keeps_the_entries_used_last(tmp_path, monkeypatch, analysed):
         for path in (*entries(tmp_path), *(tmp_path / FOLDER).glob("*.t*")):
             os.utime(path, (0, path.stat().st_mtime - 10_000))
         d9mlint(tmp_path), d9mlint(tmp_path, "--seed", str(seed))
-    assert (len(entries(tmp_path)), len(analysed), abandoned.exists(), other.exists()) == (3, 6, False, True)
+    assert (len(entries(tmp_path)), len(analysed), abandoned.exists(), other.exists()) == (4, 6, False, True)
 
 
 def test_a_reader_among_writers_sees_whole_entries(tmp_path):
     key, values, seen = "a" * 32, [[number] * 20_000 for number in range(4)], []
-    Store(tmp_path).save(key, values[0])
+    Store(tmp_path, "").save(key, values[0])
 
     def work(value):
         for _ in range(10):
-            Store(tmp_path).save(key, value)
-            seen.append(Store(tmp_path).load(key))
+            Store(tmp_path, "").save(key, value)
+            seen.append(Store(tmp_path, "").load(key))
 
     threads = [threading.Thread(target=work, args=(value,)) for value in values]
     for thread in threads:
