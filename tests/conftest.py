@@ -8,3 +8,6 @@ pytest.register_assert_rewrite("harness")
 # Triton reads this when it is imported, which any test of torch may cause.
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+# No test is about Inductor's vector code, and probing for it and compiling it is slow.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
