@@ -16,10 +16,10 @@ _lock = ForkSafeLock()
 
 
 class _Slot:
-    """A function's place in its module or class. A reference to the stand-in that outlives its layers is harmless."""
+    """A function's place in its module or class. A reference to the stand-in follows the layers as they come and go."""
 
-    def __init__(self, owner: object, name: str) -> None:
-        self.original = self.chain = getattr(owner, name)
+    def __init__(self, original: Function) -> None:
+        self.original = self.chain = original
         self.layers: list[Around] = []  # The innermost first.
 
         @functools.wraps(self.original)
@@ -43,12 +43,13 @@ _slots: dict[tuple[int, str], _Slot] = {}
 def patch(owner: object, name: str, around: Around, undo: ExitStack, *, innermost: bool = False) -> None:
     """Replace a function with `around(function)`. An `innermost` layer sees only the calls that reach the original."""
     name = sys.intern(name)  # The modules under `compat.v1` cache an attribute by the address of its name.
-    key = id(owner), name
     with _lock:
-        if key not in _slots:
-            _slots[key] = _Slot(owner, name)
-            setattr(owner, name, _slots[key].stand_in)
-        slot = _slots[key]
+        slot = _slots.get((id(owner), name))
+        if slot is None or not slot.layers:
+            found = getattr(owner, name)
+            if slot is None or found not in (slot.original, slot.stand_in):
+                slot = _slots[id(owner), name] = _Slot(found)
+            setattr(owner, name, slot.stand_in)
         slot.layers.insert(0 if innermost else len(slot.layers), around)
         slot.rebuild()
 
@@ -57,10 +58,8 @@ def patch(owner: object, name: str, around: Around, undo: ExitStack, *, innermos
         with _lock:
             slot.layers.remove(around)
             slot.rebuild()
-            if not slot.layers:
-                del _slots[key]
-                if getattr(owner, name) is slot.stand_in:  # A replacement that the program has made is its own.
-                    setattr(owner, name, slot.original)
+            if not slot.layers and getattr(owner, name) is slot.stand_in:  # The program may have put its own there.
+                setattr(owner, name, slot.original)
 
 
 def patch_exported(function: Function, around: Around, undo: ExitStack, *, innermost: bool = False) -> None:

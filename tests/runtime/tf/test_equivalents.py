@@ -14,6 +14,7 @@ import d9m
 
 ROUNDING = {tf.float16: 2**-11, tf.bfloat16: 2**-8, tf.float32: 2**-24, tf.complex64: 2**-24, tf.float64: 2**-53}
 
+pytestmark = pytest.mark.usefixtures("plain_kernels")
 every_op = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.path)
 
 # Tracing is slow, so those tests leave out the functions that only wrap another row's kernel.
@@ -96,15 +97,15 @@ def test_traced_with_unknown_sizes(row):
     assert_close(actual, evaluate(case, row.original))
 
 
+def concrete(case, function):
+    return tf.function(lambda *x: case.call(function, *x), autograph=False).get_concrete_function(*case.tensors)
+
+
 @every_kernel
 def test_a_trace_has_the_originals_static_shapes_and_a_gradient_from_outside(row):
     case = row.draw(Draw(0))
-
-    def traced(function):
-        return tf.function(lambda *x: case.call(function, *x), autograph=False).get_concrete_function(*case.tensors)
-
-    ours = traced(row.ours)
-    for mine, native in zip(ours.outputs, traced(row.original).outputs, strict=True):
+    ours = concrete(case, row.ours)
+    for mine, native in zip(ours.outputs, concrete(case, row.original).outputs, strict=True):
         assert mine.shape.is_subtype_of(native.shape)
     with recorded_ops() as ops:
         # A persistent tape also asks for the gradients of what the backward pass reads.
@@ -159,14 +160,7 @@ def test_forward_mode(path):
 def test_a_saved_model_keeps_the_deterministic_gradients(tmp_path):
     cases = {row.path: row.draw(Draw(2)) for row in KERNEL_ROWS}
     module = tf.Module()
-    module.functions = {
-        path: tf.function(
-            lambda *x, path=path: cases[path].call(row_for(path).ours, *x),
-            input_signature=[tf.TensorSpec.from_tensor(x) for x in case.tensors],
-            autograph=False,
-        )
-        for path, case in cases.items()
-    }
+    module.functions = {path: concrete(case, row_for(path).ours) for path, case in cases.items()}
     tf.saved_model.save(module, str(tmp_path))
     loaded = tf.saved_model.load(str(tmp_path))
     for path, case in cases.items():

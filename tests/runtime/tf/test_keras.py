@@ -29,6 +29,7 @@ LAYERS = {
     "UpSampling2D": ({"size": (2, 3)}, IMAGES),
 }
 
+pytestmark = pytest.mark.usefixtures("plain_kernels")
 keras3 = pytest.mark.skipif(not hasattr(keras, "ops"), reason="needs Keras 3")
 
 

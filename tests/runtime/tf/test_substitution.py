@@ -12,6 +12,7 @@ from tensorflow.python.framework import ops
 import d9m
 from d9m.tf._hazards import HAZARDS
 
+pytestmark = pytest.mark.usefixtures("plain_kernels")
 SUBSTITUTED = [row for row in ROWS if row.substituted]
 
 
@@ -169,22 +170,3 @@ def test_a_weighted_count_on_the_cpu_repeats():
     values, weights = draw.integers(0, 4, 500_000), draw.floats(500_000)
     with d9m.guard(), tf.device("/CPU:0"):
         assert len({tf.math.bincount(values, weights).numpy().tobytes() for _ in range(10)}) == 1
-
-
-def test_importing_an_equivalent_under_a_guard_loads_tensorflow_and_starts_no_device(run):
-    run("""
-        import sys
-        import d9m.tf as ours
-        import d9m.tf.compat.v1, d9m.tf.keras
-        d9m.enable()
-        assert "tensorflow" not in sys.modules and not hasattr(ours, "nothing")
-
-        from d9m.tf import image
-        from d9m.tf.keras import layers
-        assert ours.image is image and ours.compat.v1.nn.fused_batch_norm and layers.Resizing
-
-        import tensorflow as tf
-        tf.config.threading.set_intra_op_parallelism_threads(1)  # It raises once the devices have started.
-        graph = tf.function(tf.math.bincount).get_concrete_function(tf.TensorSpec([3], tf.int32)).graph
-        assert "UnsortedSegmentSum" in {op.type for op in graph.get_operations()}
-    """)

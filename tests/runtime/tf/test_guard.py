@@ -127,7 +127,7 @@ def test_a_refusal_names_the_op_the_line_and_the_remedy(how, function, problem, 
     headline, place, advice = str(caught.value).split("\n\n")
     assert problem in headline
     line = function.__code__.co_firstlineno + 1
-    assert f"test_tensorflow.py:{line}, in {function.__name__}\n    return tf." in place
+    assert f"test_guard.py:{line}, in {function.__name__}\n    return tf." in place
     assert remedy in advice.partition("help:")[2]
     assert isinstance(caught.value.__cause__, tf.errors.OpError | RuntimeError | ValueError)
 
@@ -200,3 +200,41 @@ def test_older_versions_have_nothing():
 def test_a_gpu_kernel_is_refused():
     with pytest.raises(d9m.NondeterminismError, match="adjust_contrast"), d9m.guard(substitute=False):
         tf.image.adjust_contrast(tf.ones([1, 4, 4, 3]), 2.0)
+
+
+def test_tensorflow_imported_after_enable_is_covered_and_its_devices_are_not_started(run):
+    result = run(
+        """
+        import sys
+        import d9m.tf as ours
+        import d9m.tf.compat.v1, d9m.tf.keras
+        d9m.enable(3)
+        assert "tensorflow" not in sys.modules and not hasattr(ours, "nothing")
+
+        from d9m.tf import image
+        from d9m.tf.keras import layers
+        assert ours.image is image and ours.compat.v1.nn.fused_batch_norm and layers.Resizing
+
+        import tensorflow as tf, keras, numpy as np
+        with d9m.guard(4, mode="warn", substitute=False):
+            pass
+        tf.config.threading.set_intra_op_parallelism_threads(1)  # It raises once the devices have started.
+
+        def draw():
+            streams = tf.random, tf.random.get_global_generator(), keras.random
+            return [np.random.rand(), *(float(stream.normal([])) for stream in streams)]
+
+        first = draw()
+        keras.utils.set_random_seed(3)
+        tf.random.set_global_generator(tf.random.Generator.from_seed(3))
+        assert draw() == first
+
+        graph = tf.function(tf.math.bincount).get_concrete_function(tf.TensorSpec([3], tf.int32)).graph
+        assert "UnsortedSegmentSum" in {op.type for op in graph.get_operations()}
+        with tf.Graph().as_default(), d9m.guard(5):
+            assert tf.compat.v1.get_seed(None)[0] == 5
+        tf.random.Generator.from_non_deterministic_state()
+        """,
+        status=1,
+    )
+    assert "\n  train.py:29, in <module>\n" in result.stderr.partition("\nd9m.NondeterminismError: ")[2]
