@@ -52,11 +52,11 @@ class Module(_function.Module):  # type: ignore[misc]
         super().load(image)
 
     def get_global_var(self, name: str | bytes) -> Any:
-        return (self.loaded or super()).get_global_var(name)
+        return _function.Module.get_global_var(self.loaded or self, name)
 
     @uncompiled
     def get_function(self, name: str | bytes) -> Any:
-        function = (self.loaded or super()).get_function(name)
+        function = _function.Module.get_function(self.loaded or self, name)
         symbol = name.decode() if isinstance(name, bytes) else name
         suspects = {symbol: self.verdict.suspects[symbol]} if symbol in self.verdict.suspects else {}
         if suspects or self.verdict.gap:

@@ -1,10 +1,11 @@
 """Audit the kernels of C++ extensions.
 
-Each library is read once. Launches are watched only while one holds a suspect kernel that some
-guard does not allow, since CUPTI then calls Python for every launch in the process.
+Each library is read once. Launches are watched only while one holds a suspect kernel that some guard does not allow,
+since CUPTI then calls Python for every launch in the process.
 """
 
 import atexit
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +21,7 @@ from d9m._errors import Offence
 from d9m._locks import ForkSafeLock
 from d9m._policy import Policy
 
+_log = logging.getLogger("d9m")
 _lock = ForkSafeLock()
 _verdicts: dict[str, Verdict] = {}  # By the library's path.
 
@@ -117,18 +119,17 @@ def _judge(path: str) -> Verdict:
 
 
 def _settle() -> None:
-    policies = _scopes.policies()
-    if not any(map(refuses_any, policies)):
+    kernels = sorted({each.op for policy in _scopes.policies() for each in _refused(policy)})
+    if not kernels:
         launches.stop()
-    else:
-        if _state.obstacle is None:
-            try:
-                launches.start()
-            except machine.Unreadable as error:
-                _state.obstacle = str(error)
-        if _state.obstacle is not None:
-            kernels = _listed(sorted({each.op for policy in policies for each in _refused(policy)}))
-            _report.unchecked(f"for launches of kernels that add floats atomically ({kernels})", _state.obstacle)
+    elif _state.obstacle is None:
+        try:
+            if launches.start():  # It slows the program, and allowing these kernels is the way out.
+                _log.info("watching every launch, for: %s", ", ".join(f"kernel:{each}" for each in kernels))
+        except machine.Unreadable as error:
+            _state.obstacle = str(error)
+    if kernels and _state.obstacle is not None:
+        _report.unchecked(f"for launches of kernels that add floats atomically ({_listed(kernels)})", _state.obstacle)
 
     if gaps := {path: verdict.gap for path, verdict in _verdicts.items() if verdict.gap}:
         files = _listed(map(os.path.basename, gaps))

@@ -1,6 +1,7 @@
 """Follow values and calls through a kernel. PTX and machine code are both reduced to `Step`s."""
 
 import enum
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,7 +22,11 @@ class Step(NamedTuple):
     reads: Sequence[str] = ()  # For a swap, the new value.
     conditional: bool = False
     expects: Sequence[str] = ()  # The value that a swap compares with.
-    target: int = -1  # The index of the step that a branch goes to.
+    target: int = -1  # The index of the step that a branch goes to. One that leaves the function has none.
+
+
+# For each register, a bit for each load that its value comes from, and for each that it comes from by rounding.
+Origins = dict[str, tuple[int, int]]
 
 
 def accumulates_by_swapping(steps: Sequence[Step]) -> bool:
@@ -29,43 +34,53 @@ def accumulates_by_swapping(steps: Sequence[Step]) -> bool:
 
     A lock, an insert into a hash table, a maximum and an integer sum all swap too, and none of them does that.
     """
-    # For each register, a bit for each load that its value comes from, and for each that it comes from by rounding.
-    origins: dict[str, tuple[int, int]] = {}
-    loads = 0
+    loads = itertools.count()
 
-    def gather(registers: Iterable[str]) -> tuple[int, int]:
-        sources = rounded = 0
-        for register in registers:
-            more, more_rounded = origins.get(register, (0, 0))
-            sources, rounded = sources | more, rounded | more_rounded
-        return sources, rounded
-
-    def walk(start: int, stop: int, repeat: bool) -> bool:
-        nonlocal loads
-        skippable_until = last_swap = -1
+    def walk(origins: Origins, start: int, stop: int, repeat: bool) -> bool:
+        arriving: dict[int, Origins] = {}  # By the step that they jump to.
+        last_swap, falls_through = -1, True
         for index in range(start, stop):
+            if (jumped := arriving.pop(index, None)) is not None:
+                origins = _merge(jumped, origins) if falls_through else jumped
             step = steps[index]
-            sources, rounded = gather(step.reads)
+            falls_through = step.kind is not Kind.BRANCH or step.conditional
+            sources, rounded = _gather(origins, step.reads)
             if step.kind is Kind.SWAP:
-                if rounded & gather(step.expects)[0]:
+                if rounded & _gather(origins, step.expects)[0]:
                     return True
                 last_swap = index
             if step.kind in (Kind.SWAP, Kind.LOAD):
-                sources, rounded, loads = 1 << loads, 0, loads + 1
+                sources, rounded = 1 << next(loads), 0
             elif step.kind is Kind.ROUND:
                 rounded = sources
-            elif step.kind is Kind.BRANCH:
-                # A second turn shows what a loop does with the value that its swap returned.
-                if repeat and 0 <= step.target <= last_swap and walk(step.target, index, repeat=False):
-                    return True
-                if not step.conditional:  # It ends one arm of an `if`, so the other arm must not erase this one.
-                    skippable_until = max(skippable_until, step.target)
+            elif step.target > index:
+                _merge(arriving.setdefault(step.target, {}), origins)
+            # A second turn shows what a loop does with the value that its swap returned.
+            elif repeat and 0 <= step.target <= last_swap and walk(dict(origins), step.target, index, repeat=False):
+                return True
             for register in step.writes:
-                kept = origins.get(register, (0, 0)) if step.conditional or index < skippable_until else (0, 0)
-                origins[register] = sources | kept[0], rounded | kept[1]
+                before = origins.pop(register, (0, 0))
+                after = (sources | before[0], rounded | before[1]) if step.conditional else (sources, rounded)
+                if after[0]:
+                    origins[register] = after
         return False
 
-    return walk(0, len(steps), repeat=True)
+    return walk({}, 0, len(steps), repeat=True)
+
+
+def _gather(origins: Origins, registers: Iterable[str]) -> tuple[int, int]:
+    sources = rounded = 0
+    for register in registers:
+        more, more_rounded = origins.get(register, (0, 0))
+        sources, rounded = sources | more, rounded | more_rounded
+    return sources, rounded
+
+
+def _merge(into: Origins, other: Origins) -> Origins:
+    for register, new in other.items():
+        if (old := into.setdefault(register, new)) is not new:
+            into[register] = old[0] | new[0], old[1] | new[1]
+    return into
 
 
 def reached(kernels: Iterable[str], calls: Mapping[str, Iterable[str]], found: Mapping[str, str]) -> dict[str, str]:

@@ -14,17 +14,21 @@ _subscription: cupti.Subscription | None = None
 _undo = ExitStack()
 
 
-def start() -> None:
+def start() -> bool:
+    """Return whether this call began the watch."""
     global _subscription
-    if _subscription is None:
-        _subscription = cupti.Subscription(_on_launch)
-        _undo.callback(_subscription.close)
-        previous, sys.unraisablehook = sys.unraisablehook, (hook := _rescuing(sys.unraisablehook))
+    if _subscription is not None:
+        return False
+    _subscription = cupti.Subscription(_on_launch)
+    _undo.callback(_subscription.close)
+    previous, sys.unraisablehook = sys.unraisablehook, (hook := _rescuing(sys.unraisablehook))
 
-        @_undo.callback
-        def restore() -> None:
-            if sys.unraisablehook is hook:
-                sys.unraisablehook = previous
+    @_undo.callback
+    def restore() -> None:
+        if sys.unraisablehook is hook:
+            sys.unraisablehook = previous
+
+    return True
 
 
 def stop() -> None:

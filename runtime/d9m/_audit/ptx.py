@@ -86,7 +86,7 @@ def _steps(body: str) -> list[Step]:
         operands = [_REGISTER.findall(each) for each in _OPERAND.findall(rest)] or [[]]
         conditional = bool(predicate)
         reads = [register for operand in operands[1:] for register in operand]
-        if parts[0] == "bra":
+        if parts[0] in ("bra", "ret", "exit"):
             target = min(labels.get(rest.strip(), [-1]), key=lambda at: abs(at - index))
             step = Step(Kind.BRANCH, conditional=conditional, target=target)
         elif parts[0] == "atom" and "cas" in parts:

@@ -186,13 +186,15 @@ def _step(instruction: Instruction, indices: Mapping[int, int]) -> Step:
     _, conditional, opcode, text = instruction
     name, *modifiers = opcode.split(".")
     operands = [each.strip() for each in _OPERAND.findall(text)]
+    if name in ("EXIT", "RET"):
+        return Step(Kind.BRANCH, conditional=conditional)
     if name == "BRA":
         address = re.search(r"0x[0-9a-f]+\s*$", text)
         target = indices.get(int(address[0], 16), -1) if address else -1
         return Step(Kind.BRANCH, conditional=conditional or len(operands) > 1, target=target)
 
     values = [each for each in operands if not re.fullmatch(r"!?U?P[\dT]", each)]
-    if not values or "SETP" in name or name.startswith(("ST", "RED", "RET", "CALL", "BAR", "WARPSYNC", "FCHK")):
+    if not values or "SETP" in name or name.startswith(("ST", "RED", "CALL", "BAR", "WARPSYNC", "FCHK")):
         return Step(Kind.OTHER)
     double = name in ("DADD", "DMUL", "DFMA") or not {"64", "WIDE"}.isdisjoint(modifiers)
     width = 4 if "128" in modifiers else 2 if double else 1

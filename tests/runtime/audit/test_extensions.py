@@ -118,6 +118,8 @@ def test_allow_and_warn(check):
                     library.sum(1)
                 assert not library.subscribed()
         assert not heard()
+        import logging
+        logging.basicConfig(level=logging.INFO)
         with d9m.guard(mode="warn"):
             for _ in range(3):
                 library.sum(1)
@@ -127,6 +129,7 @@ def test_allow_and_warn(check):
                 library.sum(1)
     """)
     assert "`demo::total`, 3 calls" in result.stderr
+    assert result.stderr.count("watching every launch, for: kernel:demo::total\n") == 1
 
 
 def test_no_error_is_lost(check):

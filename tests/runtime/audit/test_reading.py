@@ -83,6 +83,21 @@ def test_comments_do_not_count():
     assert images.of_image(ADDS) == images.Verdict({"add": "`atom.global.add.f32`"})
 
 
+@pytest.mark.parametrize(("last", "suspect"), [("mov.b32 %new, 1;", False), ("@%p mov.b32 %new, 1;", True)])
+def test_a_register_that_is_reused_in_one_arm_forgets_its_sum(last, suspect):
+    """Machine code reuses registers, as PyTorch's attention does for its lock."""
+    text = f"""
+        .version 8.0 .target sm_80 .entry arms() {{
+            @%p bra OTHER; bra END;
+            OTHER: ld.global.b32 %old, [%cell]; add.f32 %new, %old, %old; {last}
+            atom.global.cas.b32 %old, [%cell], %old, %new;
+            END: ret;
+        }}
+    """
+    verdict = images.of_image(text.encode())
+    assert (list(verdict.suspects), verdict.gap) == (["arms"] * suspect, None)
+
+
 def test_a_cached_verdict_needs_no_reading(monkeypatch):
     first = images.of_image(ADDS)
     monkeypatch.setattr(images, "_read_image", None)

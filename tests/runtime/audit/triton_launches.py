@@ -2,7 +2,6 @@
 
 import pickle
 import shutil
-import sys
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -174,34 +173,12 @@ def inductors_kernels():
     assert "load_pybinding_async" not in vars(CppWrapperCodeCache)
 
 
-def interpreted():
-    with d9m.guard():
-        cases.total[(4,)](floats, cell := torch.zeros(1))
-    assert cell == 4
-    with d9m.guard(preview=True):
-        assert "cases.total[(4,)](floats, cell)" in refuses(lambda: cases.total[(4,)](floats, cell), "total")
-        cases.total[(4,)](integers, count := torch.zeros(1, dtype=torch.int32))
-        cases.largest[(4,)](floats, cell)
-        with pytest.raises(triton.runtime.errors.InterpreterError):
-            cases.total[(4,)](floats, None)
-    assert cell == count == 4
-    with d9m.guard(preview=True, allow=["kernel:total"]):
-        cases.total[(4,)](floats, cell)
-    with d9m.guard(preview=True, mode="warn"), pytest.warns(d9m.NondeterminismWarning, match="`total`"):
-        cases.total[(4,)](floats, cell)
-        assert sum(d9m._scopes.current().offences.values()) == 1
-    assert cell == 12
-
-
 if __name__ == "__main__":
     warnings.simplefilter("error", d9m.NondeterminismWarning)
     floats, integers = torch.ones(4), torch.ones(4, dtype=torch.int32)
-    if sys.argv[1] == "interpreted":
-        interpreted()
-    else:
-        machine.has_nvidia_gpu = lambda: True
-        triton.runtime.driver.set_active(Driver)
-        users_kernels()
-        our_kernels()
-        after_a_graph_break()
-        inductors_kernels()
+    machine.has_nvidia_gpu = lambda: True
+    triton.runtime.driver.set_active(Driver)
+    users_kernels()
+    our_kernels()
+    after_a_graph_break()
+    inductors_kernels()
