@@ -8,6 +8,7 @@ from collections import defaultdict
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import accumulate
 from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -174,6 +175,8 @@ def test_the_mode_given_to_compile_times_nothing():
 def test_the_backward_graph_is_compiled_untimed_too():
     from torch._inductor import compile_fx, config
 
+    if not hasattr(config, "deterministic"):
+        pytest.skip("needs Inductor's deterministic mode")
     seen = []
 
     def record(graph, inputs, **options):
@@ -204,6 +207,26 @@ def test_inductor_takes_the_first_launcher_but_for_its_own_that_spill(is_users, 
         times = tuner.benchmark_all_configs()
     assert min(times, key=times.get) is tuner.launchers[winner]
     assert CachingAutotuner.benchmark_all_configs is original
+
+
+def test_of_several_implementations_the_librarys_is_taken_untimed():
+    from torch._inductor.select_algorithm import AlgorithmSelectorCache, ExternKernelCaller
+
+    class Template:  # Making real choices takes a graph that is being compiled for a GPU.
+        def __init__(self):
+            pass
+
+        def output_node(self):
+            return self
+
+    class Library(Template, ExternKernelCaller):
+        pass
+
+    library, selector = Library(), AlgorithmSelectorCache()
+    selector.clear_preprocessing_fns(clear_defaults=True)
+    with d9m.guard():
+        chosen = selector("mm", [Template(), library, Template()], [], SimpleNamespace(device=torch.device("cuda")))
+    assert chosen in (library, (library, library))  # Newer versions return the choice beside its node.
 
 
 @needs_gpu
