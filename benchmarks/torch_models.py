@@ -1,4 +1,4 @@
-"""The training steps that `torch_speed.py` times. All but the U-Net need torchvision or transformers."""
+"""The training steps that the benchmarks time. VGG-16 and DeepLabV3 need torchvision, and GPT-2 transformers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,10 +35,32 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-def _classifier(name: str, device: str, small: bool) -> tuple[nn.Module, Loss]:
-    import torchvision
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        narrow = [normed(inputs, width, 1), nn.ReLU(True), normed(width, width, 3, stride), nn.ReLU(True)]
+        self.branch = nn.Sequential(*narrow, normed(width, 4 * width, 1))
+        self.shortcut = nn.Identity() if inputs == 4 * width else normed(inputs, 4 * width, 1, stride)
 
-    model = torchvision.models.get_model(name).to(device)
+    def forward(self, x: Tensor) -> Tensor:
+        return self.branch(x).add_(self.shortcut(x)).relu_()
+
+
+def normed(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+def resnet50() -> nn.Module:
+    """The same layers as torchvision's, which does not load beside every build of torch."""
+    layers, inputs = [normed(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], 64
+    for width, blocks, stride in (64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2):
+        layers += [Bottleneck(inputs, width, stride), *(Bottleneck(4 * width, width, 1) for _ in range(blocks - 1))]
+        inputs = 4 * width
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000))
+
+
+def _classifier(model: nn.Module, device: str, small: bool) -> tuple[nn.Module, Loss]:
+    model = model.to(device)
     batch, side = (2, 64) if small else (64, 224)
     images, labels = torch.randn(batch, 3, side, side, device=device), torch.randint(1000, (batch,), device=device)
     return model, lambda: F.cross_entropy(model(images), labels)
@@ -56,6 +78,12 @@ def _segmenter(model: nn.Module, side: int, device: str, small: bool) -> tuple[n
     return model, loss
 
 
+def _vgg(device: str, small: bool) -> tuple[nn.Module, Loss]:
+    import torchvision
+
+    return _classifier(torchvision.models.get_model("vgg16"), device, small)
+
+
 def _deeplab(device: str, small: bool) -> tuple[nn.Module, Loss]:
     import torchvision
 
@@ -70,9 +98,17 @@ def _gpt2(device: str, small: bool) -> tuple[nn.Module, Loss]:
     return model, lambda: model(tokens, labels=tokens).loss
 
 
+def _mlp(device: str, small: bool) -> tuple[nn.Module, Loss]:
+    """Its kernels are so short that launching them takes most of a step."""
+    model = nn.Sequential(*(layer for _ in range(16) for layer in (nn.Linear(64, 64), nn.ReLU()))).to(device)
+    inputs, targets = torch.randn(2, 32, 64, device=device)
+    return model, lambda: F.mse_loss(model(inputs), targets)
+
+
+# These reach kernels that vary on a GPU. The MLP does not.
 MODELS: dict[str, Callable[[str, bool], tuple[nn.Module, Loss]]] = {
-    "ResNet-50": lambda device, small: _classifier("resnet50", device, small),
-    "VGG-16": lambda device, small: _classifier("vgg16", device, small),
+    "ResNet-50": lambda device, small: _classifier(resnet50(), device, small),
+    "VGG-16": _vgg,
     "DeepLabV3": _deeplab,
     "GPT-2": _gpt2,
     "U-Net": lambda device, small: _segmenter(UNet(8 if small else 64, 21), 256, device, small),
@@ -82,7 +118,7 @@ MODELS: dict[str, Callable[[str, bool], tuple[nn.Module, Loss]]] = {
 def trainer(name: str, device: str, small: bool) -> tuple[nn.Module, Callable[[], None]]:
     """A seeded model, and a function that takes one step."""
     torch.manual_seed(0)
-    model, loss = MODELS[name](device, small)
+    model, loss = {**MODELS, "MLP": _mlp}[name](device, small)
     optimizer = torch.optim.SGD(model.train().parameters(), lr=1e-3, momentum=0.9)
 
     def step() -> None:
