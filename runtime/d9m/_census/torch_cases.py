@@ -314,22 +314,22 @@ def compiled() -> Iterator[Case]:
 def other_libraries() -> Iterator[Case]:
     features, boxes = floats(2, 36, 56, 56), ours.boxes(data(Scaled(320), 2, low=0, high=28))
     photos, edges = data(Scaled(8), 3, 224, 224), ints(CELLS, 2, Scaled(160_000, 16))
-    models, graph = vision.models, Name("torch_geometric.nn")
+    models, graph = vision.models, Name("torch_geometric")
     yield from unmeasured(
         vision.ops.roi_align(features, boxes, 6, sampling_ratio=2),
         vision.ops.roi_pool(features, boxes, 6),
         vision.ops.ps_roi_align(features, boxes, 6),
         vision.ops.ps_roi_pool(features, boxes, 6),
         vision.ops.deform_conv2d(IMAGE, floats(BATCH, 18, 43, 43), floats(16, CHANNELS, 3, 3)),
+        vision.ops.Conv2dNormActivation(3, 16)(photos),
         models.resnet18()(photos),
         models.alexnet()(photos),
         models.googlenet(init_weights=False)(photos),
         models.vit_b_32()(photos),
         models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)(photos),
     )
-    yield from mended(
-        graph.GCNConv(8, 24)(TABLE, edges), graph.GATConv(8, 24)(TABLE, edges), beyond_tables="it has no table"
-    )
+    yield from mended(graph.nn.GCNConv(8, 24)(TABLE, edges), graph.nn.GATConv(8, 24)(TABLE, edges))
+    yield from unmeasured(graph.nn.global_mean_pool(ROWS, INDEX), graph.utils.scatter(ROWS, INDEX))
     for bin_sums in Name("d9m._census.triton_program").triton_bin_sums, ours.cupy_bin_sums:
         yield from silent(bin_sums(data(UPDATES), INDEX, CELLS), gpu_only=True)
         yield from unmeasured(bin_sums(ints(100, UPDATES, dtype="int32"), INDEX, CELLS), gpu_only=True)

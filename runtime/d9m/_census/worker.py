@@ -14,7 +14,7 @@ from d9m._census.measuring import MODES, measure, mode_named
 from d9m._census.model import Case, Outcome
 
 _BACKENDS = {"torch": "d9m._census.torch_backend", "tensorflow": "d9m._census.tf_backend"}
-_COMPANIONS = {"torch": ("torchvision", "transformers"), "tensorflow": ("keras",)}
+_COMPANIONS = {"torch": ("torchvision", "transformers", "torch_geometric"), "tensorflow": ("keras",)}
 
 
 class Job(NamedTuple):
