@@ -39,8 +39,12 @@ def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any,
     if options is None or is_excused():
         return run()
     if _is_foretold(hazard, on_gpu, options) and hazard.when(*args, **kwargs):
-        _offend(hazard, args, _refusals.foretold(hazard.refusal) if hazard.refusal else None)
-        return _excused(run)
+        if hazard.refusal:
+            _offend(hazard, args, _refusals.foretold(hazard.refusal))
+            return _excused(run)
+        result = _excused(run)  # First, since our kernels leave bad arguments to torch's, whose error says more.
+        _offend(hazard, args, None)
+        return result
     try:
         with _lock:
             return run()

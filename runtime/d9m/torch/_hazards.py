@@ -50,7 +50,8 @@ def _windows_overlap(grad: Any, input: Any, indices: Any) -> bool:
 
 def _is_sparse_by_dense(left: Any, right: Any, *more: Any, **options: Any) -> bool:
     layouts = {str(each.layout).removeprefix("torch.") for each in (left, right)}
-    return "strided" in layouts and not layouts.isdisjoint({"sparse_coo", "sparse_csr", "sparse_csc"})
+    is_mixed = "strided" in layouts and not layouts.isdisjoint({"sparse_coo", "sparse_csr", "sparse_csc"})
+    return is_mixed and left.dtype == right.dtype and _is_inexact(left)
 
 
 def _adds_sparse_by_dense(input: Any, *factors: Any, **options: Any) -> bool:

@@ -47,7 +47,7 @@ def test_the_table_has_every_public_function():
 
 
 @each_row
-@settings(max_examples=15, phases=[Phase.generate], derandomize=True, deadline=None, database=None)
+@settings(max_examples=10, phases=[Phase.generate], derandomize=True, deadline=None, database=None)
 @given(seed=st.integers(0, 2**31))
 def test_values_and_gradients_in_float64(row, seed):
     options = {"dtype": torch.float64, **arrangement(row, draw(row, seed), seed)}

@@ -92,6 +92,13 @@ def test_the_cpu_raises_only_in_a_preview_of_what_is_not_substituted(call):
         call()
 
 
+@pytest.mark.parametrize("substitute", [True, False])
+def test_bad_arguments_to_a_silent_op_get_torchs_own_error(substitute):
+    with our_code(), d9m.guard(substitute=substitute), pytest.raises(RuntimeError, match="dim") as caught:
+        torch.sparse.mm(sparse(), ones(4, 2))
+    assert not isinstance(caught.value, d9m.NondeterminismError)
+
+
 def test_the_stable_forms_of_hazardous_ops_pass():
     index = torch.zeros(3, dtype=torch.long, device=DEVICE)
     with checked():
