@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
 
-from d9m import _audit, _children, _streams, _tuning, _uncaught, _unseeded
+from d9m import _audit, _children, _jax, _streams, _tuning, _uncaught, _unseeded
 from d9m._policy import Policy
 from d9m._scopes import Hook
 from d9m.tf import _hooks as tf_hooks
@@ -29,6 +29,7 @@ HOOKS: list[Hook] = [
     *_children.HOOKS,
     *torch_hooks.HOOKS,
     *tf_hooks.HOOKS,
+    *_jax.HOOKS,
     *_audit.HOOKS,
     *_tuning.HOOKS,
     *_unseeded.HOOKS,

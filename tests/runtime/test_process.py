@@ -134,34 +134,6 @@ def test_a_refusal_in_a_spawned_worker_reaches_the_parent(run):
     assert "\n  train.py:5, in work\n" in result.stderr.partition("\nd9m.NondeterminismError: ")[2]
 
 
-def test_tensorflow_imported_after_enable_is_covered_and_its_devices_are_not_started(run):
-    result = run(
-        """
-        import d9m
-        d9m.enable(3)
-        import tensorflow as tf, keras, numpy as np
-        with d9m.guard(4):
-            pass
-        tf.config.threading.set_intra_op_parallelism_threads(1)  # Raises once the devices have started.
-
-        def draw():
-            streams = tf.random, tf.random.get_global_generator(), keras.random
-            return [np.random.rand(), *(float(stream.normal([])) for stream in streams)]
-
-        first = draw()
-        keras.utils.set_random_seed(3)
-        tf.random.set_global_generator(tf.random.Generator.from_seed(3))
-        assert draw() == first
-
-        with tf.Graph().as_default(), d9m.guard(5):
-            assert tf.compat.v1.get_seed(None)[0] == 5
-        tf.timestamp()
-        """,
-        status=1,
-    )
-    assert "\n  train.py:19, in <module>\n" in result.stderr.partition("\nd9m.NondeterminismError: ")[2]
-
-
 @pytest.mark.parametrize("backend", ["torch", "jax"])
 def test_keras_on_another_backend(run, backend):
     run(

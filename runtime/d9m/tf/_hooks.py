@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
 
-from d9m import _jax, _report
+from d9m import _report
 from d9m._scopes import Hook
 from d9m.tf._versions import FLOOR, release
 
@@ -34,5 +34,4 @@ HOOKS = [
     Hook("tensorflow", _call("_running", "check_graphs")),
     Hook("tensorflow", _call("_excusing", "excuse"), lambda policy: policy.lenient),
     Hook("tensorflow", _admit_age),
-    *_jax.HOOKS,
 ]
