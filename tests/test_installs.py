@@ -8,6 +8,7 @@ import venv
 
 import pytest
 from harness import ROOT, SEEDED_ELSEWHERE, commit_all, git, write
+from notebooks import notebook
 
 GUARDED = """
 import random, d9m
@@ -93,6 +94,15 @@ def test_the_pre_commit_hooks(tmp_path, repository):
     assert "torch.manual_seed(42)\n" in text
     assert "torch.use_deterministic_algorithms(True)\n" in text
     assert "d9m" not in text
+
+    draw = "print(random.random())"
+    failed = commit("d9mlint", "a b.ipynb", notebook("import random", "!ls", draw, ensure_ascii=True))
+    assert "a b.ipynb:cell 3:1:7: unseeded-rng" in failed.stdout
+    git(project, "add", "gpu.py")
+    fixed = commit("d9mlint-fix", "a b.ipynb", notebook("import random", "!ls", draw, ensure_ascii=True))
+    assert "files were modified by this hook" in fixed.stdout
+    expected = notebook("import random", "!ls", f"random.seed(42)\n{draw}", ensure_ascii=True)
+    assert (project / "a b.ipynb").read_text() == expected
 
 
 def test_the_readmes_demo():

@@ -9,7 +9,7 @@ _CELL_MAGIC = re.compile(r"\s*(%%(\w*)[^\r\n]*)")
 # These run their body once, as Python, in the notebook's own namespace.
 _TRANSPARENT = {"capture", "debug", "memit", "prun", "pyinstrument", "snakeviz", "time", "wandb"}
 _REST = r"(?:\\(?:\r\n?|\n)|[^\r\n])*"
-_TARGETS = r"""[\w(\[*][\w.,()\[\]*'": \t]*=[ \t]*(?=[%!])"""
+_TARGETS = r"[\w(\[*][^=#\r\n]*=(?:[ \t]|\\\r?\n)*(?=[%!])"
 _ESCAPE_OR_HELP = r"[%!?,;/]|[\w.*\[\]]+\?\??[ \t]*(?![^\r\n])"
 _NAMES = "pip|conda|mamba|cd|ls|ll|cat|cp|mv|rm|mkdir|env|run|matplotlib|load_ext|autoreload|time|timeit"
 _AUTOMAGIC = rf"""(?:{_NAMES}) +(?:[\w~$'"]|\.*/|\.\.|-[-a-zA-Z])"""
@@ -17,6 +17,7 @@ _MAGIC = re.compile(
     rf"(?P<indent>[ \t\f]*)(?:(?P<targets>{_TARGETS})|(?={_ESCAPE_OR_HELP})|(?P<bare>)(?={_AUTOMAGIC}))"
     rf"(?P<magic>{_REST})"
 )
+_LOOKAHEAD = 1000  # Or a cell of commands with an open bracket each would be scanned once for each line.
 _TIMED = re.compile(r"%?(?:time|memit|prun)[ \t]+(?=[^-\s])")
 _MAY_SEED = re.compile(r"%?run\s|%?(?:set_)?env\s.*DETERMINIS")
 _UNREAD_SEEDING = "_seed()"  # To the analysis, a call of this name is unread code that may have seeded.
@@ -48,20 +49,22 @@ def is_mask(node: ast.stmt) -> bool:
 def _masked(source: str, position: int) -> Iterator[str]:
     while position < len(source):
         found = _MAGIC.match(source, position)
-        end = _end_of_statement(source, position)
-        if found and _is_magic(found, source[position:end]):
+        if found and _is_magic(found):
             yield _mask(found["indent"], found["targets"] or "", found["magic"])
             position = found.end()
-            end = _end_of_statement(source, position)
+        end = _end_of_statement(source, position)
         yield source[position:end]
         position = end
 
 
-def _is_magic(found: re.Match[str], statement: str) -> bool:
+def _is_magic(found: re.Match[str]) -> bool:
     """`"a=%d" % n` looks like an assignment from a magic, and `run if x else y` like a magic without its sign."""
     if found["targets"]:
         return _is_python(found["targets"] + "_")
-    return found["bare"] is None or not _is_python(statement.lstrip())
+    if found["bare"] is None:
+        return True
+    ahead = found.string[found.start("magic") : found.end() + _LOOKAHEAD]
+    return not _is_python(ahead[: _end_of_statement(ahead, 0)])
 
 
 def _mask(indent: str, targets: str, magic: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from d9mlint.source.disk import read_bytes
 from d9mlint.source.errors import InputError
+from d9mlint.source.parsing import Unparsable, parse
 from d9mlint.source.toml import read_toml
 
 Version = tuple[int, ...]
@@ -20,7 +21,7 @@ _COMMAND = re.compile(r"[\w.-]+\s*=\s*([\w.]+:[\w.]+)")
 
 
 def parse_version(text: str) -> Version:
-    found = re.match(r"\d+(\.\d+)*", text)
+    found = re.match(r"\d+(\.\d+)*", text[:100])
     return tuple(map(int, found.group().split("."))) if found else ()
 
 
@@ -37,7 +38,8 @@ def read_requirements(
 
 
 def distribution_name(pyproject: dict[str, Any]) -> str:
-    return _normalized(str(_dig(pyproject, "project").get("name") or _dig(pyproject, "tool", "poetry").get("name", "")))
+    name = _dig(pyproject, "project").get("name") or _dig(pyproject, "tool", "poetry").get("name")
+    return _normalized(name) if isinstance(name, str) else ""
 
 
 def is_workspace(pyproject: dict[str, Any]) -> bool:
@@ -78,7 +80,9 @@ def _newest_allowed(specifier: str) -> Version | None:
 def _locked(root: Path) -> Iterator[str]:
     for name in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"):
         if (root / name).is_file():
-            with contextlib.suppress(InputError, KeyError, TypeError):  # Another tool's file is not ours to judge.
+            with contextlib.suppress(
+                InputError, KeyError, TypeError, ValueError
+            ):  # Another tool's file is not ours to judge.
                 lock = read_toml(root / name)
                 for package in lock.get("package", lock.get("packages", [])):
                     yield f"{package['name']}=={package.get('version', '')}"
@@ -91,12 +95,13 @@ def _declared(root: Path, pyproject: dict[str, Any]) -> Iterator[str]:
         if isinstance(group, list):
             yield from (line for line in group if isinstance(line, str))
     for name, wanted in _dig(pyproject, "tool", "poetry", "dependencies").items():
-        yield f"{name} {wanted.get('version', '') if isinstance(wanted, dict) else wanted}"
+        specifier = wanted.get("version") if isinstance(wanted, dict) else wanted
+        yield f"{name} {specifier if isinstance(specifier, str) else ''}"
     others = ("requirements?*.txt", "requirements/*.txt", "environment.y*ml", "Pipfile", "setup.cfg")
     for path in (root / "requirements.txt", *(path for pattern in others for path in sorted(root.glob(pattern)))):
         yield from _text(path).splitlines()
-    with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(_text(root / "setup.py").replace("\\", "/"))):
+    with contextlib.suppress(Unparsable):
+        for node in ast.walk(parse(_text(root / "setup.py").replace("\\", "/"))):
             if isinstance(node, ast.List):
                 yield from (e.value for e in node.elts if isinstance(e, ast.Constant) and isinstance(e.value, str))
 

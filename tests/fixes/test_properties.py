@@ -20,7 +20,8 @@ BLOCKS = [
     "größe = 'é'; print(größe, os.listdir('ü')[0])  #!\n",
     "for name in glob.glob(  #!\n    '*.png',  # Café.\n):  #!\n    print(name)\n",
     "rng = np.random.default_rng()  #!\nprint(rng.random())\n",
-    "def make():\n    '''Doc\n    é.'''\n    return np.random.default_rng()  #!\nfor _ in range(3): print(make().random())\n",
+    "def make():\n    '''Doc\n    é.'''\n    return np.random.default_rng()  #!\n"
+    "for _ in range(3): print(make().random())\n",
     "print(list({'é', 'b', 'c'}))  #!\n",
     "print(random.random())\nrandom.seed(1)  #!\n",
     "np.random.seed(int(time.time()))  #!\nprint(np.random.rand())\n",
@@ -60,7 +61,8 @@ def run(folder, name, data):
     assert d9mlint(folder, "--fix").err == ""
     fixed = (folder / name).read_bytes()
     assert " fixed, " not in d9mlint(folder, "--fix").out
-    assert (folder / name).read_bytes() == fixed != data
+    assert (folder / name).read_bytes() == fixed
+    assert (fixed != data) == any(finding["fix"] for finding in found)
     return found, fixed
 
 

@@ -128,7 +128,7 @@ def test_a_full_disk_under_the_report_is_an_error(tmp_path):
 
 
 KILLER = """
-import itertools, os, pathlib, signal, sys
+import itertools, os, pathlib, sys
 from d9mlint.source import disk
 
 old = disk.read_source(pathlib.Path("main.py").resolve())
@@ -137,7 +137,7 @@ for steps in itertools.count():
     old.path.write_text(old.text)
     if not os.fork():
         left = itertools.count(steps, -1)
-        sys.setprofile(lambda _, event, __: event == "c_return" and not next(left) and os.kill(os.getpid(), signal.SIGKILL))
+        sys.setprofile(lambda _, event, __: event == "c_return" and not next(left) and os.kill(os.getpid(), 9))
         disk.write_source(old, new)
         os._exit(0)
     status = os.wait()[1]

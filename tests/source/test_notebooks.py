@@ -37,7 +37,7 @@ def test_magics_are_tolerated(tmp_path):
         "%matplotlib inline\n!pip install 'a>1' # (\n!echo it's",
         "!wget a \\\n  -O b\n%config A.b = \\\n 1",
         "if True:\n    !ls\nelse:\n\t%cd ..",
-        "files = !ls *.py\na, b.c = %timeit -o f()\nd['k'] = !pwd",
+        "files = !ls *.py\na, b.c = %timeit -o f()\nd[1 + 1] = !pwd\ne = \\\n  !pwd",
         "random.random?\n??random\nnp.*load*?",
         "pip install torch==2.0\ncd ../data\nls -la /tmp\nls",
         "%%bash\nfor i in 1 2; do echo $i; done",
