@@ -11,7 +11,9 @@ from typing import Any
 from d9mlint.analysis.tables import Row
 from d9mlint.analysis.values import (
     ABSENT,
+    ITEM,
     NONE,
+    OPEN,
     TENSORS,
     UNKNOWN,
     Arguments,
@@ -156,6 +158,14 @@ def _concrete(value: Value) -> Any:
     return value
 
 
+def _entry(mapping: Value, key: object) -> Any:
+    """A dict's value under a key, as `get` gives it."""
+    if type(mapping) is not Items or mapping.kind != "dict":
+        return UNKNOWN
+    found = mapping.entries.get(key, UNKNOWN if OPEN in mapping.slots or ITEM in mapping.slots else NONE)
+    return found.value if type(found) is Const else UNKNOWN
+
+
 def _truth(value: Any) -> bool | None:
     if isinstance(value, Value):
         return None if isinstance(value, Data | Items | Method) else True
@@ -185,6 +195,8 @@ def _evaluate(node: ast.expr, names: dict[str, Value]) -> Any:
         case ast.Call(ast.Attribute(subject, "startswith"), [prefix]):
             text = _evaluate(subject, names)
             return text.startswith(_evaluate(prefix, names)) if isinstance(text, str) else UNKNOWN
+        case ast.Subscript(ast.Name(name), ast.Constant(key)):
+            return _entry(names[name], key)
         case ast.Tuple(items) | ast.List(items):
             return tuple(_evaluate(item, names) for item in items)
     try:

@@ -52,6 +52,10 @@ class Op(LibraryEffect):
 
     written: Site | None = None
 
+    @property
+    def short_name(self) -> str:
+        return self.name.removesuffix(".__call__").rpartition(".")[2]
+
 
 @dataclass(eq=False, slots=True)
 class Mendable(LibraryEffect):
@@ -178,6 +182,7 @@ class Spawn(Block):
     number: str = ""  # The parameter of the worker's function that tells the workers apart.
     parent_stream: Stream | None = None
     derived: tuple[Stream, ...] = ()  # Streams that each worker seeds from `parent_stream`.
+    inline: bool = False  # The body is not one call of a function, at whose top a fix could put a statement.
 
 
 @dataclass(eq=False, slots=True)

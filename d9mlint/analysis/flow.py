@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -121,6 +122,11 @@ class Trace:
 
     def marks(self, name: str) -> list[Visit[Mark]]:
         return self._marks.get(name, [])
+
+    def marks_after(self, name: str, visit: Visit[Any], most: int) -> list[Visit[Mark]]:
+        marks = self.marks(name)
+        start = bisect(marks, visit.index, key=lambda mark: mark.index)
+        return marks[start : start + most]
 
     def add(self, visit: Visit[Any]) -> None:
         self.visits.setdefault(type(visit.effect), []).append(visit)

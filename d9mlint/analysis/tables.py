@@ -12,10 +12,11 @@ from typing import Any
 
 import d9mlint_rules
 from d9mlint.analysis.equivalents import original_path, same_path
-from d9mlint.source.errors import InputError
+from d9mlint.source.errors import InputError, did_you_mean
 from d9mlint.source.files import display
 from d9mlint.source.project import Project
 from d9mlint.source.requirements import Version, parse_version
+from d9mlint.source.settings import place_of_settings
 from d9mlint.source.toml import read_toml
 
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
@@ -32,6 +33,7 @@ class Library:
     import_as: str = ""
     framework: str = ""
     values: str = ""
+    common_name: bool = False
     aliases: dict[str, str] = field(default_factory=dict)
     constants: dict[str, Any] = field(default_factory=dict)
     hooks: dict[str, list[str]] = field(default_factory=dict)
@@ -75,6 +77,7 @@ class Row:
     phase: str = "backward"
     device: str = "cuda"
     cudnn: bool = False
+    unless: str = ""
     why: str = ""
     remedy: str = ""
     refusal: list[str] = field(default_factory=list)
@@ -138,7 +141,9 @@ class Tables:
     def __init__(self, project: Project) -> None:
         extra = [_load(project.root / name) for name in project.settings.extend_libraries]
         self.libraries = {library.library: library for library in (*_builtin(), *extra)}
-        self.by_module = {module: library for library in self.libraries.values() for module in library.modules}
+        self._owners = {module: library for library in self.libraries.values() for module in library.modules}
+        # The libraries that an import means even where the project has a folder of that name.
+        self.by_module = {module: library for module, library in self._owners.items() if not library.common_name}
         self.pins = self._read_pins(project)
         self.aliases: dict[str, str] = {}
         self.hooks: dict[str, list[str]] = {}
@@ -182,7 +187,7 @@ class Tables:
         return head
 
     def library_of(self, name: str) -> Library | None:
-        return self.by_module.get(name.partition(".")[0])
+        return self._owners.get(name.partition(".")[0])
 
     def version(self, library: str) -> Version:
         newest = parse_version(self.libraries[library].newest) if library in self.libraries else ()
@@ -215,8 +220,9 @@ class Tables:
                 pins[name] = versions[0]
         for name, text in project.settings.target_versions.items():
             if name not in self.libraries:
-                place = f"{display(project.root / 'pyproject.toml')}: [tool.d9mlint] target-versions"
-                raise InputError(f"{place}: unknown library `{name}`; the libraries are {', '.join(self.libraries)}")
+                hint = did_you_mean(name, self.libraries, f"the libraries are {', '.join(self.libraries)}")
+                place = place_of_settings(project.settings.folder)
+                raise InputError(f"{place} target-versions: unknown library `{name}`; {hint}")
             pins[name] = parse_version(text)
         if "keras" not in pins and (tensorflow := pins.get("tensorflow", (99,))) < _FIRST_TENSORFLOW_WITH_KERAS_3:
             # Until then Keras took TensorFlow's version number, and `tf.keras` always behaved as 2.4 does.
@@ -296,7 +302,8 @@ def _fields_of(kind: type, table: Any, path: Path, required: tuple[str, ...]) ->
     known, values = _keys(kind), {}
     for key, value in table.items():
         if key not in known:
-            raise InputError(f"{display(path)}: unknown key `{key}`")
+            hint = did_you_mean(key, known)
+            raise InputError(f"{display(path)}: unknown key `{key}`" + (hint and f"; {hint}"))
         name, expected = known[key]
         values[name] = [value] if expected is list and isinstance(value, str) else value
         if not isinstance(values[name], expected):

@@ -204,10 +204,11 @@ class Function(Cell):
 
 
 class Class(Cell):
-    __slots__ = ("compared", "fields", "foreign", "lineage", "record", "written")
+    __slots__ = ("compared", "fields", "foreign", "lineage", "name", "record", "written")
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "") -> None:
         super().__init__()
+        self.name = name
         self.lineage: list[Class] = [self]
         self.foreign: list[str] = []  # Base classes outside the project; "?" for one that is not known.
         self.written: dict[str, Site | None] = {}  # Where each of them is named, as for a `Ref`.

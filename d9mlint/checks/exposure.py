@@ -32,7 +32,8 @@ def _is_harmless(site: Site) -> bool:
             return True
     for node in (site.node, *site.file.ancestors(site.node)):
         name = dotted(node.func) if isinstance(node, ast.Call) else ""
-        if isinstance(node, ast.Raise | ast.Assert) or LOGGING.search(name) or name.endswith(("message", "echo")):
+        is_message = LOGGING.search(name) or name.endswith(("message", "echo", "warn", "warning"))
+        if is_message or isinstance(node, ast.Raise | ast.Assert):
             return True
         if isinstance(node, ast.stmt):
             break

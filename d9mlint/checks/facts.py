@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Op, Seed
-from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, UNSEEDED, Visit, Worker, entropy_in, is_fixed
+from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, SEEDED, UNKNOWN, UNSEEDED, Visit, Worker, entropy_in, is_fixed
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.tables import Stream
@@ -17,7 +17,12 @@ from d9mlint.analysis.values import Const, taint_of
 from d9mlint.checks.finding import Fix
 from d9mlint.checks.relevance import is_incidental
 from d9mlint.checks.throwaway import is_throwaway
+from d9mlint.checks.weights import is_overwritten, tries_out_a_model
 from d9mlint.source.files import Site
+
+T = TypeVar("T", bound=Hashable)
+# The arm that `if self.training` takes, or the one that `if not training` leaves.
+_WHILE_TRAINING = re.compile(r"^(?!not )(.* and )?(self\.)?training\b(?!.* or )|^not (.* or )?not (self\.)?training\b")
 
 
 class Cause(Enum):
@@ -45,6 +50,11 @@ class Gap:
         return self.draws[0]
 
     @property
+    def title(self) -> str:
+        """The stream as the first draw knows it."""
+        return (self.stream if self.first.is_derived else self.first.effect.stream).title
+
+    @property
     def seeder(self) -> Stream:
         """The stream whose seed call suits the draws: Keras has one of its own for Python's `random`."""
         return next((d.effect.stream for d in self.draws if d.effect.stream.same_as is self.stream), self.stream)
@@ -60,14 +70,19 @@ class Facts:
         self.taken_seeds: dict[object, tuple[set[Run], int]] = {}
         self.live_ops: dict[Run, list[Visit[Op]]] = {}
         self.enabling: dict[tuple[Run, Worker | None], Fix | None] = {}
-        self.told_apart: dict[str, bool] = {}
-        self.patched: dict[str, bool] = {}
+        self._answers: dict[tuple[object, Hashable], bool] = {}
         self._draws: dict[Run, list[Visit[Draw]]] = {}
         self._throwaway: dict[ast.AST, bool] = {}
         self._incidental: dict[object, bool] = {}
 
     def is_once(self, node: ast.AST) -> bool:
         return self.program.counts[node] <= 1
+
+    def once(self, question: Callable[["Facts", T], bool], subject: T) -> bool:
+        """Ask something that takes a search of the project, or recall the answer."""
+        if (question, subject) not in self._answers:
+            self._answers[question, subject] = question(self, subject)
+        return self._answers[question, subject]
 
     def mentions(self, pattern: re.Pattern[str]) -> bool:
         """Whether the text of any file matches. For doubts that must take in code which is never traced."""
@@ -76,7 +91,8 @@ class Facts:
     def draws(self, run: Run) -> list[Visit[Draw]]:
         """The draws that count in this program. See also `matters`, which costs more."""
         if run not in self._draws:
-            self._draws[run] = [draw for draw in run.trace.of(Draw) if draw.stream and _counts(run, draw)]
+            draws = [draw for draw in run.trace.of(Draw) if draw.stream and _counts(run, draw)]
+            self._draws[run] = [] if draws and tries_out_a_model(self.program, run) else draws
         return self._draws[run]
 
     def matters(self, draw: Visit[Draw]) -> bool:
@@ -141,13 +157,14 @@ def _counts(run: Run, draw: Visit[Draw]) -> bool:
         return False
     if not (row.purpose or row.library.framework):
         return True
+    if draw.status.kind in (SEEDED, UNKNOWN) and not (context.worker or draw.beside or "xla" in context.scopes):
+        return False  # No rule has anything to say of it, and there may be very many.
     trains = run.entry is None or any(not mark.context.excludes(context) for mark in run.trace.marks("gradient"))
-    if row.purpose == "training" and (not trains or "no-grad" in context.scopes):
+    is_for_training = row.purpose == "training" or any(map(_WHILE_TRAINING.search, context.conditions))
+    if is_for_training and (not trains or "no-grad" in context.scopes):
         return False
-    for load in run.trace.marks("loads-weights") if row.purpose == "weights" else ():
-        is_certain = context.implies(load.context)
-        if load.index > draw.index and (is_certain or not (trains or load.context.excludes(context))):
-            return False
+    if is_overwritten(run, draw, trains=trains):
+        return False
     # A script that exports, profiles or smoke-tests a model feeds it noise, and no value is its result.
     prints = {mark.effect.detail for mark in run.trace.marks("prints")}
     return trains or not (run.trace.marks("inspects") or prints == {"shape"})

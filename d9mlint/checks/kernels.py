@@ -12,10 +12,10 @@ from d9mlint.analysis.tables import Row
 from d9mlint.checks.availability import is_supported
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Fix, Replace
+from d9mlint.checks.gradients import has_harmless_backward
 from d9mlint.checks.seeding import argument_of, set_argument
 from d9mlint.source.files import Site
 
-_COLUMN = re.compile(r"(unsqueeze\(-?1\)|None\]|\(-1, 1\))\s*\)$")
 _TO_CPU = re.compile(r"""\.cpu\(\)|\.to\(["']cpu["']\)""")
 _BACK = re.compile(r"""\.cuda\(|\.to\((?!["']cpu)""")
 TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow"}
@@ -55,6 +55,7 @@ def _is_substituted(facts: Facts, run: Run, op: Visit[Op]) -> bool:
 def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
     trains = any(other.trace.marks("gradient") for other in ([run] if run.entry else facts.runs))
     on_gpu = {framework: uses_gpu(facts, run, framework) for framework in TITLES}
+    is_keras_elsewhere = _runs_keras_elsewhere(facts, run)
     found = []
     for visit in run.trace.of(Op):
         row, scopes = visit.effect.row, visit.context.scopes
@@ -62,14 +63,23 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
             not trains or "pipeline" in scopes or ("no-grad" in scopes and not is_layer(visit))
         ):
             continue
-        if row.op == "gather" and _takes_one_per_row(visit.effect.site):
+        if (row.unless and run.trace.marks(row.unless)) or (row.library.library == "keras" and is_keras_elsewhere):
             continue
         gpu = on_gpu.get(row.library.framework, False) and not _is_in_pipeline(visit)
         gpu = gpu and not _is_moved_to_cpu(visit.effect.site)
         threads = visit.state.get("torch.threads", Status(""))
         if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
-            found.append(visit)
+            if row.phase == "forward" or not has_harmless_backward(facts, visit.effect):
+                found.append(visit)
     return found
+
+
+def _runs_keras_elsewhere(facts: Facts, run: Run) -> bool:
+    """Whether Keras has a backend other than TensorFlow, whose kernels the table describes."""
+    declared = facts.program.project.requirements
+    if "keras" in declared and {"jax", "torch"} & {*declared} and not any("tensorflow" in name for name in declared):
+        return True
+    return any(other.trace.marks("keras-backend") for other in ([run] if run.entry else facts.runs))
 
 
 def is_layer(op: Visit[Op]) -> bool:
@@ -112,12 +122,6 @@ def mend(effect: Mendable, note: str = "", *, unsafe: bool = False) -> Fix | Non
     elif isinstance(statement, ast.Assign) and statement.targets == [site.node] and "value" in effect.row.mend:
         edits.append(Replace(site.at(statement.value), effect.row.mend["value"]))
     return Fix(f"Use {settings_of(effect)}", tuple(edits), note, unsafe) if edits else None
-
-
-def _takes_one_per_row(site: Site) -> bool:
-    """As in `q.gather(1, actions.unsqueeze(1))`: no two gradients meet in one cell."""
-    is_column = _COLUMN.search(site.text) and not re.search(r"expand|repeat", site.text)
-    return bool(is_column) or getattr(site.parent, "attr", "") == "squeeze"
 
 
 def _is_moved_to_cpu(site: Site) -> bool:

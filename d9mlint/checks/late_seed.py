@@ -20,7 +20,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         assert entry is not None and seed is not None
         yield Finding(
             draw.effect.site,
-            f"{called(draw.effect)} draws from {gap.seeder.title} before {called(seed.effect)} seeds it "
+            f"{called(draw.effect)} draws from {gap.title} before {called(seed.effect)} seeds it "
             f"at {seed.effect.site.place}",
             f"Call {seed_call(gap.seeder)} before this line runs in `{entry.name}`",
             some(_move(facts, gap, seed), at_start(facts, [gap])),

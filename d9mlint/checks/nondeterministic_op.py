@@ -73,6 +73,8 @@ def _trained_elsewhere(facts: Facts, run: Run) -> list[Visit[Op]]:
 
 def _message(facts: Facts, op: Op) -> str:
     row = op.row
+    if not row.library.framework:  # There is no mode to speak of.
+        return f"{called(op)} may vary between runs" + (f": {row.why}" if row.why else "")
     raises = row.strict == "raises" and not (
         row.library.framework == "torch" and facts.tables.version("torch") < _FIRST_TORCH_TO_RAISE
     )

@@ -60,7 +60,7 @@ def start_of_program(facts: Facts, run: Run, visits: Visits) -> Place | None:
     file, first = run.entry.file, visits[0]
     if process := first.context.process:
         call = _frame(first, len(process.parent.stack))
-        return _top_of_function(call) if call else None
+        return _top_of_function(call) if call and not process.spawn.inline else None
     if first.context.stack and isinstance(first.context.stack[0], Import):
         return _before_import(first.context.stack[0], file, run)
     if "main" not in first.context.scopes:

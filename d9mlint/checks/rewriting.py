@@ -33,7 +33,7 @@ def rewrite(facts: Facts, op: Op) -> Fix | None:
         is_ours and not (is_supported(facts, op.row) and can_import_d9m(facts, op.row.library.framework))
     ):
         return None
-    if _is_patched(facts, op.name.removesuffix(".__call__").rpartition(".")[2]):
+    if facts.once(_is_patched, op.short_name):
         return None
     callee, unsafe = code(f"{{{equivalent}}}"), False
     edit: Edit
@@ -80,19 +80,20 @@ def _becomes_a_method(written: Site, op: Op) -> bool:
 
 
 def _is_class(op: Op) -> bool:
-    return op.name.removesuffix(".__call__").rpartition(".")[2][0].isupper()
+    return op.short_name[0].isupper()
 
 
 def _is_patched(facts: Facts, name: str) -> bool:
     """Whether the project puts something in the op's place, which a call of the equivalent would pass by."""
-    if name not in facts.patched:
-        files = (file for file in facts.program.project.files.values() if name in file.text)
-        paths = ((file, path.split(".")) for file in files for path in _assigned_paths(file))
-        facts.patched[name] = any(
-            name in parts and (facts.tables.library_of(parts[0]) or any(_imported_as(facts, file, parts[0])))
-            for file, parts in paths
-        )
-    return facts.patched[name]
+    # Only a file in which the name is assigned to, quoted or patched is worth walking.
+    assigned = rf"{name}[\w.]*[\s)\]]*([-+*/|&]?=(?!=)|:|,[\w., ]*=(?!=))"
+    pattern = rf"{assigned}|{name}[\w.]*[\"']|setattr\([\w.]*{name}|patch\.\w+\([\w.]*{name}"
+    files = facts.program.modules.matching(re.compile(pattern))
+    paths = ((file, path.split(".")) for file in files for path in _assigned_paths(file))
+    return any(
+        name in parts and (facts.tables.library_of(parts[0]) or any(_imported_as(facts, file, parts[0])))
+        for file, parts in paths
+    )
 
 
 def _assigned_paths(file: SourceFile) -> Iterator[str]:
@@ -150,14 +151,15 @@ def _imported_as(facts: Facts, file: SourceFile, local: str) -> Iterator[str]:
 
 def _is_told_apart(facts: Facts, written: Site, op: Op) -> bool:
     """Whether the project may notice that it has another object, as in `type(layer) == nn.Upsample`."""
-    name = op.name.removesuffix(".__call__").rpartition(".")[2]
     is_called = getattr(written.parent, "func", None) is written.node
     if is_called and not _is_class(op):
         return False
-    if op.name not in facts.told_apart:
-        files = (file for file in facts.program.project.files.values() if name in file.text)
-        facts.told_apart[op.name] = any(_tests_identity(site) for file in files for site in _mentions(file, name))
-    return facts.told_apart[op.name] or (not is_called and _is_tested_for(facts, written))
+    return facts.once(_is_compared, op.short_name) or (not is_called and _is_tested_for(facts, written))
+
+
+def _is_compared(facts: Facts, name: str) -> bool:
+    files = facts.program.modules.matching(re.compile(re.escape(name)))
+    return any(_tests_identity(site) for file in files for site in _mentions(file, name))
 
 
 def _mentions(file: SourceFile, name: str) -> Iterator[Site]:

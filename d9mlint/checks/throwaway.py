@@ -13,6 +13,7 @@ _PURE = re.compile(
     r"|abs|all|any|float|int|len|list|max|min|range|round|sum|tuple|zip"
 )
 _CHECKS = re.compile(r"(^|\.)(assert\w*|gradcheck|check_grad)$")
+_RESHAPES = (".reshape", ".view", ".permute", ".transpose", ".flatten", ".squeeze", ".unsqueeze")
 _SHAPES = ("shape", "ndim", "dtype")
 _DUMMY = re.compile(r"dummy_?(input|batch|x|image|data)s?$|^dummy$|warm_?up", re.IGNORECASE)
 _ESCAPES = (ast.Yield, ast.YieldFrom, ast.Lambda, ast.NamedExpr, ast.IfExp, ast.BoolOp)
@@ -55,14 +56,19 @@ def is_throwaway(site: Site) -> bool:
                 pending.append((parent, False))
         elif isinstance(parent, ast.expr | ast.keyword) and not isinstance(parent, _ESCAPES):
             pending.append((parent, is_as_drawn and isinstance(parent, ast.Subscript) and node is parent.value))
-        elif not (isinstance(parent, ast.Expr) and isinstance(node, ast.Call | ast.BinOp)):
+        elif not (isinstance(parent, ast.Expr) and isinstance(node, ast.Call | ast.BinOp)) or _is_shown(file, parent):
             return False
     return True
 
 
+def _is_shown(file: SourceFile, statement: ast.Expr) -> bool:
+    """A notebook displays the value of a cell's last expression."""
+    return file.path.suffix == ".ipynb" and file.parent(statement) is file.tree
+
+
 def _is_pure(call: ast.Call, file: SourceFile, depth: int = 0) -> bool:
     name = dotted(call.func)
-    if _PURE.fullmatch(name):
+    if _PURE.fullmatch(name) or name.endswith(_RESHAPES):
         return not any(keyword.arg == "out" for keyword in call.keywords)
     function = next((node for node in file.tree.body if isinstance(node, ast.FunctionDef) and node.name == name), None)
     if function is None or depth > 2:

@@ -20,7 +20,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         via = "runs in workers seeded from" if draw.is_derived else "draws from"
         yield Finding(
             draw.effect.site,
-            f"{called(draw.effect)} {via} {gap.seeder.title}, which `{entry.name}` {lapse}",
+            f"{called(draw.effect)} {via} {gap.title}, which `{entry.name}` {lapse}",
             f"Call {seed_call(gap.seeder)} once, at the start of `{entry.name}`",
             seed_fixes(facts, gap),
             subject=f"{gap.stream.name} in {entry.name}",

@@ -26,7 +26,7 @@ _IN_LOADER = "Pass the loader `worker_init_fn=d9m.Seeder(seed).worker_init_fn`"
 
 def check(facts: Facts) -> Iterator[Finding]:
     for gap in facts.gaps(Cause.IN_PROCESS):
-        message = f"{called(gap.first.effect)} draws from {gap.seeder.title} in a worker process that does not seed it"
+        message = f"{called(gap.first.effect)} draws from {gap.title} in a worker process that does not seed it"
         yield _in_process(facts, gap, message)
     for run in facts.runs:
         yield from _hogwild(run)

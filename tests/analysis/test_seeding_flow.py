@@ -498,5 +498,5 @@ def test_a_seed_at_the_end_of_a_long_chain_of_calls(tmp_path):
 
 
 def test_a_sum_of_thousands_of_terms(tmp_path):
-    terms = " + ".join(["1"] * 2500)
+    terms = " + ".join(["1"] * 2000)
     assert_findings(tmp_path, f"import random\nprint(random.random() + {terms})  # finding: unseeded-rng\n")

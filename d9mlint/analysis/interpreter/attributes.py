@@ -3,6 +3,7 @@
 from d9mlint.analysis.effects import MaybeSeed
 from d9mlint.analysis.interpreter import calls, imports, library, variables
 from d9mlint.analysis.interpreter.machine import Machine, Module
+from d9mlint.analysis.models import registries
 from d9mlint.analysis.values import (
     BASE,
     NOTHING,
@@ -44,12 +45,16 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
     if type(value) is Data:
         if name == "columns":
             return Items("list", STR)
+        if value.kind == "sparse" and name in ("T", "mT"):
+            return value
         if value.kind == "path":
             return _PATH_PARTS.get(name, UNKNOWN)
         return Data("", None, value.taint) if type(value.taint) is Entropy else UNKNOWN
     if type(value) is Instance:
         return _of_instance(vm, value, name, site)
     if type(value) is Module:
+        if name == "__dict__":
+            return registries.as_dict(vm, value)
         return imports.member(vm, value, name, site)
     if type(value) is Thing:
         return _of_thing(vm, value, name)
@@ -58,7 +63,9 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
         return join(get(vm, option, name, site) for option in options) if options else UNKNOWN
     if type(value) is Class:
         found = value.find(name)
-        return _bind(vm, found, value, site) if found else STR if name == "__name__" else Method(value, name)
+        if found:
+            return _bind(vm, found, value, site)
+        return Const(value.name) if name == "__name__" else Method(value, name)
     if type(value) is Super:
         cls = value.receiver.cls if type(value.receiver) is Instance else value.receiver
         found = cls.find(name, after=value.owner) if type(cls) is Class else None
@@ -131,8 +138,6 @@ def _of_instance(vm: Machine, instance: Instance, name: str, site: Site) -> Valu
 def _of_thing(vm: Machine, thing: Thing, name: str) -> Value:
     if own := thing.slots.get(slot(vm, thing, name)):
         return present(own)
-    if any(row.attributes.get(name) == "self" for row in thing.rows):
-        return thing
     if name == "columns" and thing.type.startswith("pandas."):
         return Items("list", STR)
     if thing.type.endswith("ModuleDict") and type(layers := thing.arguments.first) is Items:

@@ -15,7 +15,7 @@ from d9mlint.analysis.interpreter import (
     variables,
 )
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Module
-from d9mlint.analysis.models import containers, text
+from d9mlint.analysis.models import containers, environments, text
 from d9mlint.analysis.names import SEEDING, dotted
 from d9mlint.analysis.values import (
     ABSENT,
@@ -139,7 +139,9 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
     if summary is None:
         # A module's own statements run once each, so what they call directly is always read.
         is_top_level = len(vm.active) == now.depth and not now.looping
-        if is_top_level or (known.has_room_for(function) and not vm.has_read_enough_of(function)):
+        # So is what registers a class as its module loads, or a registry would hold only its first few.
+        registers = now.importing and function.owner and any(type(v) is Class for v in arguments.positional[1:])
+        if is_top_level or registers or (known.has_room_for(function) and not vm.has_read_enough_of(function)):
             known.counts.update((function, node))
             vm.reads += 1
             summary = known.by_call[key] = vm.latest[node] = _read(vm, function, arguments)
@@ -229,7 +231,7 @@ def _instantiate(vm: Machine, cls: Class, arguments: Arguments, site: Site, *, r
         vm.now.networks.append(instance)
     if restored:
         vm.emit(Mark("loads-weights", site))
-    return instance
+    return environments.unwrapped(vm, instance, arguments, site) if cls.foreign else instance
 
 
 def _fill_fields(vm: Machine, instance: Instance, arguments: Arguments, site: Site) -> None:

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from d9mlint.analysis.effects import Gate
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.names import DEVICE, OPTIONAL, RANDOMNESS, SEED
+from d9mlint.analysis.names import DEVICE, OPTIONAL, RANDOMNESS, SEED, dotted
 from d9mlint.analysis.values import (
+    UNKNOWN,
     Class,
     Const,
     Function,
@@ -55,6 +56,8 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
         truths = {truth(vm, option, node) for option in value.options}
         vm.tested = None
         return truths.pop() if len(truths) == 1 else None
+    if value is UNKNOWN and vm.now.summaries.leads and dotted(node).rpartition(".")[2] == "deterministic":
+        return True  # A library's own switch is judged switched on, as a program's option is.
     if type(value) is Items:
         return bool(value.exact) if value.kind == "tuple" and value.exact is not None else None
     return True if isinstance(value, Function | Class | Instance | Thing | Partial) else None

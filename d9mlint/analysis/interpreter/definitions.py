@@ -58,7 +58,7 @@ def define_function(vm: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef) -
 
 
 def define_class(vm: Machine, node: ast.ClassDef) -> None:
-    cls = Class()
+    cls = Class(node.name)
     for expression in node.bases:
         base = expressions.evaluate(vm, expression.value if isinstance(expression, ast.Subscript) else expression)
         base = base.options[0] if type(base) is Union and base.options else base

@@ -85,12 +85,14 @@ def _make_generator(vm: Machine, bound: Bound, verdict: Verdict, thing: Thing, a
         source = UNKNOWN
     direct = bound.arguments.node is thing.site.node
     vm.emit(Seed(thing.site, thing.name, row, direct, (thing.stream,), source, True, vm.now.gate, attribute))
+    parts = {"self": thing}
     for name, type_name in row.attributes.items():
-        if type_name != "self":
-            part = thing.slots[name] = Thing(type_name, thing.site)
+        if type_name not in parts:
+            part = parts[type_name] = Thing(type_name, thing.site)
             part.rows = vm.tables.rows(type_name)
             for part_row in part.rows:
                 _make_generator(vm, Bound(part_row, Arguments(), None), verdict, part, name)
+        thing.slots[name] = parts[type_name]
 
 
 def _draw(vm: Machine, bound: Bound, name: str, subject: Value | None, site: Site) -> None:

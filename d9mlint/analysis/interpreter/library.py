@@ -9,7 +9,7 @@ from d9mlint.analysis.effects import Draw, MaybeSeed, Misuse, Op, Scoped
 from d9mlint.analysis.interpreter import calls, emitting, results, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import MODELS, Invocation
-from d9mlint.analysis.names import DETERMINISM, SEED, SEEDING
+from d9mlint.analysis.names import SEED, SEEDING
 from d9mlint.analysis.tables import Row
 from d9mlint.analysis.values import (
     BASE,
@@ -33,6 +33,8 @@ from d9mlint.source.files import Site
 
 _ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspect.", "logging.", "typing.")
 _SEEDS_ALL = re.compile(r"\.(seed_everything|set_seed|set_random_seed)$")
+# What an unknown library does with `seed=` may be to seed everything, but not in a function that makes data.
+_KEEPS_ITS_SEED = re.compile(r"^(make|load)(_|$)|sample|split|shuffle|layout|graph|Dataset$|Loader$|Sampler$|Env$")
 _SORTED_LATER = re.compile(r"\.sort_(values|index)\(")
 
 
@@ -67,7 +69,7 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
         with vm.repeatedly():
             for value in (receiver or UNKNOWN, *arguments.values()):
                 usage.use(vm, value, site)
-    elif not (modelled or is_new or any(bound.row.returns in ("self", "first") for bound in active)):
+    elif not (modelled or is_new or any(bound.row.returns in ("self", "first", "all") for bound in active)):
         rest = Arguments([value for value in arguments.values() if value not in handled])
         usage.hand_over(vm, rest, site, objects=name.partition(".")[0] not in sys.stdlib_module_names)
     if not modelled and _orders_result(name, active, site):
@@ -195,7 +197,7 @@ def _call_listed_method(
 def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> Value:
     last = name.rpartition(".")[2]
     is_standard = name.partition(".")[0] in sys.stdlib_module_names
-    if not is_standard and any(SEED.search(key) or DETERMINISM.search(key) for key in arguments.keywords):
+    if not (is_standard or _KEEPS_ITS_SEED.search(last)) and any(map(SEEDING.search, arguments.keywords)):
         vm.emit(MaybeSeed())
     for value in arguments.values():
         if type(value) is Items:
@@ -212,7 +214,7 @@ def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> 
 
 def _orders_result(name: str, active: list[Bound], site: Site) -> bool:
     """Whether a call does something with its arguments that depends on the order of their items."""
-    if any(bound.row.order_blind or bound.row.returns == "first" for bound in active):
+    if any(bound.row.order_blind or bound.row.returns in ("first", "all") for bound in active):
         return False
     top = name.partition(".")[0]
     if top == "pandas":

@@ -51,6 +51,8 @@ def binary(op: ast.operator, left: Value, right: Value) -> Value:
     if containers:
         return _combine(op, containers, left, right)
     kinds = {kind_of(left), kind_of(right)}
+    if "sparse" in kinds and _stays_sparse(op, kinds):
+        return Data("sparse")
     if kinds & TENSORS:
         kinds.add("activation" if "parameter" in kinds else "tensor")
     kind = next((kind for kind in _DOMINANCE if kind in kinds), "int" if kinds <= {"int", "bool"} else "")
@@ -87,6 +89,10 @@ def compare(op: ast.cmpop, left: Value, right: Value) -> Value:
     if left.option and left.value is not None and right.value is None:
         return Const(result)  # No command line turns a default into None.
     return (right if right.soft else left).derive(result)
+
+
+def _stays_sparse(op: ast.operator, kinds: set[str]) -> bool:
+    return kinds == {"sparse"} or (isinstance(op, ast.Mult | ast.Div) and kinds <= {"sparse", "int", "float"})
 
 
 def _is_small(number: object) -> bool:

@@ -39,6 +39,9 @@ def result_of(
     inputs = [receiver, *arguments.values()] if receiver else arguments.values()
     if returns in ("self", "first"):
         return (receiver or UNKNOWN) if returns == "self" else arguments.first
+    if returns == "all":
+        given = arguments.positional
+        return UNKNOWN if arguments.open else given[0] if len(given) == 1 else Items.of("tuple", given)
     if returns == "rank":
         return Data("int", None, PER_WORKER)
     if returns.startswith("list[") or any(bound.row.unordered for bound in active):
@@ -50,8 +53,8 @@ def result_of(
         thing = Thing(returns, site, arguments)
         thing.name, thing.rows, thing.receiver = name, rows, receiver
         return thing
-    if not returns and kind_of(receiver or UNKNOWN) in TENSORS:
-        returns = "tensor"
+    if not returns and (kind := kind_of(receiver or UNKNOWN)) in TENSORS:
+        returns = kind if kind == "sparse" and name.endswith((".transpose", ".detach")) else "tensor"
     if returns == "tensor" and any(kind_of(value) in _TRACKED for value in inputs):
         returns = "activation"
     return Data(returns, _rank(active, inputs))
@@ -62,6 +65,8 @@ def of_method(receiver: Data, name: str, arguments: Arguments) -> Value | None:
     if name in ("item", "tolist", "size", "dim", "numel"):
         return Data("int" if receiver.kind == "indices" or name in ("dim", "numel") else "", None, receiver.taint)
     if receiver.kind in TENSORS:
+        if receiver.kind == "sparse" and name == "t":
+            return receiver
         if name in ("squeeze", "unsqueeze") and arguments.values() and receiver.rank:
             return Data(receiver.kind, receiver.rank + (1 if name == "unsqueeze" else -1))
         shape = arguments.positional if name in ("view", "reshape", "permute") else []

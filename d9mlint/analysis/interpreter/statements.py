@@ -22,6 +22,7 @@ from d9mlint.analysis.interpreter import (
     variables,
 )
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import workers
 from d9mlint.analysis.modules import is_main_test, statements, targets
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
@@ -103,6 +104,11 @@ def _if(vm: Machine, node: ast.If) -> Outcome:
         return run_block(vm, node.orelse)
     vm.tested = None
     value = expressions.evaluate(vm, node.test)
+    if type(value) is Const and value.option and value.option.name == workers.FORK:
+        child, parent = (node.body, node.orelse) if value.value else (node.orelse, node.body)
+        if child:
+            workers.in_child(vm, value.option.site, partial(run_block, vm, child))
+            return run_block(vm, parent)
     truth = deciding.truth(vm, value, node.test)
     if truth is not None:
         taken, skipped = (node.body, node.orelse) if truth else (node.orelse, node.body)

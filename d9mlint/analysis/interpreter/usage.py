@@ -107,7 +107,7 @@ def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
     if thing.type.startswith("sklearn.") and any(SEED.search(str(key)) for grid in grids for key in grid):
         return  # The search gives its estimator a seed.
     handled: list[Value] = []
-    for row in thing.rows:
+    for row in sorted(thing.rows, key=lambda row: row.does in ON_USE):
         bound = Bound(row, arguments, thing.receiver)
         if row.at == "use":
             handled += emitting.apply(vm, bound, bound.verdict(), thing.name, thing, thing.site)

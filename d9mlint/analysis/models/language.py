@@ -3,8 +3,8 @@
 import ast
 
 from d9mlint.analysis.effects import Hashed, Mark, MaybeSeed
-from d9mlint.analysis.interpreter import attributes, imports, library, ordering, sequences, usage
-from d9mlint.analysis.interpreter.machine import Module
+from d9mlint.analysis.interpreter import attributes, library, ordering, sequences, usage
+from d9mlint.analysis.models import registries
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
@@ -25,6 +25,7 @@ from d9mlint.analysis.values import (
     Instance,
     Items,
     Partial,
+    Ref,
     Scope,
     Super,
     Thing,
@@ -114,11 +115,13 @@ def _is_instance(call: Invocation) -> Value:
     value, kinds = call.arguments.first, call.arguments.get(1) or UNKNOWN
     classes = kinds.exact or (UNKNOWN,) if type(kinds) is Items else (kinds,)
     if type(value) is Const and not value.soft:
-        names = [getattr(cls, "name", "").rpartition(".")[2] for cls in classes]
+        names = [cls.name.rpartition(".")[2] for cls in classes if type(cls) is Ref]
         if type(value.value).__name__ in names or value.value is None:
             return value.derive(type(value.value).__name__ in names)
     if type(value) is Instance and all(type(cls) is Class for cls in classes):
         return Const(any(cls in value.cls.lineage for cls in classes))
+    if type(value) in (Function, Class, Items) and all(getattr(cls, "name", "") == "builtins.str" for cls in classes):
+        return Const(False)
     return BOOL
 
 
@@ -134,11 +137,9 @@ def _get_attribute(call: Invocation) -> Value:
     vm, owner, default = call.vm, call.arguments.first, call.arguments.get(2)
     names = [text_of(option) for option in spread(call.arguments.get(1) or UNKNOWN)]
     if not names or None in names:
-        if type(owner) is Module and owner.scope:
-            vm.escaped.update(owner.scope.slots.values())
-        elif type(owner) is Instance:
+        if type(owner) is Instance:
             vm.escaped.update(name for cls in owner.cls.lineage for name in cls.slots)
-        return UNKNOWN
+        return join(registries.offered_by(vm, option) for option in spread(owner) or (UNKNOWN,))
     if default and names[0] and attributes.has(vm, owner, names[0], call.site) is False:
         return default
     return join(attributes.get(vm, owner, name or "", call.site) for name in names)
@@ -190,15 +191,6 @@ def _execute(call: Invocation) -> Value:
     if not call.name.endswith("eval"):
         call.vm.emit(MaybeSeed(tuple(stream.base for stream in call.vm.tables.streams.values())))
     return UNKNOWN
-
-
-@model("importlib.import_module", "builtins.__import__")
-def _import(call: Invocation) -> Value:
-    name = text_of(call.arguments.first)
-    if not name or name.startswith("."):
-        return UNKNOWN
-    chain = imports.load_chain(call.vm, name, 0, call.site)
-    return chain[-1] if chain else call.vm.ref(name)
 
 
 @model("functools.partial")

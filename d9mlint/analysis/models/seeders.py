@@ -1,10 +1,10 @@
-"""Objects that derive many streams from one seed: `d9m.Seeder`, and NVIDIA's."""
+"""Objects that derive many streams from one seed: `d9m.Seeder`, NVIDIA's, and pipelines of transforms."""
 
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Seed
-from d9mlint.analysis.interpreter import calls
-from d9mlint.analysis.models.registry import Invocation, model
+from d9mlint.analysis.interpreter import calls, library, usage
+from d9mlint.analysis.models.registry import ON_USE, Invocation, model
 from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import (
     INT,
@@ -19,6 +19,7 @@ from d9mlint.analysis.values import (
     Thing,
     Union,
     Value,
+    spread,
 )
 
 _REGISTERED = "<registered>"
@@ -42,6 +43,19 @@ def _seed_worker(call: Invocation) -> Value:
     registered = call.receiver.slots.get(_REGISTERED, NONE) if type(call.receiver) is Thing else NONE
     _seed_held(call, call.vm.now.dataset, registered)
     return NONE
+
+
+@model("pipeline", into=ON_USE)
+def _pipeline(call: Invocation) -> Value:
+    """It gives its own generator to its steps, and so draws only if one of them is random."""
+    assert type(call.receiver) is Thing
+    steps = call.get("transforms")
+    if any(_streams_in((steps,))):
+        library.draw_from(call.vm, call.receiver, call.site)
+    for step in spread(steps.item) if type(steps) is Items else ():
+        if type(step) is Instance:  # The project's own may draw from a global stream.
+            usage.use(call.vm, step, call.site)
+    return UNKNOWN
 
 
 def _seed_held(call: Invocation, *holders: Value) -> None:

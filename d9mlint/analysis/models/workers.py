@@ -6,9 +6,10 @@ from functools import partial
 
 from d9mlint.analysis.conditions import Bound
 from d9mlint.analysis.effects import Join, Mark, Scoped, Spawn
-from d9mlint.analysis.interpreter import calls, ordering, sequences, usage
+from d9mlint.analysis.interpreter import attributes, calls, ordering, sequences, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import ON_USE, Invocation, model
+from d9mlint.analysis.names import SEED
 from d9mlint.analysis.values import (
     INT,
     NONE,
@@ -22,6 +23,7 @@ from d9mlint.analysis.values import (
     Function,
     Instance,
     Items,
+    Option,
     Partial,
     Thing,
     Value,
@@ -31,6 +33,7 @@ from d9mlint.analysis.values import (
 )
 from d9mlint.source.files import Site
 
+FORK = "<fork>"
 _KINDS = {"processes": "pool", "threads": "thread", "map": "map"}
 _NUMBER = Data("int", None, PER_WORKER)
 _FIRST_TORCH_TO_SEED_NUMPY_IN_WORKERS = (1, 9)
@@ -229,6 +232,55 @@ def _parallel(call: Invocation) -> Value:
     if type(pool) is Thing and text_of(pool.arguments.keywords.get("return_as")) == "generator_unordered":
         disorder = Disorder("completion", pool.site, pool.type)
     return Items("list", result, disorder)
+
+
+@model("os.fork")
+def _fork(call: Invocation) -> Value:
+    """The child's result. A test of it runs one arm `in_child`."""
+    return Const(0, soft=True, option=Option(FORK, call.site))
+
+
+def in_child(vm: Machine, fork: Site, action: Callable[[], object]) -> None:
+    def work() -> Value:
+        action()
+        return UNKNOWN
+
+    _run(vm, Spawn([], fork, "process", inline=True), work)
+
+
+@model("os.wait", "os.waitpid")
+def _wait_for_child(call: Invocation) -> Value:
+    call.vm.emit(Join())
+    return UNKNOWN
+
+
+@model("make-remote")
+def _make_remote(call: Invocation) -> Value:
+    """`@ray.remote`, with or without options."""
+    if not call.arguments.positional:
+        return call.vm.ref(call.name)
+    return Thing("ray.Remote", call.site, call.arguments)
+
+
+@model("run-remote")
+def _run_remote(call: Invocation) -> Value:
+    """A task runs in whichever worker is free. An actor has a process, where any of its methods may be called."""
+    assert type(call.receiver) is Thing
+    vm, target, given = call.vm, call.receiver.arguments.first, call.arguments
+    arguments = Arguments([_per_worker(value) for value in given.positional], given.keywords, given.open)
+
+    def act() -> Value:
+        actor = calls.call(vm, target, arguments, call.site)
+        methods = [name for name in actor.cls.slots if not name.startswith("_")] if type(actor) is Instance else []
+        for name in sorted(methods, key=lambda name: not SEED.search(name)):
+            usage.use(vm, attributes.get(vm, actor, name, call.site), call.site, objects=False)
+        return UNKNOWN
+
+    if type(target) is Class:
+        return _run(vm, Spawn([], call.site, "process", fresh=True, inline=True), act)
+    spawn = Spawn([], call.site, "pool", vm.now.looping > 0, fresh=True, number=_numbered(target, arguments))
+    _run(vm, spawn, partial(calls.call, vm, target, arguments, call.site))
+    return UNKNOWN
 
 
 @model("prefetch", into=ON_USE)
