@@ -31,8 +31,6 @@ def main(arguments: list[str]) -> int:
         if options.against is not None:
             saved = Run(str(options.against), storing.load(options.against, Path(scratch, "saved")), Details())
             options.steps = options.steps or saved.trace.stopped_at
-            if not options.output:
-                saved.trace.files.clear()
         runner = Runner(options.command, options.output, Path(scratch), Progress(sys.stderr))
         try:
             verdict = verify(runner, options.runs or (1 if saved else 2), options.steps, options.save, saved)

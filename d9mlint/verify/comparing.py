@@ -26,10 +26,11 @@ def compare(first: Trace, second: Trace) -> Parting | None:
     """Training decides where there is any. What is printed decides only where there is none."""
     parting = _training(first, second)
     if parting is None and first.stopped_at is None and second.stopped_at is None:
-        names = dict.fromkeys([*first.files, *second.files])
-        file = next((name for name in names if first.files.get(name) != second.files.get(name)), None)
-        if file is not None:
-            return Parting("file", file=file)
+        for output, ours in first.outputs.items():
+            theirs = second.outputs.get(output, ours)
+            for file in [*ours, *theirs]:
+                if ours.get(file) != theirs.get(file):
+                    return Parting("file", file=file)
         if not first.tracks:
             return printing(first, second)
     return parting

@@ -34,13 +34,17 @@ class Diagnosis:
             return self._found
 
     def explain_printing(self) -> Difference | None:
-        """The training is identical and the output is not. That counts only if a draw or an order is printed."""
+        """The training is identical and the output is not. That counts only if a replay finds a cause."""
         try:
             one, other = self._replay(0), self._replay(1)
         except (RunFailed, InputError):
             return None
+        if printing(one.trace, other.trace) is None:
+            return None
+        if kernel := kernels.find(one.details, other.details):  # In an evaluation after the last step.
+            return explaining.by_kernel(self._found, kernel)
         origin = Replays(one.details, other.details).of_printed_draw()
-        return explaining.by_origin(self._found, origin) if origin and printing(one.trace, other.trace) else None
+        return origin and explaining.by_origin(self._found, origin)
 
     def _explain(self) -> Difference:
         leftover = self._leftover()

@@ -37,8 +37,11 @@ _LABELLED = re.compile(
     rf"['\"]?[:= ]+){_NUMBER}"
 )
 _EPOCH = re.compile(r"(?<![\w.])\d{10}(?:\.\d+|\d{3}|\d{9})?(?![\w.])")
+_BLANK = re.compile(r"(?:<>|\s)*")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_UNFINISHED_BAR = re.compile(r" *(\d+)/(?!\1\b)(?:\d+|Unknown) +[━\[]")  # Keras draws as many as time allows.
+_UNFINISHED_BAR = re.compile(
+    r" *(\d+)/(?!\1\b)(?:\d+|Unknown) +(?:━|\[[=>.]{5})"
+)  # Keras draws as many as time allows.
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ class Masks:
         line = _ALWAYS.sub("<>", line)
         line = _DURATION.sub(self._duration, line)
         line = _LABELLED.sub(self._labelled, line)
-        return _EPOCH.sub(self._moment, line)
+        line = _EPOCH.sub(self._moment, line)
+        return None if _BLANK.fullmatch(line) else line
 
     def _duration(self, match: re.Match[str]) -> str:
         unit = _SECONDS.get(match["unit"]) or _SECONDS[match["unit"][0]]

@@ -19,7 +19,7 @@ def printed(path: Path, masks: Masks) -> Iterator[tuple[str, str]]:
     """Each line that is compared: as it was printed, and its digest."""
     with path.open(encoding="utf-8", errors="surrogateescape", newline="\n") as file:
         for line in file:
-            if (masked := masks.apply(line)) and not masked.isspace():
+            if masked := masks.apply(line):
                 yield line.rstrip("\r\n"), hashlib.sha256(masked.encode(errors="surrogateescape")).hexdigest()[:16]
 
 

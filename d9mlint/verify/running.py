@@ -89,7 +89,7 @@ class Runner:
         if status is not None:
             trace.add_lines(digest for _, digest in outputs.printed(folder / "stdout", masks))
             for each, path in paths.items():
-                trace.files |= outputs.written(each, path, stamps[each], masks)
+                trace.outputs[each] = outputs.written(each, path, stamps[each], masks)
             self._length = trace.length
         for each_folder in own, folder / "caches", log_folder:  # Eight runs' checkpoints could fill the disk.
             shutil.rmtree(each_folder, ignore_errors=True)

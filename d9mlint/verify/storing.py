@@ -59,6 +59,7 @@ def load(path: Path, folder: Path) -> Trace:
             )
         folder.mkdir()
         trace = Trace(folder, _typed(header["command"], list), _typed(header["stopped_at"], int | None))
+        _require(trace.stopped_at is None or trace.stopped_at > 0)
         trace.machine = {name: _typed(value, str) for name, value in header["machine"].items()}
         track: Any = None
         with path.open(encoding="utf-8") as file:
@@ -70,12 +71,16 @@ def load(path: Path, folder: Path) -> Trace:
                         track = *names, _typed(event["rank"], int | None)
                     case "step":
                         trace.add_step(track[0], track[1], track[2], _step(event))
+                        _require(event["step"] == trace.tracks[track[:2]].length)
                     case "stdout":
                         trace.add_lines([_digest(each) for each in event["lines"]])
-                    case "file":
-                        trace.files[_typed(event["name"], str)] = _digest(event["digest"])
+                    case "output":
+                        files = {name: _digest(digest) for name, digest in event["files"].items()}
+                        trace.outputs[_typed(event["name"], str)] = files
                     case "end":
                         return trace
+                    case unknown:
+                        raise ValueError(unknown)
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
@@ -98,7 +103,7 @@ def _events(trace: Trace) -> Iterator[Event]:
     lines = trace.lines()
     while some := list(itertools.islice(lines, 1000)):
         yield {"type": "stdout", "lines": some}
-    yield from ({"type": "file", "name": name, "digest": digest} for name, digest in trace.files.items())
+    yield from ({"type": "output", "name": name, "files": files} for name, files in trace.outputs.items())
     yield {"type": "end"}
 
 
@@ -128,12 +133,15 @@ def _step(step: Event) -> Event:
 
 
 def _digest(value: Any) -> str:
-    if not _DIGEST.fullmatch(value):
-        raise ValueError(value)
+    _require(_DIGEST.fullmatch(value))
     return str(value)
 
 
 def _typed(value: Any, kind: Any) -> Any:
-    if not isinstance(value, kind):
-        raise TypeError(value)
+    _require(isinstance(value, kind))
     return value
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError

@@ -37,7 +37,7 @@ class Trace:
     stopped_at: int | None = None  # The step after which the run was cut short.
     machine: dict[str, str] = field(default_factory=dict)
     tracks: dict[tuple[str, str], Track] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, dict[str, str]] = field(default_factory=dict)  # For each `--output`, its files' digests.
 
     @property
     def length(self) -> int:

@@ -50,14 +50,22 @@ def _about(first: Run, saved: Run | None) -> Verdict:
     for each in first.details.uncovered.values():
         verdict.notes.append("Steps are recorded from {library} {oldest} on, and this is {release}.".format(**each))
     if saved is not None:
-        verdict.against = saved.name
-        verdict.compared = [each for each in verdict.compared if each in _contents(saved.trace)]
-        if saved.trace.stopped_at is not None:
-            verdict.steps, verdict.stopped = min(verdict.steps, saved.trace.length), True
-        theirs = saved.trace.machine
-        pairs = {name: (theirs.get(name), trace.machine.get(name)) for name in sorted({*theirs, *trace.machine})}
-        verdict.machine = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+        _set_beside(verdict, trace, saved)
     return verdict
+
+
+def _set_beside(verdict: Verdict, trace: Trace, saved: Run) -> None:
+    verdict.against = saved.name
+    verdict.compared = [each for each in verdict.compared if each in _contents(saved.trace)]
+    for name in sorted(saved.trace.outputs.keys() ^ trace.outputs.keys()):
+        verdict.notes.append(f"`{name}` was not compared: it needs `--output` both with `--save` and here.")
+    if saved.trace.outputs.keys().isdisjoint(trace.outputs) and "file" in verdict.compared:
+        verdict.compared.remove("file")
+    if saved.trace.stopped_at is not None:
+        verdict.steps, verdict.stopped = min(verdict.steps, saved.trace.length), True
+    theirs = saved.trace.machine
+    pairs = {name: (theirs.get(name), trace.machine.get(name)) for name in sorted({*theirs, *trace.machine})}
+    verdict.machine = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
 def _contents(trace: Trace) -> list[str]:
@@ -65,7 +73,7 @@ def _contents(trace: Trace) -> list[str]:
     found = [stage for stage in STAGES if stage in recorded]
     if not found and next(trace.lines(), None):
         found.append("stdout")
-    return found + ["file"] * bool(trace.files)
+    return found + ["file"] * bool(trace.outputs)
 
 
 def _look_closer(runner: Runner, verdict: Verdict, runs: list[Run], others: list[Run]) -> None:
@@ -83,7 +91,9 @@ def _look_closer(runner: Runner, verdict: Verdict, runs: list[Run], others: list
                 verdict.notes.append("The training itself is identical.")
             else:
                 example = explaining.bare(parting, first, other).printed or ()
-                verdict.notes.append(_ignored("Standard output differs, and no draw was seen to reach it", *example))
+                verdict.notes.append(
+                    _ignored("Standard output differs, and no draw or kernel was seen to cause that", *example)
+                )
             return
         if not first.trace.tracks:
             for ours, theirs in zip(first.printed(), other.printed(), strict=False):

@@ -54,7 +54,7 @@ INDEXING = """
 import torch
 torch.set_num_threads(2)
 torch.manual_seed(0)
-torch.use_deterministic_algorithms({strict})
+{remedy}
 table = torch.nn.Parameter(torch.randn(20, 16))
 index, target = torch.randint(20, (60_000,)), torch.randn(60_000, 16)
 optimizer = torch.optim.SGD([table], lr=1.0)
@@ -127,13 +127,19 @@ def test_an_op_that_varies_forward(warm):
     )
 
 
+def test_an_evaluation_that_varies_after_identical_training(warm):
+    verdict = warm.verdict(training(built=SHAKY) + "print(shaky(x).sum().item())")
+    assert kind(verdict["difference"]) == (None, "stdout", "kernel", "determinism-off")
+    assert verdict["notes"] == ["The training itself is identical."]
+
+
 @pytest.mark.skipif(os.cpu_count() < 2, reason="the race needs two cores")
 def test_the_backward_pass_of_indexing_on_two_threads(warm):
-    verdicts = (warm.verdict(INDEXING.format(strict=False), "--runs", "4") for _ in range(4))
+    verdicts = (warm.verdict(INDEXING.format(remedy=""), "--runs", "4") for _ in range(4))
     found = next(each["difference"] for each in verdicts if each["difference"] and each["difference"]["op"])
     assert (found["cause"], found["phase"], found["location"]["row"]) == ("kernel", "backward", 10)
     assert "index_put" in found["op"]
-    warm.identical(INDEXING.format(strict=True))
+    warm.identical(INDEXING.format(remedy="import d9m; d9m.enable()"))
 
 
 def test_a_resume(warm):

@@ -18,7 +18,7 @@ from d9m._record.recorder import Recorder
 
 _UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 _NOT_KERNELS = {"_c10d_functional", "c10d", "c10d_functional", "profiler"}
-_RESIZING = {"_resize_output_", "resize_", "resize_as_", "set_"}  # They may uncover memory that nothing has written.
+_PARTLY_WRITTEN = {"_cudnn_init_dropout_state", "_resize_output_", "resize_", "resize_as_", "set_"}
 
 
 def attach(_: ModuleType, recorder: Recorder) -> None:
@@ -80,7 +80,7 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         if name in _UNINITIALISED:  # What the memory held would look like the work of a kernel.
             result = op(*args, **kwargs)
             return result.zero_() if result.layout == torch.strided else result
-        if op.is_view or name in _RESIZING or not all(map(torch_digests.is_real, _tensors((args, kwargs)))):
+        if op.is_view or name in _PARTLY_WRITTEN or not all(map(torch_digests.is_real, _tensors((args, kwargs)))):
             return op(*args, **kwargs)
         backward = node and node.name()
         if (number := self._passes.count(self._recorder.step, site, name, backward)) is None:
