@@ -160,14 +160,23 @@ def _counts(run: Run, draw: Visit[Draw]) -> bool:
     if draw.status.kind in (SEEDED, UNKNOWN) and not (context.worker or draw.beside or "xla" in context.scopes):
         return False  # No rule has anything to say of it, and there may be very many.
     trains = run.entry is None or any(not mark.context.excludes(context) for mark in run.trace.marks("gradient"))
-    is_for_training = row.purpose == "training" or any(map(_WHILE_TRAINING.search, context.conditions))
-    if is_for_training and (not trains or "no-grad" in context.scopes):
+    if (not trains or "no-grad" in context.scopes) and _is_for_training(draw):
         return False
     if is_overwritten(run, draw, trains=trains):
         return False
     # A script that exports, profiles or smoke-tests a model feeds it noise, and no value is its result.
     prints = {mark.effect.detail for mark in run.trace.marks("prints")}
     return trains or not (run.trace.marks("inspects") or prints == {"shape"})
+
+
+def _is_for_training(draw: Visit[Draw]) -> bool:
+    functions = (frame.function.name for frame in draw.context.stack if isinstance(frame, Call))
+    if draw.effect.row.purpose == "training" or "training_step" in functions:
+        return True
+    if draw.effect.row.at == "use":  # The object was made elsewhere.
+        around = draw.effect.site.file.ancestors(draw.effect.site.node)
+        return any(getattr(node, "name", "") == "train_dataloader" for node in around)
+    return any(map(_WHILE_TRAINING.search, draw.context.conditions))
 
 
 def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, Visit[Any] | None]:

@@ -96,6 +96,33 @@ print(a.to_dense() @ h, (torch.ones(3, 3) + a) @ h)
 --- a loader that shuffles
 for batch in torch.utils.data.DataLoader([1, 2], shuffle=True):  # finding: unseeded-rng
     print(batch)
+--- a sampler reads no items
+import random
+class Noise(torch.utils.data.Dataset):
+    def __getitem__(self, index):
+        return random.random()
+torch.manual_seed(0)
+sampler = torch.utils.data.DistributedSampler(Noise())
+print(list(torch.utils.data.DataLoader(Noise(), sampler=sampler, num_workers=2)))
+--- testing leaves the training loader alone
+import lightning as L
+class Data(L.LightningDataModule):
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader([], shuffle=True)
+L.Trainer().test(datamodule=Data())
+--- a set's order picks which entry is updated first
+settings = {"a": 1, "b": 2}
+for key in {"a", "b"}:
+    settings[key] = abs(settings[key])
+print(list(settings.values()))
+--- options that come from a parent parser
+import argparse
+shared = argparse.ArgumentParser(add_help=False)
+shared.add_argument("--seed", type=int)
+args = argparse.ArgumentParser(parents=[shared]).parse_args()
+if args.seed is not None:  # finding: entropy-seed
+    torch.manual_seed(args.seed)
+print(torch.rand(1))
 --- a function is no string
 torch.manual_seed(0)
 def build(network):

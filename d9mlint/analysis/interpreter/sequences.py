@@ -98,7 +98,8 @@ def set_item(vm: Machine, container: Value, key: Value, value: Value, site: Site
     for option in spread(container):
         if type(option) is Items and option.kind == "dict":
             put(vm, option, key, value)
-            ordering.inherit(vm, option)
+            if vm.now.walks and site.statement.text.count(site.text) == 1:  # `d[k] = f(d[k])` adds no key.
+                ordering.inherit(vm, option)
         elif type(option) is Items:
             vm.heap.add(option, ITEM, value)
         elif type(option) is Ref and option.name == _ENVIRON and (name := text_of(key)):

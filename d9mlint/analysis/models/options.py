@@ -78,6 +78,10 @@ def _options_of(call: Invocation) -> Instance:
     if found is None:
         found = Instance(Class())
         found.born, found.slots[OPEN] = parser.born, UNKNOWN
+        parents = parser.arguments.keywords.get("parents")
+        for parent in parents.exact or () if type(parents) is Items else ():
+            if type(parent) is Thing and type(inherited := parent.slots.get(_OPTIONS)) is Instance:
+                found.slots.update(inherited.slots)
         call.vm.heap.store(parser, _OPTIONS, found)
     return found
 

@@ -291,6 +291,12 @@ def _prefetch(call: Invocation) -> Value:
     return UNKNOWN
 
 
+@model("sampler", into=ON_USE)
+def _sampler(call: Invocation) -> Value:
+    """It takes a dataset's length, and none of its items."""
+    return UNKNOWN
+
+
 @model("loader", into=ON_USE)
 def _loader(call: Invocation) -> Value:
     vm, dataset = call.vm, call.get("dataset")
