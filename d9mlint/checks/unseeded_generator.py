@@ -45,7 +45,8 @@ def _fixes(facts: Facts, run: Run, seed: Visit[Seed], draw: Visit[Draw]) -> list
     fixes = some(fixed_default(facts, run, gate.seed)) if gate else []
     if text := seed_for(facts, run, seed):
         first = draw.effect
-        is_first_reset = first.name.endswith(".reset") and first.direct and facts.is_once(first.site.node)
+        takes_seed = first.name.endswith(".reset") and ".reset(" in effect.row.seed_with.get("after", "")
+        is_first_reset = takes_seed and first.direct and facts.is_once(first.site.node)
         if is_first_reset and not draw.context.arms and first.site.statement.parent is effect.site.statement.parent:
             fixes.append(Fix("Seed the first reset", (SetArgument(first.site, "seed", None, text),), REPEATS))
         elif edit := give_seed(seed, text):

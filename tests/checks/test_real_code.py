@@ -347,3 +347,10 @@ def test_a_notebook_shows_its_last_expression(tmp_path):
     cell = '{"cell_type": "code", "metadata": {}, "source": ["import numpy as np\\n", "np.mean(np.random.rand(3))"]}'
     (tmp_path / "a.ipynb").write_text(f'{{"cells": [{cell}], "metadata": {{}}, "nbformat": 4, "nbformat_minor": 4}}')
     assert "unseeded-rng" in d9mlint(tmp_path).out
+
+
+@pytest.mark.parametrize(("version", "line"), [("0.15", "+env.seed(42)"), ("0.26", "+print(env.reset(seed=42))")])
+def test_an_environment_is_seeded_as_its_version_allows(tmp_path, version, line):
+    program = 'import gym\nenv = gym.make("CartPole-v1")\nprint(env.reset())\n'
+    write(tmp_path, f"{program}# file: requirements.txt\ngym=={version}\n")
+    assert fix(tmp_path)[-1] == line
