@@ -55,7 +55,7 @@ def _removals(name: str, file: SourceFile, tables: Tables) -> list[Splice]:
         library = tables.library_of(module)
         is_inert = module.partition(".")[0] in sys.stdlib_module_names or (library and library.framework)
         lines = "".join(file.lines[node.lineno - 1 : node.end_lineno])
-        if is_inert and "\f" not in lines and lines.strip() == file.segment(node):
+        if is_inert and file.is_verbatim(node.lineno) and lines.strip() == file.segment(node):
             splices += _without(alias, node, file)
     return splices
 

@@ -97,7 +97,7 @@ class Splicer:
 
     def _is_comment_on_next(self, row: int, indent: str) -> bool:
         line = self._file.lines[row - 1]
-        if line.startswith(_CELL_OPTIONS) or not self._file.line(row).text:
+        if line.startswith(_CELL_OPTIONS) or not self._file.is_verbatim(row):
             return False
         return line.startswith(f"{indent}#") and row not in self._string_rows and row > self._header_rows
 
@@ -116,7 +116,9 @@ class Splicer:
         start, end = file.span(site.node)
         line_start, line_end = file.line_starts[site.node.lineno - 1], file.line_starts[site.node.end_lineno or 0]
         rest = file.text[end:line_end].strip()
-        if file.text[line_start:start].strip(" \t") or (rest and not rest.startswith("#")):
+        if file.text[line_start:start].strip() or (rest and not rest.startswith("#")):
+            raise CannotEdit
+        if not file.is_verbatim(site.node.lineno):
             raise CannotEdit
         if rest:  # The comment stays.
             return Splice(start, file.text.index("#", end), "")

@@ -23,8 +23,14 @@ _SKIPPED = {
 }
 
 
+def has_manifest(folder: Path) -> bool:
+    """A broken link counts, so that it is reported."""
+    path = os.path.join(folder, "pyproject.toml")
+    return os.path.lexists(path) and not os.path.isdir(path)
+
+
 def is_root(folder: Path) -> bool:
-    return os.path.isfile(folder / "pyproject.toml") or os.path.exists(folder / ".git")
+    return has_manifest(folder) or os.path.exists(folder / ".git")
 
 
 def project_root(path: Path) -> Path:

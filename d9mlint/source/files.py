@@ -116,6 +116,10 @@ class SourceFile:
         """A row of `text` as its author knows it."""
         return Line(None, row, self.lines[row - 1].rstrip("\r\n") if row <= len(self.lines) else "")
 
+    def is_verbatim(self, row: int) -> bool:
+        """False for a notebook's row that masks a magic, or that parts two cells."""
+        return self.line(row).text == self.lines[row - 1].rstrip("\r\n")
+
     def place(self, row: int) -> str:
         cell, row, _ = self.line(row)
         return f"{display(self.path)}:{row}" if cell is None else f"{display(self.path)}:cell {cell}:{row}"

@@ -99,11 +99,16 @@ class _Planner:
         own = {*(self._listings.get(root) or python_files(root, lambda _: None)), *named}
         requirements = self._monorepo.requirements(root)
         paths = sorted({*own, *self._monorepo.borrowed(root, own, requirements)})
-        links = {path for path in named if os.path.islink(path) and _is_checked_as_itself(path, own)}
+        links = {path for path in named if os.path.islink(path) and self._is_read_as_itself(path, own)}
         if settings.folder != root:
             settings = replace(settings, entry_points=[*_own_entry_points(settings, own)])
         scripts = console_scripts(root, self._monorepo.manifest(root))
         return Layout(root, settings, requirements, scripts, paths, frozenset(named - links))
+
+    def _is_read_as_itself(self, link: Path, own: Collection[Path]) -> bool:
+        """Whether a link's target is checked and fixed under its own name."""
+        target = Path(os.path.realpath(link))
+        return os.path.isfile(target) and any(target in files for files in (own, *self._named.values()))
 
     def _read_settings(self, root: Path) -> Settings | None:
         try:
@@ -134,8 +139,3 @@ def _own_entry_points(settings: Settings, files: Collection[Path]) -> Iterator[s
             module = "/" + name.replace(".", "/")
             if any(file.as_posix().endswith((f"{module}.py", f"{module}/__init__.py")) for file in files):
                 yield target
-
-
-def _is_checked_as_itself(link: Path, files: Collection[Path]) -> bool:
-    target = Path(os.path.realpath(link))
-    return target != link and target in files and target.is_file()

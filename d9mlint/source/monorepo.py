@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from d9mlint.source.discovery import git, python_files
+from d9mlint.source.discovery import git, has_manifest, python_files
 from d9mlint.source.disk import read_code
 from d9mlint.source.errors import InputError
 from d9mlint.source.requirements import Version, distribution_name, is_workspace, read_requirements
@@ -84,7 +84,7 @@ class Monorepo:
         found = []
         for folder in (root, *root.parents):
             is_top = os.path.exists(folder / ".git")
-            if folder != root and (is_top or folder in self._seen or os.path.isfile(folder / _MANIFEST)):
+            if folder != root and (is_top or folder in self._seen or has_manifest(folder)):
                 found.append(folder)
             if is_top:
                 break
@@ -105,7 +105,7 @@ class Monorepo:
 
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
-    return read_toml(folder / _MANIFEST) if os.path.isfile(folder / _MANIFEST) else {}
+    return read_toml(folder / _MANIFEST) if has_manifest(folder) else {}
 
 
 def _tracked_projects(top: Path) -> list[Path]:

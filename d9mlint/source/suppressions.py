@@ -14,6 +14,7 @@ from d9mlint.source.settings import ALL_RULES, Settings, require_rules
 
 UNUSED = "unused-suppression"
 _MARKER = re.compile(r"#\s*d9mlint:\s*(?P<word>[\w-]+)(?:\s*(?P<open>\[)(?P<names>[^\]#]*)(?P<close>\])?)?")
+_OPENS_A_LIST = re.compile(r"\s*[\[(:=]")
 _WORDS = ("ignore", "ignore-file")
 _OTHER_TOOLS = ("disable", "noqa", "skip-file", "file-ignore")
 
@@ -56,7 +57,9 @@ def is_judged(rule: str, settings: Settings) -> bool:
     """Whether a run looks for findings with this code."""
     if rule == UNUSED:
         return settings.report_unused_suppressions
-    return settings.select is None and not settings.ignore if rule == ALL_RULES else settings.enables(rule)
+    if rule == ALL_RULES:
+        return settings.select is None and not settings.ignore
+    return settings.enables(rule)
 
 
 def read_suppressions(file: SourceFile, rules: Collection[str], complain: Complain) -> list[Suppression]:
@@ -86,11 +89,7 @@ def _names(marker: re.Match[str], rules: Collection[str], place: str, complain: 
             meant = "ignore-file" if "file" in word else "ignore"
             complain(InputError(f"{place}: unknown suppression `{word}`; did you mean `{meant}[rule-name]`?"))
         return []
-    if (
-        word == "ignore-file"
-        and not marker["open"]
-        and not marker.string[marker.end() :].lstrip().startswith((":", "=", "("))
-    ):
+    if word == "ignore-file" and not _OPENS_A_LIST.match(marker.string, marker.end("word")):
         return [ALL_RULES]
     names = list(dict.fromkeys(filter(None, map(str.strip, (marker["names"] or "").split(",")))))
     if not (names and marker["close"]):

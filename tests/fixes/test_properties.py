@@ -48,7 +48,7 @@ def reshaped(rng, lines):
     indent, ends = rng.choice(["    ", "\t", "  "]), rng.choice([["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"]])
     for number, line in enumerate(lines, 1):
         line = re.sub(r"^(    )+", lambda found: indent * (len(found[0]) // 4), line)
-        feed = "\f" * (line.startswith(("print", "def", "for", "if")) and rng.random() < 0.2)
+        feed = "\f" * (line.startswith(("print", "def", "for", "if", "import", "random", "np")) and rng.random() < 0.2)
         yield feed + line + ("" if number == len(lines) and rng.random() < 0.5 else rng.choice(ends))
 
 

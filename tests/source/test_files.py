@@ -31,6 +31,8 @@ def test_links(tmp_path):
     ]
     assert (tmp_path / "again.py").is_symlink()
     assert os.strerror(errno.ELOOP) in d9mlint(tmp_path, "loop.py").err
+    (tmp_path / "pyproject.toml").symlink_to("pyproject.toml")
+    assert d9mlint(tmp_path).err == f"error: pyproject.toml: cannot read: {os.strerror(errno.ELOOP)}\n"
 
 
 def test_a_read_only_file_is_reported_and_kept(tmp_path):

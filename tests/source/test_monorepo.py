@@ -1,5 +1,7 @@
 """Several `pyproject.toml` files in one repository."""
 
+import sys
+
 import pytest
 from harness import commit_all, d9mlint, findings, fix, write
 
@@ -81,6 +83,13 @@ def test_one_fix_settles_every_member(tmp_path):
     write(tmp_path, SIBLINGS[: SIBLINGS.index("import os")] + draw)
     assert d9mlint(tmp_path, "--fix").status == 0
     assert findings(tmp_path) == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+def test_a_file_that_is_linked_into_another_member_is_fixed_once(tmp_path):
+    write(tmp_path, f"{FLAKY}# file: app/pyproject.toml\n")
+    (tmp_path / "app" / "link.py").symlink_to("../main.py")
+    assert d9mlint(tmp_path, "--fix").out.startswith("Found 2 problems (2 fixed, 0 left).")
 
 
 def test_members_share_one_baseline(tmp_path):

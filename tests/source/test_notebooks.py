@@ -61,6 +61,14 @@ def test_a_seed_under_a_magic_counts(tmp_path, cell):
     assert places(tmp_path) == []
 
 
+def test_a_variable_that_turns_the_mode_on_counts(tmp_path):
+    train = "import keras\nkeras.utils.set_random_seed(0)\nkeras.Sequential([keras.layers.Conv2D(1, 1)]).fit(x)"
+    save(tmp_path, "%env A=1", train)
+    assert [rule for *_, rule in places(tmp_path)] == ["determinism-off"]
+    save(tmp_path, "%env TF_DETERMINISTIC_OPS=1", train)
+    assert places(tmp_path) == []
+
+
 def test_what_is_not_python_is_passed_over(tmp_path):
     save(tmp_path, "x <- c(1, 2) %*% 3", language="R")
     (tmp_path / "new.ipynb").touch()
@@ -88,6 +96,7 @@ def test_suppressions_work_in_cells(tmp_path):
         (["import random", f"%%time\n{DRAW}"], ["import random", f"%%time\n{SEED}\n{DRAW}"]),
         (["import random", "!pip install a", DRAW], ["import random", "!pip install a", f"{SEED}\n{DRAW}"]),
         (["import random", f"%time {DRAW}"], ["import random", f"{SEED}\n%time {DRAW}"]),
+        (["import random", f"%%time\n {DRAW}"], ["import random", f"%%time\n {SEED}\n {DRAW}"]),
         (["import random", f"  {DRAW}"], ["import random", f"  {SEED}\n  {DRAW}"]),
         (
             ["import random", f"#| echo: false\n# Go.\n{DRAW}"],
