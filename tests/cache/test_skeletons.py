@@ -12,15 +12,15 @@ from d9mlint.cache.watching import WatchedFile
 from d9mlint.source.files import SourceFile
 
 TEXTS = {
-    "plain": 'def f():\n    """Doc."""\n    x = 1\n    return x  # Why.\n\n\nclass A:\n    async def g(self):\n        a\n        b',
+    "plain": 'def f():\n """Doc."""\n x = 1\n return x  # Why.\n\nclass A:\n async def g(self):\n  a\n  b',
     "on the header's row": "def é(a='é',\n      b=1): é = 1; return (é,\n 'é');\nx = 1\n",
     "in blocks": "try:\n\tif a:\n\t\tdef f():\n\t\t\ta\n\t\t\tb\nexcept E:\n\tdef f():\n\t\ta\n\t\tb\n",
     "decorated": "@a\ndef f():\n    @b\n    def g():\n        pass\n    return g\n",
     "an odd decorator": "def f():\n    @(\n        b)\n    def g():\n        pass\n    return g\n",
-    "strings at the margin": 'class A:\n    def f(self):\n        x = """\ndef g():\n"""\n        return f"""{x}\n{x!r}"""\n',
+    "strings at the margin": 'class A:\n def f(self):\n  x = """\ndef g():\n"""\n  return f"""{x}\n{x!r}"""\n',
     "other line ends": "class A:\r\n    def f(self):\r\n        a\r        b\r\n\r\ndef g():\r    a\r    b\r",
     "form feeds": "\fdef f():\n    a\n\f\n    b\nclass A:\n\f    def g(self):\n        a\n        b\n",
-    "backslashes": "class A:\n    \\\ndef f(self): \\\n  a; b = \\\n 1 \\\n\n    def g(self):\n        a\n        b \\\n\n",
+    "backslashes": "class A:\n    \\\ndef f(self): \\\n  a; b = \\\n 1 \\\n\n    def g(self):\n     a\n     b \\\n\n",
     "real code": (ROOT / "d9mlint/analysis/flow.py").read_text(encoding="utf-8"),
 }
 
