@@ -12,8 +12,7 @@ from d9m.tf._hazards import BY_OP, Hazard, Kernels
 from d9m.tf._kernel import Call, reader
 from d9m.tf._verdicts import Suspect
 
-XLA_ATTRIBUTE = "_XlaMustCompile"
-
+_XLA = "_XlaMustCompile"
 _KEY = "_d9m_suspect"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
@@ -25,6 +24,11 @@ def met_by(op: Any, hazards: Iterable[Hazard]) -> list[Hazard]:
 
 def note(op: Any, suspect: Suspect) -> None:
     setattr(op, _KEY, suspect)
+
+
+def suspects_of_function(concrete: Any) -> Iterator[Suspect]:
+    compiled = concrete._attrs.get(_XLA)  # A loaded function has it as a protocol buffer.
+    return suspects(concrete.graph.outputs, concrete.graph.control_outputs, bool(getattr(compiled, "b", compiled)))
 
 
 def suspects(outputs: Sequence[Any], targets: Sequence[Any], compiled: bool = False) -> Iterator[Suspect]:
@@ -78,6 +82,6 @@ def _callees(op: Any, attribute: str) -> Iterator[Any]:
 
 def _is_compiled(op: Any) -> bool:
     try:
-        return bool(op.get_attr(XLA_ATTRIBUTE))
+        return bool(op.get_attr(_XLA))
     except ValueError:
         return False

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,6 +11,7 @@ from tensorflow.python.client import session
 from tensorflow.python.data.ops import structured_function
 from tensorflow.python.eager import context, function
 
+from d9m import _report
 from d9m.tf import _graphs, _verdicts
 from d9m.tf._patches import Function, patch
 from d9m.tf._verdicts import Suspect
@@ -49,7 +50,7 @@ def _around_session(native: Function) -> Function:
     def run(self: Any, handle: Any, targets: Sequence[Any], fetches: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         known, key = _in_sessions.setdefault(self, {}), tuple(map(id, [*targets, *fetches]))
         if key not in known:
-            known[key] = list(_graphs.suspects(fetches, targets))
+            known[key] = _read(lambda: _graphs.suspects(fetches, targets))
         return _run(known[key], "", functools.partial(native, self, handle, targets, fetches, *args, **kwargs))
 
     return run
@@ -58,10 +59,19 @@ def _around_session(native: Function) -> Function:
 def _suspects_in(concrete: Any) -> list[Suspect]:
     suspects = _in_functions.get(concrete)
     if suspects is None:
-        graph, compiled = concrete.graph, concrete._attrs.get(_graphs.XLA_ATTRIBUTE)
-        found = _graphs.suspects(graph.outputs, graph.control_outputs, bool(getattr(compiled, "b", compiled)))
-        suspects = _in_functions[concrete] = list(found)
+        suspects = _in_functions[concrete] = _read(lambda: _graphs.suspects_of_function(concrete))
     return suspects
+
+
+def _read(find: Callable[[], Iterable[Suspect]]) -> list[Suspect]:
+    """Graphs are read through private names, and a version that lacks one must still train."""
+    try:
+        return list(find())
+    except AttributeError as error:
+        _report.unchecked(
+            "the ops in TensorFlow's graphs", f"it cannot read those of version {tf.__version__}: {error}"
+        )
+        return []
 
 
 def _judge(suspects: Sequence[Suspect], device: str) -> None:

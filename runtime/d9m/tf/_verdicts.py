@@ -50,13 +50,11 @@ def reached(hazards: Sequence[Hazard], device: str, options: Policy) -> list[Haz
 
 def judge(suspect: Suspect, callers_device: str, options: Policy) -> None:
     """Before a graph runs, report what TensorFlow will not."""
-    hazards = reached(suspect.hazards, suspect.device or callers_device, options)
+    is_mended = suspect.moved and options.mode != "warn"  # A list of offenders must still have it.
+    hazards = reached(suspect.hazards, "CPU" if is_mended else suspect.device or callers_device, options)
     if not hazards:
         return
-    if suspect.moved:
-        if options.mode == "warn":
-            _report.offend(offence_of(hazards[0]), suspect.place)
-    elif hazards[0].silent:
+    if hazards[0].silent or suspect.moved:
         _report.offend(offence_of(hazards[0]), suspect.place)
     elif options.preview:
         _refuse(suspect, hazards[0])
@@ -82,5 +80,5 @@ def _refuse(suspect: Suspect, hazard: Hazard, cause: BaseException | None = None
 
 @functools.cache
 def _has_gpu() -> bool:
-    """This is first asked once the devices have started, after which they cannot change."""
+    """This is first asked when an op runs, after which the devices cannot change."""
     return bool(tf.config.get_visible_devices("GPU"))

@@ -14,6 +14,7 @@ from d9m.tf import _graphs, _origins, _verdicts
 from d9m.tf._hazards import BY_OP, HAZARDS, Hazard, Kernels, offence_of
 from d9m.tf._kernel import call_of, is_dispatched
 from d9m.tf._patches import Function, patch_op
+from d9m.tf._tensors import under_xla
 
 _CPU = "/device:CPU:0"
 
@@ -62,9 +63,8 @@ def _note_traced(hazards: Sequence[Hazard], op: Any) -> None:
     """Nothing is reported yet: the op may never run, or may run in an input pipeline."""
     if not (met := _graphs.met_by(op, hazards)):
         return
-    move = (
-        met[0].kernels is Kernels.GPU and not _verdicts.is_cpu(op.device) and _verdicts.is_excused(offence_of(met[0]))
-    )
+    may_use_gpu = met[0].kernels is Kernels.GPU and not _verdicts.is_cpu(op.device) and not under_xla()
+    move = may_use_gpu and _verdicts.is_excused(offence_of(met[0]))
     _graphs.note(op, _verdicts.Suspect(met, _origins.of_running(met[0]), op.device, watched=True, moved=move))
     if move:
         op._set_device(tf.DeviceSpec.from_string(op.device).replace(device_type="CPU", device_index=0))

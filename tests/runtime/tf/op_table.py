@@ -64,7 +64,7 @@ class Draw:
             values = values + 1j * self.rng.normal(size=shape)
         if self.special and dtype is None and values.size:
             values.flat[self.rng.integers(values.size, size=3)] = [np.inf, -np.inf, np.nan]
-        return tf.cast(values, dtype or self.dtype)
+        return tf.constant(values.astype((dtype or self.dtype).as_numpy_dtype))
 
     def integers(self, low, high, *shape):
         return tf.constant(self.rng.integers(low, high, shape), self.choice(tf.int32, tf.int64))
@@ -256,16 +256,13 @@ def is_float(tensor):
     return tensor.dtype.is_floating or tensor.dtype.is_complex
 
 
-def weighted(outputs):
-    """A sum with uneven weights that every float type holds exactly."""
-    total = 0.0
-    for output in filter(is_float, tf.nest.flatten(outputs)):
-        weights = tf.reshape(tf.range(tf.size(output)) * 7 % 11 - 4, tf.shape(output))
-        product = output * tf.cast(weights, output.dtype)
-        if output.dtype.is_complex:
-            product = tf.math.real(product) + 2 * tf.math.imag(product)
-        total += tf.reduce_sum(tf.cast(product, tf.float64))
-    return total
+def weights_for(output):
+    """An uneven gradient for the output, which every float type holds exactly."""
+    phase = 1 - 2j if output.dtype.is_complex else 1
+    if output.shape.is_fully_defined():
+        weights = (np.arange(output.shape.num_elements()) * 7 % 11 - 4).reshape(output.shape) * phase
+        return tf.constant(np.asarray(weights).astype(output.dtype.as_numpy_dtype))
+    return tf.cast(tf.reshape(tf.range(tf.size(output)) * 7 % 11 - 4, tf.shape(output)), output.dtype) * phase
 
 
 def evaluate(case, function, *tensors, persistent=False):
@@ -274,9 +271,9 @@ def evaluate(case, function, *tensors, persistent=False):
     floats = list(filter(is_float, tensors))
     with tf.GradientTape(persistent) as tape:
         tape.watch(floats)
-        outputs = case.call(function, *tensors)
-        total = weighted(outputs)
-    return [*tf.nest.flatten(outputs), *(tape.gradient(total, floats) if floats else ())]
+        outputs = tf.nest.flatten(case.call(function, *tensors))
+    targets = list(filter(is_float, outputs))
+    return [*outputs, *(tape.gradient(targets, floats, list(map(weights_for, targets))) if floats else ())]
 
 
 def assert_close(actual, expected, tolerance=2e-5):
@@ -286,7 +283,7 @@ def assert_close(actual, expected, tolerance=2e-5):
 
 
 def as_array(tensor):
-    return tf.cast(tensor, tf.complex128 if tensor.dtype.is_complex else tf.float64).numpy()
+    return np.asarray(tf.convert_to_tensor(tensor), np.complex128 if tensor.dtype.is_complex else np.float64)
 
 
 @contextlib.contextmanager

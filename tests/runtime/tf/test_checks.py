@@ -17,7 +17,7 @@ from d9m.tf import _hazards
 
 keras = tf.keras
 IMAGES = Draw(0).floats(2, 6, 6, 2)
-COUNTED, WEIGHTS = Draw(0).integers(0, 4, 500_000), Draw(0).floats(500_000)
+COUNTED, WEIGHTS = tf.range(500_000) % 4, Draw(0).floats(500_000)
 HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
 RATIO = [1, 1.4, 1.4, 1]
 
@@ -118,7 +118,9 @@ def on_cpu(function):
         pytest.param(on_cpu(lambda x: traced(contrast)(x)), id="its caller is pinned"),
         pytest.param(on_cpu(lambda x: slope(enlarge, x)), id="the gradient is pinned"),
         pytest.param(lambda x: contrast(x[:0]), id="empty"),
-        pytest.param(lambda x: tf.math.bincount(x**2, dtype=tf.int64), id="no GPU kernel for the type"),
+        pytest.param(
+            lambda x: tf.math.bincount(tf.cast(x**2, tf.int32), dtype=tf.int64), id="no GPU kernel for the type"
+        ),
         pytest.param(lambda x: tf.linalg.svd(x, compute_uv=False), id="two columns"),
         pytest.param(
             lambda x: slope(lambda x: tf.compat.v1.nn.fused_batch_norm(x, [1.0, 1], [0.0, 0])[0], x), id="training"
@@ -275,7 +277,7 @@ def test_tensorflows_own_refusal_gets_the_forward_line():
 
 
 def noise(x):
-    return x + tf.random.normal(x.shape, seed=1)
+    return x + tf.random.normal(tf.shape(x), seed=1)
 
 
 def regions(x):
@@ -379,6 +381,14 @@ def test_only_the_excused_op_moves_to_the_cpu_and_it_stays_there():
     }
     with preview():
         assert_close([function(IMAGES)], [on_cpu(lambda x: slope(enlarge, x))(IMAGES)])
+
+
+def test_an_op_that_was_moved_is_still_judged_for_what_it_does_on_the_cpu():
+    function = traced(count)
+    with preview(allow=["bincount"]):
+        function(IMAGES)
+    with refused("^`bincount` may give another result"), preview():
+        function(IMAGES)
 
 
 @either_way
@@ -485,6 +495,18 @@ def test_every_function_is_put_back_whatever_the_order_of_leaving():
     assert not changed()
     assert kept is not tf.compat.v1.raw_ops.FractionalAvgPool
     assert kept(value=IMAGES, pooling_ratio=RATIO)
+
+
+def test_a_version_that_lacks_a_private_name_gets_a_warning_and_still_runs(monkeypatch):
+    function = traced(lambda x: tf.cond(x[0, 0, 0, 0] > 0, lambda: x, lambda: x)).get_concrete_function(IMAGES)
+    monkeypatch.delattr(tf.compat.v1.Session.__base__, "_do_run")
+    monkeypatch.setattr(tf.Graph, "_get_function", property())
+    with pytest.warns(d9m.NondeterminismWarning, match="does not check") as caught, d9m.guard():
+        assert_close([function(IMAGES)], [IMAGES])
+    assert [str(each.message).partition(":")[0] for each in caught] == [
+        "d9m does not check all of TensorFlow's ops",
+        "d9m does not check the ops in TensorFlow's graphs",
+    ]
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")

@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from runtime.tf.op_table import ROWS, Case, Draw, as_array, assert_close, evaluate, is_float, recorded_ops, weighted
+from runtime.tf.op_table import ROWS, Case, Draw, as_array, assert_close, evaluate, is_float, recorded_ops, weights_for
 
 import d9m
 
@@ -132,8 +132,8 @@ def test_second_derivatives(row):
         with tf.GradientTape() as tape:
             tape.watch(x)
             outputs = case.call(function, *case.tensors[:index], x, *case.tensors[index + 1 :])
-            total = weighted([output * output for output in tf.nest.flatten(outputs) if is_float(output)])
-        return tape.gradient(total, x)
+            squares = [output * output for output in tf.nest.flatten(outputs) if is_float(output)]
+        return tape.gradient(squares, x, list(map(weights_for, squares)))
 
     with recorded_ops() as ops, tf.GradientTape() as tape:
         tape.watch(start)
