@@ -17,17 +17,18 @@ else:
 
 
 def is_covered(path: str) -> bool:
-    packages, files, _ = _patterns()
+    packages, files, _ = load()
     installed = re.search(r".*/(?:site|dist)-packages/([^/]+)/", path)
     return bool(files.match(path.rpartition("/")[2]) or (installed and packages.match(installed[1])))
 
 
 def passes(symbol: str) -> bool:
-    return any(map(_patterns()[2].match, names.spellings(symbol)))
+    return any(map(load()[2].match, names.spellings(symbol)))
 
 
 @functools.cache
-def _patterns() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
+def load() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
+    """The patterns for packages, files and kernels."""
     table: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     kernels = (name for row in table["kernels"] for name in row["names"])
     return _any_of(table["libraries"]["packages"]), _any_of(table["libraries"]["files"]), _any_of(kernels)

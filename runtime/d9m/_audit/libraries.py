@@ -3,12 +3,15 @@
 import ctypes
 import os
 import re
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.machinery import ExtensionFileLoader
+from types import ModuleType
 from typing import Any
 
 from d9m import _settings
+from d9m._audit import known
 from d9m._audit.machine import Unreadable
 
 _EXECUTABLE = re.compile(rb" r-xp [^/\n]*(/.*)")
@@ -27,7 +30,18 @@ def loaded() -> list[str]:
 
 def after_each_load(notice: Callable[[], None], undo: ExitStack) -> None:
     """Cover `import` and `cpp_extension.load` by the loader, and `torch.ops.load_library` by `ctypes`."""
-    _settings.wrap(ExtensionFileLoader, "exec_module", followed_by(notice), undo)
+
+    def around(execute: Callable[..., None]) -> Callable[..., None]:
+        def noticed(loader: ExtensionFileLoader, module: ModuleType) -> None:
+            execute(loader, module)
+            # Listing the libraries takes milliseconds, and a program imports hundreds of these.
+            if loader.name not in sys.stdlib_module_names and not known.is_covered(loader.path):
+                notice()
+
+        return noticed
+
+    known.load()  # Here a failure is a warning, and in an import it would be the program's error.
+    _settings.wrap(ExtensionFileLoader, "exec_module", around, undo)
     _settings.wrap(ctypes.CDLL, "__init__", followed_by(notice), undo)
 
 

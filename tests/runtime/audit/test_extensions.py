@@ -175,10 +175,12 @@ def test_no_error_is_lost(check):
 def test_with_pytorch(check):
     check("""
         import torch
-        from d9m._audit import deferred
+        from d9m._audit import cupti, deferred
         from d9m.torch import _checks
 
-        vars(torch._C).pop("_cuda_init", None)  # A CUDA build would make the audit wait, as it does further down.
+        # A CUDA build would bring the real CUPTI, and make the audit wait as it does further down.
+        cupti._library = lambda: ctypes.CDLL(os.path.join(os.environ["FOLDER"], "libcupti_stand_in.so"))
+        vars(torch._C).pop("_cuda_init", None)
         with d9m.guard():
             torch.ops.load_library(PATH)
             library = ctypes.CDLL(PATH)
@@ -234,7 +236,7 @@ def test_where_it_cannot_run_one_warning_says_why(check):
         def warning():
             with d9m.guard():
                 library.sum(1)
-                import sqlite3
+                ctypes.CDLL(PATH)
                 with d9m.guard():
                     library.sum(1)
             (only,) = heard()

@@ -25,6 +25,7 @@ class Driver:
     launcher_cls = staticmethod(lambda source, metadata: lambda *args: launched.append(metadata.name))
     utils = SimpleNamespace(
         load_binary=lambda *args: (1, 1, 32, 0, 1024),
+        unload_module=lambda module: None,
         get_device_properties=lambda device: {"max_shared_mem": 1 << 17},
     )
 
@@ -120,6 +121,7 @@ def inductors_kernels():
         device = hints.DeviceProperties("cuda", 0, 132, 90, warp_size=32)
         meta = {"signature": {"values": kind, "cell": kind}, "device": device, "constants": {}, "configs": [{}]}
         grid = {"grid_type": "FixedGrid", "fixed_grid": [4, 1, 1], "extra_launcher_args": []}
+        grid["use_fast_triton_launcher"] = False  # A CUDA build has one, which goes straight to the driver.
         configs = [triton.Config({}, num_warps=each) for each in warps]
         made = triton_heuristics.CachingAutotuner(
             cases.total, meta, configs, None, [], False, hints.HeuristicType.FIXED, inductor_meta=grid
