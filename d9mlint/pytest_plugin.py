@@ -9,7 +9,7 @@ import os
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, cast
+from typing import Any
 
 import pytest
 
@@ -134,13 +134,13 @@ def _listening(heard: list[str]) -> Iterator[None]:
             heard.append(str(message))
 
     with warnings.catch_warnings():
-        earlier = list(warnings.filters)
+        earlier: list[Any] = list(warnings.filters)
         warnings.simplefilter("always", NondeterminismWarning)
         for action, text, kind, module, line in reversed(earlier):
             pattern = getattr(text, "pattern", "")
             if kind is NondeterminismWarning or (pattern and issubclass(NondeterminismWarning, kind)):
                 where = getattr(module, "pattern", module or "")
-                warnings.filterwarnings(cast(Any, action), pattern, NondeterminismWarning, where, line)
+                warnings.filterwarnings(action, pattern, NondeterminismWarning, where, line)
         warnings.showwarning = show
         yield
 

@@ -19,16 +19,17 @@ _CONDUITS = _modules("d9m numpy random torch._dynamo.output_graph")
 # These draw for their results. Others draw for names and retries, or take a seed whether or not they will use it, as
 # scikit-learn's `SVC` and `Lasso` do.
 _MODELLING = _modules("""
-    albumentations gym gymnasium imblearn keras optuna.samplers pandas scipy.optimize scipy.sparse._construct
-    scipy.stats sklearn.cluster sklearn.datasets sklearn.decomposition sklearn.ensemble._bagging sklearn.ensemble._base
-    sklearn.ensemble._forest sklearn.linear_model._stochastic_gradient sklearn.manifold sklearn.mixture
-    sklearn.model_selection sklearn.neural_network sklearn.utils tf_keras timm.data torchvision transformers.data
+    albumentations gym gymnasium imblearn keras optuna.samplers pandas scipy.cluster scipy.optimize
+    scipy.sparse._construct scipy.sparse.linalg._eigen scipy.stats sklearn.cluster sklearn.datasets
+    sklearn.decomposition sklearn.ensemble._bagging sklearn.ensemble._base sklearn.ensemble._forest
+    sklearn.linear_model._stochastic_gradient sklearn.manifold sklearn.mixture sklearn.model_selection
+    sklearn.neural_network sklearn.utils tf_keras timm.data torchvision transformers.data
 """)
 
 # What is drawn anywhere under these is thrown away or overwritten.
 _DISCARDING_MODULES = _modules("""
     keras.src.legacy.saving keras.src.saving tf_keras.src.saving torch._dynamo.convert_frame torch._inductor.compile_fx
-    torch._inductor.runtime torch.autograd.gradcheck torchinfo torchsummary
+    torch._inductor.runtime.benchmarking torch.autograd.gradcheck torchinfo torchsummary
 """)
 _DISCARDING_FUNCTIONS = frozenset({"from_pretrained", "load_from_checkpoint"})
 _LOADER = "torch.utils.data.dataloader"  # It draws a seed for its workers, even if it has none.

@@ -4,9 +4,11 @@ Every method of a generator draws through its `random` or `getrandbits`, so two 
 them, under whatever name they were imported.
 """
 
+import functools
 import os
 import random
 import sys
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
@@ -22,21 +24,21 @@ _STREAM = "Python"
 _GLOBAL = random._inst
 
 _entropy: tuple[int, ...] | None = None  # The last state in which the global stream was known to be unseeded.
+_watches: "weakref.WeakValueDictionary[int, _Watch]" = weakref.WeakValueDictionary()  # By their generators.
 
 
 class _StandIn:
-    """A bound method that first tells a watcher. It passes for the method, which is how `torch.compile` knows it."""
+    """Calls something else until it is undone. It passes for its method, which is how compilers know those."""
 
-    def __init__(self, method: Any, watch: "_Watch") -> None:
+    def __init__(self, method: Any, call: Callable[..., Any], undo: ExitStack) -> None:
         self.__wrapped__ = method
         self.__doc__ = method.__doc__
-        self.watch: _Watch | None = watch
+        self.call = call
+        undo.callback(setattr, self, "call", method)
 
     @uncompiled
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (watch := self.watch) is not None:
-            watch.drawing()
-        return self.__wrapped__(*args, **kwargs)
+        return self.call(*args, **kwargs)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -61,20 +63,22 @@ class _Watch(watches.Watch):
         self._generator = generator
         self._start = lineage.python_state(generator)
         self._undo = ExitStack()
+        set_item(_watches, id(generator), self, self._undo)
         for name in "random", "getrandbits":
             method = getattr(random if generator is _GLOBAL else generator, name)
             if type(method) is type(len) and name not in vars(generator):  # Or the program has replaced it.
-                stand_in = _StandIn(method, self)
-                self._undo.callback(setattr, stand_in, "watch", None)
+                stand_in = _StandIn(method, functools.partial(self._draw, method), self._undo)
                 set_item(vars(generator), name, stand_in, self._undo)
                 if generator is _GLOBAL:
                     _rebind(name, stand_in, self._undo)
 
-    def drawing(self) -> None:
+    def _draw(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if verdict := self.concern():
             self.release()
-            if lineage.follows(self._start, lineage.python_state(self._generator), self.reach):
+            reach = lineage.NEAR if self._generator is _GLOBAL else 0  # Libraries may have drawn from that one.
+            if lineage.follows(self._start, lineage.python_state(self._generator), reach):
                 verdicts.give(verdict)
+        return method(*args, **kwargs)
 
     def _remove(self) -> None:
         self._undo.close()
@@ -92,7 +96,7 @@ def install(module: ModuleType, undo: ExitStack) -> None:
     is_untouched = getattr(random.seed, "__self__", None) is _GLOBAL
     wrap(random.Random, "seed", _around_seed, undo)
     if is_untouched:
-        _rebind("seed", _GLOBAL.seed, undo)
+        _rebind("seed", _StandIn(random.seed, _GLOBAL.seed, undo), undo)
     if not watches.guard_has_seed():
         _watch_global()
 
@@ -125,9 +129,8 @@ def _took_entropy(generator: random.Random) -> None:
 
 
 def _release(generator: random.Random) -> None:
-    stand_in: Any = vars(generator).get("random")
-    if type(stand_in) is _StandIn and stand_in.watch is not None:
-        stand_in.watch.release()
+    if watch := _watches.get(id(generator)):
+        watch.release()
 
 
 def _rebind(name: str, new: object, undo: ExitStack) -> None:

@@ -60,7 +60,7 @@ def repeated_stream(name: str, site: Site) -> Verdict:
     return Verdict(
         f"this DataLoader's workers all draw the same numbers from {name}",
         "Each worker has a copy of one state, or was given one seed, so their samples share their random choices",
-        "In `worker_init_fn`, seed it from `torch.utils.data.get_worker_info().seed`, which differs by worker and epoch",
+        "In `worker_init_fn`, seed it from `torch.utils.data.get_worker_info().seed`, which is the worker's own",
         site,
     )
 

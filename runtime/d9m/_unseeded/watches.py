@@ -4,7 +4,7 @@ import abc
 import weakref
 
 from d9m import _scopes
-from d9m._unseeded import blame, lineage, verdicts
+from d9m._unseeded import blame, verdicts
 from d9m._unseeded.verdicts import Verdict
 
 _PATIENCE = 1000  # Draws that deserve no warning, after which a watcher stops taxing them.
@@ -19,7 +19,6 @@ class Watch(abc.ABC):
         self._stream = stream
         self._verdict = verdict
         self._patience = _PATIENCE
-        self.reach = 0 if verdict else lineage.NEAR  # Libraries may have drawn from a global stream in the meantime.
         _live[id(self)] = self
 
     def concern(self) -> Verdict | None:

@@ -62,7 +62,7 @@ def _around_fetch(original: Callable[..., Any]) -> Callable[..., Any]:
         batch = original(fetcher, *args, **kwargs)
         unsent = [verdict for verdict, is_sent in verdicts.withheld.items() if not is_sent]
         verdicts.withheld.update(dict.fromkeys(unsent, True))
-        news = [*unsent, *_drawn_from(states)]
+        news: list[_Start | Verdict] = [*unsent, *_drawn_from(states)]
         return _Parcel(batch, news) if news else batch
 
     return fetch

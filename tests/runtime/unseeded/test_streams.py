@@ -1,6 +1,7 @@
 """Global streams that nobody seeded, and generators made from entropy."""
 
 import _random
+import gc
 import pickle
 import random
 import sys
@@ -120,6 +121,8 @@ for _ in range(2):
     c = np.random.RandomState()  # warns: NumPy generator
     d = np.random.Generator(np.random.Philox())  # warns: NumPy generator
     [each.random() for each in (a, b, c, d)]
+--- a generator made while a tuple is being built, which nothing else may refer to
+tuple(np.random.default_rng().random() for _ in range(99))  # warns: NumPy generator
 --- a dataclass's factory
 import dataclasses
 @dataclasses.dataclass
@@ -209,7 +212,9 @@ def test_the_numbers_are_the_same(entropy):
 
 def test_watched_objects_keep_their_types_and_pickles(entropy):
     bits, plain = np.random.get_bit_generator(), pickle.dumps([random.random, random.seed, np.random.rand])
+    functions = {random.random, random.getrandbits, random.seed}  # Numba and torch.compile look them up.
     with d9m.guard():
+        assert {random.random, random.getrandbits, random.seed} == functions
         assert np.random.get_bit_generator() is bits
         assert isinstance(random.random, type(len))
         assert pickle.dumps([random.random, random.seed, np.random.rand]) == plain
@@ -267,6 +272,20 @@ def test_no_code_of_ours_runs_in_steady_state(entropy, how):
         for _ in range(1000 if how == "excused" else 0):
             step()
         assert calls_of_ours(step) == 0
+
+
+def test_seeded_generators_cost_no_search_of_the_heap(entropy, monkeypatch):
+    searches, search = [], gc.get_referrers
+    monkeypatch.setattr(gc, "get_referrers", lambda lock: searches.append(lock) or search(lock))
+    with d9m.guard():
+        for seed in range(3):
+            np.random.RandomState(seed).rand()
+            (late := np.random.RandomState()).seed(seed)
+            late.rand()
+        assert not searches
+        for _ in range(3):
+            np.random.RandomState().set_state(late.get_state())
+        assert len(searches) == 1
 
 
 def test_a_warning_made_an_error_leaves_the_stream_usable(entropy):
