@@ -23,9 +23,8 @@ class Offence(NamedTuple):
     problem: str  # Completes a sentence that begins with the op.
     why: str
     remedy: str
-    names: tuple[
-        str, ...
-    ] = ()  # Those that exempt it in `allow`, the one to suggest first. A kernel's is `kernel:NAME`.
+    # What exempts it in `allow`, with the one to suggest first. A kernel's is `kernel:NAME`.
+    names: tuple[str, ...] = ()
 
 
 class Refusal(NamedTuple):

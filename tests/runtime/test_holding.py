@@ -92,6 +92,12 @@ def test_inductors_switch_holds_in_every_thread():
         assert not config.deterministic
         assert not other.submit(lambda: config.deterministic).result()
 
+        last = d9m.guard()
+        with d9m.guard():
+            other.submit(last.__enter__).result()
+        other.submit(last.__exit__, None, None, None).result()
+        assert not config.deterministic
+
 
 @pytest.mark.parametrize("deterministic", [False, "warn"])
 def test_lightnings_trainer_cannot_turn_the_mode_off(deterministic):

@@ -40,10 +40,10 @@ def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any,
         return run()
     if _is_foretold(hazard, on_gpu, options) and hazard.when(*args, **kwargs):
         if hazard.refusal:
-            _offend(hazard, args, _refusals.foretold(hazard.refusal))
+            offend(hazard, args, _refusals.foretold(hazard.refusal))
             return _excused(run)
         result = _excused(run)  # First, since our kernels leave bad arguments to torch's, whose error says more.
-        _offend(hazard, args, None)
+        offend(hazard, args, None)
         return result
     try:
         with _lock:
@@ -51,7 +51,7 @@ def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any,
     except RuntimeError as error:
         if isinstance(error, NondeterminismError) or (refusal := _refusals.recognise(error)) is None:
             raise
-        _offend(hazard, args, refusal, error)
+        offend(hazard, args, refusal, error)
     return _excused(run)
 
 
@@ -74,7 +74,7 @@ def _is_foretold(hazard: Hazard, on_gpu: bool, options: Policy) -> bool:
     return is_previewed(options) and not (origin and origin.detoured)
 
 
-def _offend(hazard: Hazard, args: tuple[Any, ...], refusal: Refusal | None, cause: Exception | None = None) -> None:
+def offend(hazard: Hazard, args: tuple[Any, ...], refusal: Refusal | None, cause: Exception | None = None) -> None:
     place = _origins.complete(Place(_frames.here()), hazard.forward, args[0] if args else None)
     if refusal is None:
         what = "gradient" if "backward" in hazard.ops else "result"

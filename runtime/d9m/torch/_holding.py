@@ -41,8 +41,10 @@ def hold(torch: ModuleType, undo: ExitStack) -> None:
 def hold_inductor(config: ModuleType, undo: ExitStack) -> None:
     """Inductor keeps its settings per thread, but a forced value holds in all."""
     if hasattr(config, "deterministic"):
-        set_attribute(config, "deterministic", True, undo)
-        if hasattr(entry := config._config["deterministic"], "env_value_force"):
+        can_force = hasattr(entry := config._config["deterministic"], "env_value_force")
+        # Another thread may close the last guard, and could not put this thread's value back.
+        set_attribute(config, "deterministic", config.deterministic if can_force else True, undo)
+        if can_force:
             set_attribute(entry, "env_value_force", True, undo)
 
 

@@ -59,7 +59,7 @@ HOOKS = [
     Hook("torchvision", _checking("torchvision", preview=True), lambda policy: policy.preview),
     Hook("torchvision", _tracing("torchvision")),
     Hook("torch", _ops("watching", lambda watching, _, undo: watching.trace_custom_functions(undo))),
-    Hook("torch", _ops("compiling", lambda compiling, _, undo: compiling.excuse_shape_functions(undo))),
+    Hook("torch", _ops("watching", lambda watching, _, undo: watching.check_alerts(undo))),
     Hook("torch._inductor.codecache", _ops("compiling", lambda ops, module, undo: ops.key_cache(module, undo))),
     Hook("torch._inductor.lowering", _ops("compiling", lambda ops, module, undo: ops.lower_scans(module, undo))),
     Hook("torch", _admit_age(True, "the ops that vary in PyTorch's deterministic mode with no error")),

@@ -50,7 +50,7 @@ def of_running_node(forward: str = "", grad: Any = None) -> Origin | None:
         return None
     origin: Origin | None = _notes(node).get(_KEY)
     if type(node).__name__ == "CompiledFunctionBackward" and (lines := _traced.get(forward)):
-        traced = lines.get(str(grad.shape)) or next(reversed(lines.values()))
+        traced = lines.get(str(getattr(grad, "shape", None))) or next(reversed(lines.values()))
         return traced._replace(thread=(origin or traced).thread)
     return origin
 

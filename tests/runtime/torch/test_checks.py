@@ -327,6 +327,21 @@ def test_a_long_compiled_scan_is_judged_when_it_runs():
         function(x)
 
 
+def test_a_refusal_that_is_made_in_python_follows_the_options():
+    def refuse():
+        torch._prims_common.alert_not_deterministic("roi_pool_backward_kernel")  # As torchvision 0.29 does on CUDA.
+
+    with checked(), refused("^`roi_pool`"):
+        refuse()
+    with warned() as found:
+        with checked(allow=["roi_pool"]):
+            refuse()
+        assert found == []
+        with checked(mode="warn"):
+            refuse()
+    assert [each.category for each in found] == [d9m.NondeterminismWarning]
+
+
 def test_torchvisions_kernels_have_no_substitute():
     ops = pytest.importorskip("torchvision.ops")
     boxes = torch.tensor([[0.0, 0, 0, 4, 4]], device=DEVICE)

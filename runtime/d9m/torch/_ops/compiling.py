@@ -1,4 +1,4 @@
-"""Keep the compiler from making a kernel that varies, or refusing an op that the guard judges when it runs."""
+"""Keep the compiler from making a kernel that varies."""
 
 import math
 from collections.abc import Callable
@@ -9,32 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from d9m import _report, _tables
+from d9m import _report
 from d9m._errors import Offence
 from d9m._settings import set_item, wrap
-from d9m.torch import _checks, _refusals
+from d9m.torch import _checks
 from d9m.torch._ops import routing, scans
 from d9m.torch._ops.dropin import Op
 from d9m.torch._ops.registry import opaque
 
 _MULTIPROCESSORS = 132  # An H100's. Inductor splits a scan when there are too few rows to keep them busy.
-
-
-def excuse_shape_functions(undo: ExitStack) -> None:
-    def around(alert: Op) -> Op:
-        def excuse(caller: str) -> None:
-            policy = _checks.policy()
-            if caller.startswith(("median", "_histc")):  # The compiled code calls their kernels.
-                return
-            if policy is None or not caller.startswith("max_unpooling") or not (policy.substitute or policy.lenient):
-                alert(caller)
-            elif not policy.substitute:
-                place = _report.locate()
-                _report.offend(_tables.explain(_refusals.foretold(caller), place.cause), place)
-
-        return excuse
-
-    wrap(torch._prims_common, "alert_not_deterministic", around, undo)
 
 
 def key_cache(codecache: ModuleType, undo: ExitStack) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from d9m.torch import _checks, _origins
+from d9m._settings import wrap
+from d9m.torch import _checks, _origins, _refusals
 from d9m.torch._hazards import HAZARDS, Hazard
 from d9m.torch._ops import dispatching, routing
 from d9m.torch._ops.registry import uncompiled
@@ -36,6 +37,25 @@ def check_named(op: str, undo: ExitStack) -> None:
     hazard = Hazard(" ".join(f"{op}.{overload}" for overload in packet.overloads()))
     for device in routing.built_devices() | {"CPU"}:
         _check(hazard, device, True, undo)
+
+
+def check_alerts(undo: ExitStack) -> None:
+    """Check the refusals that are made in Python: by the compiler's shape functions, and by torchvision from 0.29."""
+
+    def around(alert: Callable[[str], None]) -> Callable[[str], None]:
+        def judge(caller: str) -> None:
+            policy = _checks.policy()
+            if caller.startswith(("median", "_histc")):  # The compiled code calls their kernels.
+                return
+            if policy is None:
+                alert(caller)
+            elif not (policy.substitute and caller.startswith("max_unpooling")):
+                hazard = next((each for each in HAZARDS if each.refusal == caller), Hazard(""))
+                _checks.offend(hazard, (), _refusals.foretold(caller))
+
+        return judge
+
+    wrap(torch._prims_common, "alert_not_deterministic", around, undo)
 
 
 def trace_forward_ops(library: str, undo: ExitStack) -> None:
