@@ -78,7 +78,7 @@ class Diagnosis:
             self._notes.append(f"The replays ran without {compiler}, and agreed. Suspect a kernel that it compiles.")
         else:
             self._notes.append("The replays, which are slower, agreed with each other. That points to a race.")
-        if self._found.cause == "unknown" and self._parting.stage in ("loss", "gradients", "weights"):
+        if self._found.cause == "unknown" and self._parting.stage in ("loss", "gradients"):
             self._found.cause = "kernel"
             self._found.why = "The weights and the data going into this step are equal. No replay caught the op."
         return self._found
@@ -107,7 +107,7 @@ class Diagnosis:
         return self._found if origin is None else explaining.by_origin(self._found, origin)
 
     def _origin(self, one: Run, other: Run, parting: Parting) -> Origin | None:
-        replays = Replays(one.details, other.details)
+        replays = Replays(one.details, other.details, parting.step)
         if parting.step is None or parting.track is None:
             return replays.of_output()
         return replays.of_training(parting.step, parting.stage, explaining.sites(parting), parting.track.process)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from d9mlint.verify.logs import Details
 from d9mlint.verify.traces import Event
 
+# By name, since checkpointing runs forward ops within the backward pass.
+_BACKWARD = re.compile(r"(?i)backward|backprop|bwd|grad(V\d)?$")
 _MANY_RESULTS = re.compile(r"_foreach_|_fused_(ada|sgd)")
 
 
@@ -35,11 +37,12 @@ def _scan(first: list[Event], second: list[Event], rank: int | None) -> Kernel |
         if not (outputs := _unequal(one["outputs"], other["outputs"])):
             continue
         inputs = _unequal(one["inputs"], other["inputs"])
+        is_backward = _BACKWARD.search(one["op"])
         if one["drew"] != other["drew"] or any(pair not in suspects for pair in inputs):
             is_first = False
-        elif inputs and not one["backward"]:
+        elif inputs and not is_backward:
             return suspects[inputs[0]]
-        elif one["outputs"][0] != other["outputs"][0] or one["backward"] or _MANY_RESULTS.search(one["op"]):
+        elif one["outputs"][0] != other["outputs"][0] or is_backward or _MANY_RESULTS.search(one["op"]):
             return Kernel(one, rank, is_first)
         else:
             suspects |= dict.fromkeys(outputs, Kernel(one, rank, is_first))

@@ -102,7 +102,8 @@ class _Statement:
 
 
 class Replays:
-    def __init__(self, first: Details, second: Details) -> None:
+    def __init__(self, first: Details, second: Details, step: int | None = None) -> None:
+        """A line such as `fit` spans many steps. What is written after `step` cannot be the cause."""
         self._ranks = first.ranks
         self._hazards = first.hazards
         self._statements: list[_Statement] = []
@@ -117,7 +118,7 @@ class Replays:
         for statement in self._statements:
             for stream in statement.draws + statement.levels:
                 self._movers.setdefault((statement.process, stream), []).append(statement)
-            for pair in statement.writes:
+            for pair in statement.writes if step is None or statement.one["step"] <= step else ():
                 self._writers.setdefault((statement.process, pair), statement)
 
     def of_training(self, step: int, stage: str, sites: Iterable[Place], process: str) -> Origin | None:

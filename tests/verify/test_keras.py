@@ -84,3 +84,24 @@ for x, y in data.batch(4):
     assert warm.identical(fit(fit=loop))["steps"] == 4
     found = warm.difference(fit(fit=loop, seed="random.seed(0)", data=""))
     assert (found["step"], found["cause"]) == (1, "random-draw")
+
+
+def test_a_kernel_in_the_backward_pass_of_a_compiled_fit(warm):
+    """No TensorFlow kernel varies reliably on a CPU, so the replay's record of one is made to."""
+    model = """
+class Twice(keras.layers.Layer):
+    def call(self, x):
+        y = tf.tanh(x)  # here
+        return tf.tanh(y)
+
+from d9m._record.log import Log
+def write(log, kind, write=Log.write, **fields):
+    if fields.get("op") == "TanhGrad" and seen.append(fields) is None and len(seen) == 2:
+        fields["outputs"] = [os.urandom(8).hex()]
+    write(log, kind, **fields)
+Log.write, seen = write, []
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1), Twice()])
+"""
+    start = "model.optimizer.learning_rate = int.from_bytes(os.urandom(3), 'little') / 2**30\n" + PARTS["fit"]
+    found = warm.difference(fit(model=model, options="jit_compile=True", fit=start), "--steps", "1")
+    assert (found["cause"], found["op"], found["phase"]) == ("kernel", "TanhGrad", "backward")

@@ -127,6 +127,27 @@ def test_an_op_that_varies_forward(warm):
     )
 
 
+def test_an_op_that_writes_into_its_argument_in_a_checkpointed_backward_pass(warm):
+    built = """
+@torch.library.custom_op("lab::noisy_bwd", mutates_args=["into"])
+def noisy_bwd(given: torch.Tensor, into: torch.Tensor) -> torch.Tensor:
+    into.copy_(given + int.from_bytes(os.urandom(3), "little") / 2**24)
+    return given.sum()
+
+class Noisy(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x * 1)  # here
+    backward = staticmethod(lambda context, given: (noisy_bwd(given, into := torch.empty_like(given)), into)[1])
+
+from torch.utils.checkpoint import checkpoint
+lstm = nn.LSTM(1, 8)  # Its workspace is never the same twice.
+"""
+    forward = (
+        "h = Noisy.apply(model(x))\n        loss = checkpoint(lambda h: lstm(h)[0].sin(), h, use_reentrant=False).sum()"
+    )
+    found = warm.difference(training(built=built, forward=forward))
+    assert (found["stage"], found["op"], found["phase"]) == ("gradients", "lab::noisy_bwd", "backward")
+
+
 def test_an_evaluation_that_varies_after_identical_training(warm):
     verdict = warm.verdict(training(built=SHAKY) + "print(shaky(x).sum().item())")
     assert kind(verdict["difference"]) == (None, "stdout", "kernel", "determinism-off")

@@ -86,11 +86,11 @@ def test_results_are_not_masked(one, other):
 
 
 def blamed(*replays):
-    """Each op is written `name inputs outputs`, with a letter for each digest. A name in capitals is a backward op."""
+    """Each op is written `name inputs outputs`, with a letter for each digest."""
     both = [Details(ranks={"main": None}), Details()]
     for details, replay in zip(both, replays, strict=True):
         for name, inputs, outputs in map(str.split, replay.split(", ")):
-            op = {"op": name, "step": 1, "site": None, "number": 1, "backward": name.isupper() or None, "drew": None}
+            op = {"op": name, "step": 1, "site": None, "number": 1, "backward": None, "drew": None}
             details.ops["main"].append(op | {"inputs": [*inputs], "outputs": [*outputs]})
     found = kernels.find(*both)
     return found and found.op["op"]
@@ -102,9 +102,9 @@ def blamed(*replays):
         ("add a b, mul b c", "add a x, mul x y", "add"),
         ("add a b, mul b c", "add x y, mul y z", None),
         ("item a a, add a b, mul b c", "add a b, mul b x", "mul"),
-        ("ONE a b, TWO a c", "TWO a x, ONE a b", "TWO"),
-        ("attend a bs, ATTEND as c, add c d", "attend a bt, ATTEND at c, add c d", None),
-        ("attend a bs, ATTEND as c", "attend a bt, ATTEND at x", "ATTEND"),
+        ("add a b, mul a c", "mul a x, add a b", "mul"),
+        ("attend a bs, attend_backward as c, add c d", "attend a bt, attend_backward at c, add c d", None),
+        ("attend a bs, attend_backward as c", "attend a bt, attend_backward at x", "attend_backward"),
         ("topk a bi, gather ai c", "topk a bj, gather aj x", "topk"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from traceback import FrameSummary
 from types import ModuleType
 from typing import Any
@@ -43,7 +43,7 @@ def _read_value(value: Any) -> str | None:
 
 
 def _watch_ops(recorder: Recorder) -> None:
-    sites: dict[tuple[str, int | None], Place | None] = {}  # By op and tensor, and by op alone.
+    sites: dict[tuple[object, ...], Place | None] = {}
     backward: list[tuple[str, Place | None]] = []  # The ops whose gradients are being taken.
     busy = threading.Lock()
     passes = Passes()
@@ -53,7 +53,7 @@ def _watch_ops(recorder: Recorder) -> None:
         tensors = tf.nest.flatten(list(inputs))
         of, site = backward[-1] if backward else (None, recorder.log.place())
         if of is None:
-            sites.update({(op, key): site for key in _keys([*tensors, *(outputs or ())])})
+            sites.update(dict.fromkeys(_keys(op, tensors, outputs), site))
         is_stateful = any(getattr(each, "dtype", None) in (tf.resource, tf.variant) for each in tensors)
         if is_stateful or not outputs or _HAS_HIDDEN_INPUTS.search(op):
             return
@@ -72,8 +72,8 @@ def _watch_ops(recorder: Recorder) -> None:
             )
 
     def gradient(op: str, attributes: Any, count: int, inputs: Any, outputs: Any, *rest: Any) -> Any:
-        keys = [(op, key) for key in _keys([*(outputs or ()), *(inputs or ())])]
-        backward.append((op, next((sites[key] for key in keys if key in sites), None) or recorder.log.place()))
+        site = next((sites[key] for key in _keys(op, inputs, outputs) if key in sites), None)
+        backward.append((op, site or recorder.log.place()))
         try:
             return backprop._gradient_function(op, attributes, count, inputs, outputs, *rest)
         finally:
@@ -97,9 +97,11 @@ def _watch_ops(recorder: Recorder) -> None:
     pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient)
 
 
-def _keys(tensors: list[Any]) -> list[int | None]:
-    """The tape keeps only the tensors that a gradient needs, which may be none."""
-    return [*(each._id for each in tensors if isinstance(each, tf.__internal__.EagerTensor)), None]
+def _keys(op: str, inputs: Any, outputs: Any) -> Iterator[tuple[object, ...]]:
+    """Ways to know an op again, the surest first. The tape keeps only the tensors that its gradient needs."""
+    for role, tensors in ("output", outputs), ("input", inputs):
+        yield from ((op, role, each._id) for each in tensors or () if isinstance(each, tf.__internal__.EagerTensor))
+    yield (op,)
 
 
 def _follow_functions(recorder: Recorder, hazards: set[tuple[str, str, int]]) -> None:

@@ -100,12 +100,19 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
             backward=backward,
             number=number,
             inputs=inputs,
-            outputs=[Digest(each).hex() for each in _tensors(args[:1] if result is None else result)],
+            outputs=[Digest(each).hex() for each in _outputs(op, args, result)],
             drew=before if may_draw and before != _states(args, kwargs) else None,
             strict=torch.are_deterministic_algorithms_enabled()
             and not torch.is_deterministic_algorithms_warn_only_enabled(),
         )
         return result
+
+
+def _outputs(op: Any, args: Any, result: Any) -> list[Any]:
+    """What an op returns, then the arguments that it writes into."""
+    marks = (argument.alias_info for argument in op._schema.arguments)
+    written = [value for value, mark in zip(args, marks, strict=False) if mark and mark.is_write]
+    return list({id(tensor): tensor for tensor in _tensors((result, written))}.values())
 
 
 def _states(args: Any, kwargs: Any) -> str:
