@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
 
-from d9m import _audit, _children, _jax, _streams, _tuning, _uncaught, _unseeded
+from d9m import _audit, _children, _dynamo, _jax, _streams, _tuning, _uncaught, _unseeded
 from d9m._policy import Policy
 from d9m._scopes import Hook
 from d9m.tf import _hooks as tf_hooks
@@ -27,6 +27,7 @@ SWITCHES: dict[str, Callable[[ModuleType, ExitStack], None]] = {
 
 HOOKS: list[Hook] = [
     *_children.HOOKS,
+    *_dynamo.HOOKS,
     *torch_hooks.HOOKS,
     *tf_hooks.HOOKS,
     *_jax.HOOKS,

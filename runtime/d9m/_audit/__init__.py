@@ -48,7 +48,6 @@ HOOKS = [
     _hook("triton.runtime.interpreter", "interpreted.watch", _previews, TRITON),
     _hook("torch._inductor.runtime.triton_heuristics", "triton_kernels.watch_inductor", _on_gpu, TRITON),
     _hook("torch._inductor.codecache", "triton_kernels.watch_cpp_wrapper", _on_gpu, TRITON),
-    _hook("torch", "dynamo.exempt", _on_gpu, TRITON),
     _hook("cupy", "cupy_kernels.watch", _on_gpu, CUPY),
     _hook("sys", "extensions.watch", _on_gpu, EXTENSIONS),
     _hook("sys", "extensions.follow_policy", _refuses_extension, EXTENSIONS),

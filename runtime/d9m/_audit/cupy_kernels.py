@@ -14,8 +14,8 @@ from typing import Any
 
 from d9m import _report, _scopes, _settings
 from d9m._audit import CUPY, images, judging
-from d9m._audit.dynamo import uncompiled
 from d9m._audit.images import CLEAN, Verdict
+from d9m._dynamo import uncompiled
 
 _function: Any = sys.modules["cupy.cuda.function"]
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from d9m import _report, _scopes, _settings
 from d9m._audit import EXTENSIONS, deferred, images, judging, known, launches, libraries, machine
-from d9m._audit.dynamo import uncompiled
 from d9m._audit.images import Verdict
+from d9m._dynamo import uncompiled
 from d9m._errors import Offence
 from d9m._locks import ForkSafeLock
 from d9m._policy import Policy

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from d9m._audit import EXTENSIONS, cupti, deferred, judging
-from d9m._audit.dynamo import uncompiled
+from d9m._dynamo import uncompiled
 
 suspects: dict[bytes, tuple[str, str]] = {}  # By symbol as CUPTI gives it, the symbol and the evidence.
 

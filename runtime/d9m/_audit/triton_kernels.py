@@ -14,9 +14,9 @@ from typing import Any
 
 from d9m import _report, _settings
 from d9m._audit import TRITON, images, judging, ptx
-from d9m._audit.dynamo import uncompiled
 from d9m._audit.images import CLEAN, Verdict
 from d9m._audit.machine import Unreadable
+from d9m._dynamo import uncompiled
 
 _INTEGER_REDUCTION = re.compile(r"tensor<(?:\d+x)*[su]?i\d+[,>]")
 

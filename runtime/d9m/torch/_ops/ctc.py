@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from d9m._dynamo import uncompiled
 from d9m.torch._ops.dropin import equivalent
 from d9m.torch._ops.linear import tracked
-from d9m.torch._ops.registry import replaces, uncompiled
+from d9m.torch._ops.registry import replaces
 
 _REDUCTIONS = ("none", "mean", "sum")
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from d9m._dynamo import uncompiled
 from d9m.torch import _checks
 from d9m.torch._ops.dropin import TYPED_BY_OUT, Op, write
-from d9m.torch._ops.registry import uncompiled
 
 Watcher = Callable[[Callable[[], Any], tuple[Any, ...], dict[str, Any]], Any]  # Takes the call, and its arguments.
 

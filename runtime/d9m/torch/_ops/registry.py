@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
-from torch._C._dynamo import eval_frame
+
+from d9m._dynamo import uncompiled
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,16 +34,6 @@ def replaces(*ops: str, layouts: tuple[str, ...] = ("",), cpu_too: bool = False)
         return kernel
 
     return decorate
-
-
-def uncompiled(function: Function) -> Function:
-    """Keep `torch.compile` from starting a graph in a function or in what it calls.
-
-    After a graph break it tries every Python function that runs. `torch.compiler.disable` would import it.
-    """
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
-    return function
 
 
 def opaque(schema: str, fake: Callable[..., Any]) -> Callable[[Function], Function]:

@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from d9m._dynamo import uncompiled
 from d9m.torch._ops import routing
 from d9m.torch._ops.dropin import equivalent, function_and_method
 from d9m.torch._ops.linear import tracked
-from d9m.torch._ops.registry import replaces, uncompiled
+from d9m.torch._ops.registry import replaces
 
 _LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 _PIECE = 32

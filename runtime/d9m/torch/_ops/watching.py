@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from d9m._dynamo import uncompiled
 from d9m._settings import wrap
 from d9m.torch import _checks, _origins, _refusals
 from d9m.torch._hazards import HAZARDS, Hazard
 from d9m.torch._ops import dispatching, routing
-from d9m.torch._ops.registry import uncompiled
 
 _CUDNN_TARGET_LIMIT = 256
 
