@@ -30,7 +30,9 @@ def note_forward(op: str, first_input: Any, output: Any) -> None:
 def of_running(hazard: Hazard) -> Place:
     """The place of the op that is being run or traced."""
     place = here()
-    op, gradient = being_differentiated(hazard.forward) if hazard.forward else (None, None)
+    if not hazard.forward:
+        return place
+    op, gradient = being_differentiated(hazard.forward)
     if op is None:
         return place
     if noted := getattr(op.inputs[0], _KEY, {}).get(hazard.forward):

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from d9m._locks import ForkSafeLock
@@ -27,6 +27,8 @@ class _Slot:
             return self.chain(*args, **kwargs)
 
         vars(stand_in)["autograph_info__"] = None  # AutoGraph must not convert it, or what it calls.
+        with suppress(ValueError):  # Keras 2 does not follow `__wrapped__`. A built-in function has no signature.
+            vars(stand_in)["__signature__"] = inspect.signature(original)
         self.stand_in = stand_in
 
     def rebuild(self) -> None:

@@ -1,5 +1,6 @@
 """What the guard raises for, warns of and lets through, eagerly, in graphs and in `fit`."""
 
+import inspect
 import re
 import sys
 import threading
@@ -495,6 +496,12 @@ def test_every_function_is_put_back_whatever_the_order_of_leaving():
     assert not changed()
     assert kept is not tf.compat.v1.raw_ops.FractionalAvgPool
     assert kept(value=IMAGES, pooling_ratio=RATIO)
+
+
+def test_a_watched_function_keeps_the_arguments_that_keras_2_reads():
+    before = inspect.getfullargspec(tf.quantization.fake_quant_with_min_max_vars)
+    with d9m.guard(substitute=False):
+        assert inspect.getfullargspec(tf.quantization.fake_quant_with_min_max_vars) == before
 
 
 def test_a_version_that_lacks_a_private_name_gets_a_warning_and_still_runs(monkeypatch):
