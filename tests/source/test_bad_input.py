@@ -116,7 +116,7 @@ print("---", file=sys.stderr)
 {preparation}
 sys.exit(main(["--fix"]))
 """
-    write(folder, f"# file: warm/pyproject.toml\n# file: warm/a.py\n{FLAKY}")
+    write(folder, f"# file: warm/pyproject.toml\n[tool.d9mlint]\n# file: warm/a.py\n{FLAKY}")
     write(folder, "# file: pyproject.toml\ntool.d9mlint.exclude = ['warm']\n")
     done = subprocess.run([sys.executable, "-B", "-c", script], cwd=folder, capture_output=True, text=True)
     return done.returncode, done.stderr.partition("---\n")[2].splitlines()

@@ -89,7 +89,7 @@ def chain(length):
         ("deep.py", "x = 1" + " + y" * 100_000, "nested too deeply"),
         ("deep.py", "x = " + "not " * 10_000 + "y", "nested too deeply"),
         ("deep.py", "if a: b\n" + "elif a: b\n" * MAX_DEPTH, "nested too deeply"),
-        ("deep.ipynb", "[" * 200_000, "nested too deeply"),
+        ("deep.ipynb", "[" * 200_000, "not a notebook"),
     ],
     ids=["file", "notebook", "chain", "sum", "prefix", "elif", "json"],
 )
