@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
 import d9mlint_rules
@@ -314,7 +315,8 @@ def _fields_of(kind: type, table: Any, path: Path, required: tuple[str, ...]) ->
 @cache
 def _keys(kind: type) -> dict[str, tuple[str, Any]]:
     """Each TOML key of a dataclass, with the field's name and a type for `isinstance`."""
-    return {f.name.rstrip("_").replace("_", "-"): (f.name, getattr(f.type, "__origin__", f.type)) for f in fields(kind)}
+    types = {f.name: f.type.__origin__ if isinstance(f.type, GenericAlias) else f.type for f in fields(kind)}
+    return {name.rstrip("_").replace("_", "-"): (name, expected) for name, expected in types.items()}
 
 
 def _expand(text: str) -> Iterator[str]:

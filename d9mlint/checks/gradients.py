@@ -38,7 +38,7 @@ def _only_adapts_checkpoints(facts: Facts, function: ast.FunctionDef) -> bool:
     callers = [
         _function_around(Site(file, node))
         for file in facts.program.modules.matching(re.compile(rf"\b{function.name}\("))
-        for node in file.nodes
+        for node in file.nodes_near(function.name)
         if isinstance(node, ast.Call) and dotted(node.func).rpartition(".")[2] == function.name
     ]
     return bool(callers) and all(caller and _takes_a_checkpoint(caller) for caller in callers)

@@ -89,16 +89,16 @@ def _is_patched(facts: Facts, name: str) -> bool:
     assigned = rf"{name}[\w.]*[\s)\]]*([-+*/|&]?=(?!=)|:|,[\w., ]*=(?!=))"
     pattern = rf"{assigned}|{name}[\w.]*[\"']|setattr\([\w.]*{name}|patch\.\w+\([\w.]*{name}"
     files = facts.program.modules.matching(re.compile(pattern))
-    paths = ((file, path.split(".")) for file in files for path in _assigned_paths(file))
+    paths = ((file, path.split(".")) for file in files for path in _assigned_paths(file, name))
     return any(
         name in parts and (facts.tables.library_of(parts[0]) or any(_imported_as(facts, file, parts[0])))
         for file, parts in paths
     )
 
 
-def _assigned_paths(file: SourceFile) -> Iterator[str]:
+def _assigned_paths(file: SourceFile, name: str) -> Iterator[str]:
     """The dotted names that are set by assignment, by `setattr`, or by a test's `patch`."""
-    for node in file.nodes:
+    for node in file.nodes_near(name):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             yield dotted(node)
         elif isinstance(node, ast.Call) and {"setattr", "patch"} & set(dotted(node.func).split(".")):
@@ -163,8 +163,9 @@ def _is_compared(facts: Facts, name: str) -> bool:
 
 
 def _mentions(file: SourceFile, name: str) -> Iterator[Site]:
-    names = {name, *(node.asname for node in file.nodes if isinstance(node, ast.alias) and node.name == name)}
-    for node in file.nodes:
+    aliases = (node.asname for node in file.nodes_near(name) if isinstance(node, ast.alias) and node.name == name)
+    names = {name, *filter(None, aliases)}
+    for node in file.nodes_near(*sorted(names)):
         if (isinstance(node, ast.Name) and node.id in names) or (isinstance(node, ast.Attribute) and node.attr == name):
             yield Site(file, node)
 

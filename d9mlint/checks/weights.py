@@ -18,7 +18,7 @@ def is_overwritten(run: Run, draw: Visit[Draw], *, trains: bool) -> bool:
     if not _makes_weights(draw):
         return False
     trace, context = run.trace, draw.context
-    if not trains and any(not read.context.excludes(context) for read in trace.marks("reads-checkpoint")[:_NEAREST]):
+    if not trains and trace.marks("reads-checkpoint"):
         return True
     gradients = trace.marks_after("gradient", draw, 1)
     for load in trace.marks_after("loads-weights", draw, _NEAREST):

@@ -9,6 +9,8 @@ from d9mlint.analysis.interpreter.machine import Frame, Machine, Module, Situati
 from d9mlint.analysis.values import PATH, UNKNOWN, Const, Items, Scope, Value, text_of
 from d9mlint.source.files import Site, SourceFile
 
+_DEEPEST = 2000  # Modules that are being imported at once. Many more would overflow the stack.
+
 
 def run_module(vm: Machine, scope: Scope, name: str) -> None:
     scope.slots.update({"__name__": Const(name), "__file__": PATH})
@@ -26,6 +28,9 @@ def load(vm: Machine, path: Path, site: Site | None) -> Module:
         path = path.parent
     module = vm.loaded.get(path)
     if module is None:
+        if vm.open_imports > _DEEPEST:
+            vm.emit(MaybeSeed())
+            return Module(path, loading=False)
         module = vm.loaded[path] = Module(path)
         source = path if path.suffix == ".py" else path / "__init__.py"
         if file := vm.modules.project.files.get(source):
@@ -85,11 +90,13 @@ def run_import_from(vm: Machine, node: ast.ImportFrom) -> None:
 def _read(vm: Machine, module: Module, file: SourceFile) -> None:
     saved = vm.out, vm.now
     vm.out, vm.now = module.effects, Situation(vm.at_import, len(vm.active), importing=True)
+    vm.open_imports += 1
     try:
         with vm.heap.importing():
             module.scope = Scope(file, None)
             run_module(vm, module.scope, module.path.stem if module.path.stem != "__main__" else "")
     finally:
+        vm.open_imports -= 1
         vm.out, vm.now = saved
 
 

@@ -114,6 +114,7 @@ class Machine:
         self.at_import = Summaries(_CONTEXTS_AT_IMPORT)
         self.latest: dict[ast.AST, tuple[Value, Effects]] = {}
         self.reads = 0
+        self.open_imports = 0
         self.loaded: dict[Path, Module] = {}
         self.active: list[object] = []
         self.recursive: set[Function] = set()
