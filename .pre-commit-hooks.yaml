@@ -5,6 +5,7 @@
   language: python
   types_or: [python, jupyter]
   require_serial: true
+  minimum_pre_commit_version: 2.9.2
 
 - id: d9mlint-fix
   name: d9mlint --fix
@@ -13,3 +14,4 @@
   language: python
   types_or: [python, jupyter]
   require_serial: true
+  minimum_pre_commit_version: 2.9.2
