@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
+import d9mlint_rules
 from d9m import _policy, _startup
 from d9mlint.commands.parsing import Parser, seed
 from d9mlint.source.errors import InputError
@@ -28,7 +29,7 @@ def main(arguments: list[str]) -> int:
     except ValueError as error:
         raise InputError(str(error)) from None
 
-    settings = {"seed": options.seed, "policy": policy._asdict()}
+    settings = {"seed": options.seed, "policy": policy._asdict(), "rules": d9mlint_rules.__file__}
     environment = _startup.environment(_with_early_settings(os.environ, options.seed), "d9m._run:start", settings)
     return _become(command, environment)
 

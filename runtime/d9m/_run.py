@@ -1,5 +1,6 @@
 """Open the guard at the start of each Python process of `d9mlint run`."""
 
+import importlib.util
 import os
 import sys
 from collections.abc import Mapping
@@ -26,8 +27,16 @@ def start(settings: Mapping[str, Any]) -> None:
     runs_ranks_itself = not {"--run-path", "--run_path"}.isdisjoint(sys.argv)
     if _is_among(program, _HELPERS) and not runs_ranks_itself:
         return
+    _borrow_tables(settings["rules"])
     policy = Policy(**{**settings["policy"], "allow": tuple(settings["policy"]["allow"])})
     _process.open_scope(None if _is_among(program, _POOL_WORKERS) else settings["seed"], policy, imposing=True)
+
+
+def _borrow_tables(file: str) -> None:
+    """This Python may lack d9mlint, whose tables give ops the names that `allow` takes."""
+    spec = importlib.util.spec_from_file_location("d9mlint_rules", file)
+    if spec is not None:
+        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))  # The package holds only data.
 
 
 def _program() -> str:

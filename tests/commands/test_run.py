@@ -6,6 +6,7 @@ import random
 import signal
 import subprocess
 import sys
+import venv
 
 import pytest
 from harness import d9mlint, write
@@ -36,7 +37,7 @@ def run(folder, *arguments, **variables):
     return out
 
 
-@pytest.mark.parametrize("program", [["app/tool.py"], ["-m", "app.tool"], ["-mapp.tool"]], ids=" ".join)
+@pytest.mark.parametrize("program", [["app/tool.py"], ["-m", "app.tool"]], ids=" ".join)
 def test_the_program_sees_what_it_would_under_python(tmp_path, program):
     write(
         tmp_path,
@@ -65,7 +66,7 @@ def test_a_seed_makes_a_run_repeat(tmp_path):
     assert set(first).isdisjoint(second)
     seeded = run(tmp_path, "--seed", "1", "main.py")
     assert seeded == run(tmp_path, "--seed=1", "--", "main.py")
-    assert set(seeded.split()).isdisjoint(run(tmp_path, "--seed", "2", "main.py").split())
+    assert set(seeded.split()).isdisjoint(run(tmp_path, "--seed", "2", "-mmain").split())
 
 
 def test_without_a_seed_an_unseeded_draw_is_reported(tmp_path):
@@ -110,6 +111,14 @@ def test_options_reach_child_pythons_and_the_programs_own_guard(tmp_path):
     assert run(tmp_path, *flags, sys.executable, "-u", "main.py").splitlines() == [line, line]
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare Python cannot read TOML")
+def test_another_python_needs_no_d9mlint(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=os.name == "posix")
+    write(tmp_path, "import random, d9m\nwith d9m.guard(allow=['put_']):\n    print(random.random())\n")
+    python = os.path.join("bare", "bin" if os.name == "posix" else "Scripts", os.path.basename(sys.executable))
+    assert float(run(tmp_path, "--seed", "6", python, "main.py")) == random.Random(6).random()
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("joblib"), reason="needs joblib")
 def test_pool_workers_do_not_share_the_seed(tmp_path):
     write(
@@ -147,7 +156,7 @@ def test_each_rank_of_torchrun_is_guarded(tmp_path):
 
 
 @posix
-@pytest.mark.parametrize(("name", "status"), [("SIGTERM", -signal.SIGTERM), ("SIGINT", 5)])
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", -15), ("SIGINT", 5)])
 def test_signals_go_to_the_program(tmp_path, name, status):
     write(
         tmp_path,

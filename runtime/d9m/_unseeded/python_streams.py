@@ -4,6 +4,7 @@ Every method of a generator draws through its `random` or `getrandbits`, so two 
 them, under whatever name they were imported.
 """
 
+import copy
 import functools
 import os
 import random
@@ -52,6 +53,9 @@ class _StandIn:
 
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)  # A built-in method goes on drawing from the same generator.
 
     def __reduce__(self) -> Any:
         return self.__wrapped__.__reduce__()

@@ -1,6 +1,7 @@
 """Global streams that nobody seeded, and generators made from entropy."""
 
 import _random
+import copy
 import gc
 import pickle
 import random
@@ -217,6 +218,7 @@ def test_watched_objects_keep_their_types_and_pickles(entropy):
         assert {random.random, random.getrandbits, random.seed} == functions
         assert np.random.get_bit_generator() is bits
         assert isinstance(random.random, type(len))
+        assert copy.deepcopy(random.random).__self__ is random._inst
         assert pickle.dumps([random.random, random.seed, np.random.rand]) == plain
         for kind in random.Random, np.random.RandomState, np.random.PCG64:
             assert type(kind()) is kind
