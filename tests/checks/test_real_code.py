@@ -168,6 +168,10 @@ print(gym.vector.SyncVectorEnv([thunk]).reset())
 env = Clip(gym.make("CartPole-v1"))  # finding: unseeded-generator
 env.reset(seed=1)
 print(env.action_space.sample())
+--- seeding a space seeds nothing else
+import random
+gym.make("CartPole-v1").observation_space.seed(1)
+print(random.random())  # finding: unseeded-rng
 --- a wrapper seeds for itself
 class Fixed(gym.Wrapper):
     def reset(self):
