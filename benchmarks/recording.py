@@ -1,6 +1,6 @@
 """Measure what `d9mlint verify` adds to the training steps of a small convolutional network, and to its memory.
 
-python benchmarks/recording.py [--rounds N] [torch] [keras]
+python benchmarks/recording.py [--batch N] [--rounds N] [torch] [keras]
 
 One process trains with the recorder and one without. They take turns, an epoch at a time, so both meet the same load.
 """
@@ -17,11 +17,11 @@ from pathlib import Path
 
 from d9m import _startup
 
-BATCH, STEPS = 32, 50
+STEPS = 20
 WARM_ROUNDS = 3
 
 
-def torch_epoch() -> Callable[[], None]:
+def torch_epoch(batch: int) -> Callable[[], None]:
     import torch
     from torch import nn
     from torch.utils.data import DataLoader, TensorDataset
@@ -29,7 +29,7 @@ def torch_epoch() -> Callable[[], None]:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    data = TensorDataset(torch.rand(BATCH * STEPS, 1, 28, 28), torch.randint(10, (BATCH * STEPS,)))
+    data = TensorDataset(torch.rand(batch * STEPS, 1, 28, 28), torch.randint(10, (batch * STEPS,)))
     model = nn.Sequential(
         *(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(16, 32, 3), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Linear(800, 64), nn.ReLU(), nn.Linear(64, 10)),
@@ -37,7 +37,7 @@ def torch_epoch() -> Callable[[], None]:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     def epoch() -> None:
-        for images, labels in DataLoader(data, BATCH, shuffle=True):
+        for images, labels in DataLoader(data, batch, shuffle=True):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
             loss.backward()
@@ -47,28 +47,28 @@ def torch_epoch() -> Callable[[], None]:
     return epoch
 
 
-def keras_epoch() -> Callable[[], None]:
+def keras_epoch(batch: int) -> Callable[[], None]:
     import keras
     import numpy as np
     from keras.layers import Conv2D, Dense, Flatten, MaxPool2D
 
     keras.utils.set_random_seed(0)
-    images, labels = np.random.rand(BATCH * STEPS, 28, 28, 1).astype("f4"), np.random.randint(10, size=BATCH * STEPS)
+    images, labels = np.random.rand(batch * STEPS, 28, 28, 1).astype("f4"), np.random.randint(10, size=batch * STEPS)
     convolutions = Conv2D(16, 3, activation="relu"), MaxPool2D(), Conv2D(32, 3, activation="relu"), MaxPool2D()
     head = Flatten(), Dense(64, activation="relu"), Dense(10, activation="softmax")
     model = keras.Sequential([keras.Input((28, 28, 1)), *convolutions, *head])
     model.compile("sgd", "sparse_categorical_crossentropy")
-    return lambda: model.fit(images, labels, BATCH, verbose=0)
+    return lambda: model.fit(images, labels, batch, verbose=0)
 
 
 EPOCHS = {"torch": torch_epoch, "keras": keras_epoch}
 
 
-def serve(framework: str) -> None:
+def serve(framework: str, batch: int) -> None:
     """Train for an epoch at each line of input. Answer with its time and the count of Python's live allocations."""
     import gc
 
-    epoch = EPOCHS[framework]()
+    epoch = EPOCHS[framework](batch)
     is_on_gpu = "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
     clock = time.perf_counter if is_on_gpu else time.process_time
     for line in sys.stdin:
@@ -86,8 +86,8 @@ def ask(trainer: "subprocess.Popen[str]", collect: bool) -> tuple[float, int]:
     return float(seconds), int(blocks)
 
 
-def measure(framework: str, rounds: int) -> None:
-    command = [sys.executable, __file__, "--serve", framework]
+def measure(framework: str, batch: int, rounds: int) -> None:
+    command = [sys.executable, __file__, "--serve", framework, f"--batch={batch}"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as logs:
         recording = _startup.environment(os.environ, "d9m._record:start", {"folder": logs, "root": os.getcwd()})
@@ -112,16 +112,17 @@ def measure(framework: str, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("frameworks", nargs="*", metavar="torch|keras")
+    parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=41)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rounds < 2 or not set(options.frameworks) <= set(EPOCHS):
         parser.error("give at least 2 rounds, and `torch` or `keras`")
     if options.serve:
-        serve(options.serve)
+        serve(options.serve, options.batch)
     else:
         for framework in options.frameworks or EPOCHS:
-            measure(framework, options.rounds)
+            measure(framework, options.batch, options.rounds)
 
 
 if __name__ == "__main__":

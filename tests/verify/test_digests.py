@@ -28,9 +28,9 @@ def of(value):
 
 
 def test_the_digests_of_the_trace_format_stay(device):
-    assert of({"b": np.arange(3, dtype="<i4"), "a": [1, 2.5, "x", None]}) == "8b89193c46acdbc7"
+    assert of({"b": np.arange(3, dtype="<i4"), "a": [1, 2.5, "x", None]}) == "9f0dcea52a7c0a98"
     is_summed = torch_digests._is_summed_in_place(torch.ones(1, device=device))
-    assert of([torch.arange(5.0, device=device), None]) == ("a5e88cc6ce505635" if is_summed else "7a3497cdef161022")
+    assert of([torch.arange(5.0, device=device), None]) == ("5fe6267118c3c7f8" if is_summed else "e46ab1bff8b46962")
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

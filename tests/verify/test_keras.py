@@ -72,18 +72,19 @@ model.fit(data.batch(4), epochs=2, callbacks=[Schedule()])"""
 
 def test_a_loop_of_the_users_in_a_graph(warm):
     loop = """
+generator = tf.random.Generator.{}  # here
 @tf.function
 def step(x, y):
     with tf.GradientTape() as tape:
-        noise = tf.random.normal([4])  # here
+        noise = generator.normal([4])
         loss = tf.reduce_mean((model(x)[:, 0] + noise - y) ** 2)
     model.optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights))
 
 for x, y in data.batch(4):
     step(x, y)"""
-    assert warm.identical(fit(fit=loop))["steps"] == 4
-    found = warm.difference(fit(fit=loop, seed="random.seed(0)", data=""))
-    assert (found["step"], found["cause"]) == (1, "random-draw")
+    assert warm.identical(fit(fit=loop.format("from_seed(0)")))["steps"] == 4
+    found = warm.difference(fit(fit=loop.format("from_non_deterministic_state()")))
+    assert kind(found) == (1, "weights", "random-draw", "unseeded-generator")
 
 
 def test_a_kernel_in_the_backward_pass_of_a_compiled_fit(warm):

@@ -11,6 +11,7 @@ from typing import Any
 
 _MOST_DEFERRED = 2048
 _DEPTH = 8
+_TEXTS = (str, bytes)
 _SCALARS = (int, float, complex, type(None))
 
 # A framework's adapter adds a function that takes in one of its tensors, and returns False for any other value.
@@ -28,13 +29,13 @@ class Digest:
     def add(self, value: Any, depth: int = _DEPTH) -> None:
         if isinstance(value, _SCALARS):
             self.label(repr(value))
-        elif isinstance(value, str | bytes):
-            self.label(len(value))
+        elif isinstance(value, _TEXTS):
+            self.label(f"'{len(value)}")
             self._host.update(value.encode(errors="backslashreplace") if isinstance(value, str) else value)
         elif any(read(self, value) for read in readers) or self._add_array(value) or not depth:
             return
         elif isinstance(value, list | tuple):
-            self.label(len(value))
+            self.label(f"[{len(value)}")
             for item in value:
                 self.add(item, depth - 1)
         elif isinstance(value, Mapping):
@@ -42,8 +43,8 @@ class Digest:
         elif hasattr(type(value), "__dataclass_fields__"):
             self.add([getattr(value, name, None) for name in value.__dataclass_fields__], depth)
 
-    def label(self, *parts: object) -> None:
-        self._host.update(f"{parts};".encode())
+    def label(self, text: object) -> None:
+        self._host.update(f"{text};".encode())
 
     def memory(self, data: memoryview) -> None:
         """Take in an array's bytes. SHA-256 is too slow for every weight at every step."""
@@ -73,7 +74,7 @@ class Digest:
             value = numpy.asarray(value)
         if not isinstance(value, numpy.ndarray | numpy.generic):
             return False
-        self.label(value.dtype.str, value.shape)
+        self.label((value.dtype.str, value.shape))
         if value.dtype.hasobject:
             self.add(numpy.ravel(value).tolist(), 2)
         elif value.size:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.data.ops import interleave_op, map_op
 from tensorflow.python.eager import backprop
-from tensorflow.python.framework import config, op_callbacks, random_seed
+from tensorflow.python.framework import config, op_callbacks, op_def_registry, random_seed
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import tf_stack
 
@@ -24,7 +24,7 @@ from d9m._record.patching import patch
 from d9m._record.recorder import Recorder
 from d9m._record.tf_steps import is_readable
 
-_HAS_HIDDEN_INPUTS = re.compile(r"Random|PyFunc|Multinomial|TruncatedNormal|Sampler|Timestamp|^__|Call|^While|^If")
+_HAS_HIDDEN_INPUTS = re.compile(r"PyFunc|^__|Call|While|If$")
 _KEEPS_STATE = re.compile(r"Random|Rng|Stateful[^P]|Multinomial|TruncatedNormal|AssignVariable|(Eager)?PyFunc$")
 
 
@@ -55,6 +55,7 @@ def _watch_ops(recorder: Recorder) -> None:
         if of is None:
             sites.update(dict.fromkeys(_keys(op, tensors, outputs), site))
         is_stateful = any(getattr(each, "dtype", None) in (tf.resource, tf.variant) for each in tensors)
+        is_stateful |= getattr(op_def_registry.get(op), "is_stateful", False)
         if is_stateful or not outputs or _HAS_HIDDEN_INPUTS.search(op):
             return
         if (number := passes.count(recorder.step, site, op, of)) is not None:

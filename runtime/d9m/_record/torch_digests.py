@@ -15,6 +15,7 @@ from d9m._record.digests import Digest
 _BLOCK = 4096  # In words of four bytes.
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _UNREAL = (torch.nn.parameter.UninitializedTensorMixin, torch._subclasses.FakeTensor)
+_ORDINARY_KEYS = getattr(torch._C._dispatch_keys(torch.empty(0, device="cpu")), "raw_repr", lambda: None)()
 _CHUNK = 16 << 20  # Bytes. The products take twice as much again.
 _SMALL = 1 << 20  # Bytes. To copy less costs less than to launch its kernels.
 _Memory = ctypes.c_ubyte * (sys.maxsize // 2)
@@ -48,16 +49,35 @@ def read(digest: Digest, value: Any) -> bool:
             if tensor is None:
                 digest.label(None)
                 continue
-            for part in _dense_parts(tensor):
-                digest.label(part.dtype, *part.shape)
+            is_ordinary = _is_ordinary(tensor)
+            for part in (tensor,) if is_ordinary else _dense_parts(tensor):
+                digest.label(_description(part.dtype, part.shape))
                 if _is_summed_in_place(part):
                     on_devices.append(part)
+                elif is_ordinary:
+                    digest.memory(memory(part))
                 else:
                     part = part.cpu().contiguous()
                     digest.memory(memory(part))
         for tensor in _packed(on_devices) if on_devices else ():
             _sum_on_device(digest, tensor)
     return True
+
+
+def _is_ordinary(tensor: Any) -> bool:
+    """Whether it is a contiguous tensor on the host and nothing more. Its dispatch keys answer a dozen questions."""
+    return bool(
+        _ORDINARY_KEYS
+        and torch._C._dispatch_keys(tensor).raw_repr() == _ORDINARY_KEYS
+        and type(tensor) in _PLAIN
+        and tensor.is_contiguous()
+        and tensor.untyped_storage().nbytes()
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _description(dtype: Any, shape: Any) -> str:
+    return f"{dtype} {list(shape)}"
 
 
 def _is_summed_in_place(tensor: Any) -> bool:
@@ -86,7 +106,7 @@ def _packed(tensors: list[Any]) -> Iterator[Any]:
 
 def memory(tensor: Any) -> memoryview:
     """`Tensor.numpy` would leave the storage unable to resize, which the program would notice."""
-    return memoryview(_Memory.from_address(tensor.data_ptr())).cast("B")[: tensor.numel() * tensor.element_size()]
+    return memoryview(_Memory.from_address(tensor.data_ptr())).cast("B")[: tensor.nbytes]
 
 
 def generator_state(generator: Any) -> str:
