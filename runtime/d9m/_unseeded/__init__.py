@@ -7,10 +7,9 @@ cannot be known, it counts as seeded.
 import sys
 
 from d9m._scopes import Hook
-from d9m._unseeded import compiler, numpy_streams, python_streams, torch_streams, workers
+from d9m._unseeded import numpy_streams, python_streams, torch_streams, workers
 
 HOOKS = [
-    Hook("torch", compiler.exempt),
     Hook("random", python_streams.install),
     Hook("numpy.random", numpy_streams.install),
     Hook("torch", torch_streams.install),

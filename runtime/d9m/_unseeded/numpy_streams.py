@@ -15,9 +15,9 @@ from contextlib import ExitStack
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from d9m._dynamo import uncompiled
 from d9m._settings import set_attribute, wrap
 from d9m._unseeded import blame, lineage, verdicts, watches
-from d9m._unseeded.compiler import uncompiled
 from d9m._unseeded.verdicts import Verdict
 
 _Instruction = tuple[int, int]  # The identity of a code object, and an offset in it.

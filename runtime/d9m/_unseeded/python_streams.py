@@ -16,9 +16,9 @@ from types import ModuleType
 from typing import Any
 
 from d9m import _scopes
+from d9m._dynamo import uncompiled
 from d9m._settings import set_item, wrap
 from d9m._unseeded import blame, lineage, twister, verdicts, watches
-from d9m._unseeded.compiler import uncompiled
 from d9m._unseeded.verdicts import Verdict
 
 _STREAM = "Python"

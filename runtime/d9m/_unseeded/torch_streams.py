@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+from d9m._dynamo import uncompiled
 from d9m._settings import wrap
 from d9m._unseeded import blame, verdicts, watches
-from d9m._unseeded.compiler import uncompiled
 from d9m.torch._versions import is_recent
 
 _STREAM = "PyTorch"
