@@ -205,7 +205,9 @@ def test_a_gpu_kernel_is_refused():
 def test_tensorflow_imported_after_enable_is_covered_and_its_devices_are_not_started(run):
     result = run(
         """
-        import sys
+        import gc, sys
+        gc.disable()  # This, and leaving out Keras's optional imports, only save time.
+        sys.modules.update(dict.fromkeys(["jax", "matplotlib", "pandas", "scipy", "sklearn", "torch"]))
         import d9m.tf as ours
         import d9m.tf.compat.v1, d9m.tf.keras
         d9m.enable(3)
@@ -237,4 +239,4 @@ def test_tensorflow_imported_after_enable_is_covered_and_its_devices_are_not_sta
         """,
         status=1,
     )
-    assert "\n  train.py:29, in <module>\n" in result.stderr.partition("\nd9m.NondeterminismError: ")[2]
+    assert "\n  train.py:31, in <module>\n" in result.stderr.partition("\nd9m.NondeterminismError: ")[2]
