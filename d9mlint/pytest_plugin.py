@@ -108,13 +108,12 @@ def _open_guard(item: pytest.Item) -> None:
     except (TypeError, ValueError) as error:
         raise pytest.fail.Exception(f"`@pytest.mark.{_MARKER}`: {error}", pytrace=False) from None
 
-    from d9m import _process, _unseeded
+    from d9m import _process
 
     _heard[item] = []
     stack = ExitStack()
     item.addfinalizer(stack.close)  # It runs after those of the fixtures that follow.
     stack.enter_context(_listening(_heard[item]))
-    _unseeded.remember()  # Or this test's seed would hide from later tests that nothing else seeds.
     stack.callback(_process.close_scope, _process.open_scope(seed, policy, imposing=True))
 
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from d9m import _report, _scopes
+from d9m import _report, _scopes, _unseeded
 from d9m._adapters import DRAWS_ON_IMPORT, HOOKS, STREAMS, SWITCHES, hooks_for
 from d9m._imports import ImportWatcher
 from d9m._locks import ForkSafeLock
@@ -44,6 +44,8 @@ def open_scope(seed: int | None, policy: Policy, imposing: bool = False) -> Scop
         _scopes.OPEN.append(scope)
         _switch_layers.append(_Layer(scope))
         if seed is not None:
+            if seed_in_force() is None:
+                _unseeded.remember()
             _seed_layers.append(_Layer(scope, seed))
         try:
             _cover()
@@ -149,7 +151,16 @@ def _settle_hooks() -> None:
             steps.push(_hooked.pop(hook))
     for hook in wanted:
         if hook not in _hooked:  # Installing one may import a module, and so install the others.
-            hook.install(_modules[hook.module], _hooked.setdefault(hook, ExitStack()))
+            _install(hook, _hooked.setdefault(hook, ExitStack()))
+
+
+def _install(hook: Hook, undo: ExitStack) -> None:
+    """Hooks use private names, which a new release may have changed. The rest of the guard then still works."""
+    try:
+        hook.install(_modules[hook.module], undo)
+    except (AttributeError, ImportError, LookupError, TypeError) as error:
+        undo.close()
+        _report.unchecked(f"all of this release of `{hook.module}`", f"one of its hooks failed with {error!r}")
 
 
 def _remove(layers: list[_Layer], scope: Scope) -> None:

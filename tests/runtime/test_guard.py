@@ -58,6 +58,7 @@ def test_the_public_names():
     assert d9m.__all__ == ["NondeterminismError", "NondeterminismWarning", "Seeder", "enable", "guard", "seed"]
 
 
+@pytest.mark.filterwarnings("ignore::d9m.NondeterminismWarning")
 def test_without_a_seed_the_streams_are_left_alone():
     before = streams()
     with d9m.guard():

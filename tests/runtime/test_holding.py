@@ -110,6 +110,15 @@ def test_lightnings_trainer_cannot_turn_the_mode_off(deterministic):
     assert "    Trainer(deterministic=deterministic" in str(ours.message)
 
 
+def test_a_release_that_lacks_a_private_name_gets_one_warning_and_the_rest_of_the_guard(monkeypatch):
+    monkeypatch.delattr(torch._prims_common, "alert_not_deterministic")
+    with pytest.warns(d9m.NondeterminismWarning, match="this release of `torch`.*alert_not_deterministic") as found:
+        with d9m.guard(0, substitute=False, preview=True), pytest.raises(d9m.NondeterminismError):
+            torch.ones(3).median(0)
+    assert len(found) == 1
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 def test_children_get_the_options_and_seeds_of_their_own(run):
     source = """
         import multiprocessing, random, sys, d9m
