@@ -53,10 +53,8 @@ class Selection:
         return [replace(fix, also=(*self._in_named_files(fix.also),)) for fix in fixes if fix.path in named]
 
     def _touches_named_file(self, finding: Finding) -> bool:
-        path, named = finding.site.file.path, self._project.named
-        if path in named or self._project.settings.excludes(path):
-            return path in named
-        return not named.isdisjoint(finding.related | (self._lost_seeding & finding.imported))
+        touched = {finding.site.file.path, *finding.related, *(self._lost_seeding & finding.imported)}
+        return not self._project.named.isdisjoint(touched)
 
 
 def _lost_seeding(project: Project) -> Iterator[Path]:

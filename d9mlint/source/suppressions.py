@@ -1,4 +1,4 @@
-"""`# d9mlint: ignore[rule-name]` and `# d9mlint: ignore-file[rule-name]` comments, and `per-file-ignores`."""
+"""`# d9mlint: ignore[rule-name]` and `# d9mlint: ignore-file[rule-name]` comments, and the settings like them."""
 
 import contextlib
 import re
@@ -40,17 +40,23 @@ class Suppressions:
         self._rules = rules
         self._by_file: dict[SourceFile, list[Suppression]] = {}
 
-    def covers(self, site: Site, rule: str) -> bool:
-        """A comment counts on the first or last line of the finding, or of the simple statement that holds it."""
-        file = site.file
+    def covers(self, place: Site | SourceFile, rule: str) -> bool:
+        """Whether a finding at a site is suppressed, or any finding in a file would be."""
+        file = place.file if isinstance(place, Site) else place
         if file not in self._by_file:
             self._by_file[file] = read_suppressions(file, self._rules, lambda _: None)
         if comments := [comment for comment in self._by_file[file] if comment.rule in (rule, ALL_RULES)]:
-            place, statement = range_of(site), site.statement.node
-            around = () if hasattr(statement, "body") else (statement.lineno, statement.end_lineno)
-            comments = [c for c in comments if c.is_file_level or c.row in (place.row, place.end_row, *around)]
+            rows = _rows_of(place) if isinstance(place, Site) else ()
+            comments = [comment for comment in comments if comment.is_file_level or comment.row in rows]
             self.used.update((file.path, comment.row, comment.rule) for comment in comments)
-        return bool(comments) or self._settings.ignores_in(file.path, rule)
+        return bool(comments) or self._settings.ignores_in(file.path, rule) or self._settings.excludes(file.path)
+
+
+def _rows_of(site: Site) -> tuple[int | None, ...]:
+    """A comment counts on the first or last line of the finding, or of the simple statement that holds it."""
+    place, statement = range_of(site), site.statement.node
+    around = () if hasattr(statement, "body") else (statement.lineno, statement.end_lineno)
+    return place.row, place.end_row, *around
 
 
 def is_judged(rule: str, settings: Settings) -> bool:
