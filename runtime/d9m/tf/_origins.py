@@ -45,11 +45,14 @@ def of_running(hazard: Hazard) -> Place:
 
 
 def of_traced(op: Any) -> Place:
-    """The place of an op that was traced unwatched. Under Keras, its name scope stands for the layer's path."""
+    """The place of an op that was traced unwatched. Under Keras, its name scope stands for the layer's path.
+
+    An op from a SavedModel has no stack, so it gets the line that first calls its graph.
+    """
     frames = _summaries(op.traceback or ())
     in_layer = any(frame.name == "__call__" and "keras" in frame.filename for frame in frames)
     scope = op.name.removeprefix("gradient_tape/").rpartition("/")[0]
-    return Place(_frames.site_among(frames), module=scope if in_layer else None)
+    return Place(_frames.site_among(frames) or _frames.here(), module=scope if in_layer else None)
 
 
 def being_differentiated(op_type: str) -> tuple[Any, Any]:

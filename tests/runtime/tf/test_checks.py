@@ -188,7 +188,7 @@ def test_preview_reads_a_function_traced_earlier_and_a_saved_model(tmp_path):
         with refused(line_of(contrast)) as caught:
             module.function(IMAGES)
         assert "allow" not in str(caught.value)
-        with refused("^`adjust_contrast`"):
+        with refused("^`adjust_contrast`.*tf.saved_model.load"):
             tf.saved_model.load(str(tmp_path)).function(IMAGES)
     with refused("Neither `allow` nor"), d9m.guard(preview=True, allow=["adjust_contrast"]):
         module.function(IMAGES)
