@@ -38,7 +38,8 @@ class Baselines:
         """The baseline that hides findings in a project."""
         baseline = self._open(project.settings)
         if self._is_writing and baseline is None:
-            raise InputError("--write-baseline needs `--baseline FILE`, or the setting `baseline`")
+            manifest = display(project.settings.folder / "pyproject.toml")
+            raise InputError(f"--write-baseline needs `--baseline FILE`, or the setting `baseline` in {manifest}")
         return None if self._is_writing else baseline
 
     def record(self, settings: Settings, checked: Iterable[Path], new: list[Finding], known: list[Finding]) -> None:

@@ -41,6 +41,7 @@ def check(options: argparse.Namespace) -> int:
 class _Check:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
+        self._is_fixing: bool = options.fix or options.diff
         self._outcome = Outcome()
         self._pipe = Pipe(options) if "-" in options.paths or options.stdin_filename is not None else None
         self._baselines = Baselines(is_writing=options.write_baseline)
@@ -50,14 +51,18 @@ class _Check:
         self._written: set[Path] = set()
 
     def run(self) -> int:
-        options, outcome = self._options, self._outcome
         for _ in range(_MOST_PASSES):  # In a monorepo, a fix in one project may change what another one finds.
             self._written.clear()
             projects = self._open()
-            output_format = options.output_format or (projects[0].settings.output_format if projects else "full")
-            self._check_all(projects, Analyser(trees=options.fix or options.diff or output_format in ("json", "sarif")))
+            output_format = projects[0].settings.output_format if projects else self._options.output_format or "full"
+            self._check_all(projects, Analyser(trees=self._is_fixing or output_format in ("json", "sarif")))
             if all(self._written.isdisjoint(p.files.keys() - p.named) for p in projects):
                 break
+        return self._report(output_format)
+
+    def _report(self, output_format: str) -> int:
+        """Returns the exit status."""
+        options, outcome = self._options, self._outcome
         if self._pipe and options.fix:
             self._pipe.echo()
         if not (outcome.checked or outcome.errors):
@@ -65,10 +70,8 @@ class _Check:
         if options.write_baseline:
             self._baselines.write(self._complain)
             return 2 * bool(outcome.errors)
-        # A diff must be fit to pipe into `patch`, and a fixed text into an editor.
-        show(
-            outcome, output_format, options, sys.stderr if options.diff or (self._pipe and options.fix) else sys.stdout
-        )
+        is_stdout_taken = options.diff or (self._pipe and options.fix)  # By a patch, or by an editor's text.
+        show(outcome, output_format, options, sys.stderr if is_stdout_taken else sys.stdout)
         return 2 if outcome.errors else int(bool(outcome.left or (options.diff and outcome.mended)))
 
     def _open(self) -> list[Project]:
@@ -92,7 +95,7 @@ class _Check:
     def _check(self, project: Project, analyser: Analyser) -> list[Finding]:
         selection = Selection(project, analyser, self._baselines.of(project), self._complain)
         findings = selection.findings(project)
-        if (self._options.fix or self._options.diff) and any(finding.fixes for finding in findings):
+        if self._is_fixing and any(finding.fixes for finding in findings):
             findings = self._fix(project, findings, selection)
         self._baselines.record(project.settings, selection.checked, findings, selection.known)
         self._outcome.checked += len(selection.checked)
@@ -125,7 +128,7 @@ class _Check:
 
     def _is_fixable(self, finding: Finding, project: Project) -> bool:
         is_allowed = any(not fix.unsafe or project.settings.unsafe_fixes for fix in finding.fixes)
-        return is_allowed and not (self._options.fix or self._options.diff)
+        return is_allowed and not self._is_fixing
 
     def _complain(self, error: InputError) -> None:
         if str(error) not in self._outcome.errors:

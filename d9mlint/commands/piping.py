@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.layout import Piped
 
-_NAMELESS = "<stdin>.py"
+_NOTEBOOK = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:cells|metadata|nbformat\w*)"\s*:')
 
 
 class Pipe:
@@ -19,15 +20,11 @@ class Pipe:
             raise InputError("standard input cannot be checked together with other paths")
         if options.write_baseline:
             raise InputError("--write-baseline cannot be used with standard input")
-        path = Path(os.path.realpath(_NAMELESS if options.stdin_filename is None else options.stdin_filename))
-        if os.path.isdir(path):
+        if options.stdin_filename and os.path.isdir(options.stdin_filename):
             raise InputError(f"--stdin-filename: `{options.stdin_filename}` is a folder")
-        if sys.stdin is None:
-            raise InputError("cannot read standard input: it is closed")
-        try:
-            self.piped = Piped(path, sys.stdin.buffer.read())
-        except OSError as error:
-            raise InputError(f"cannot read standard input: {error.strerror}") from None
+        data = _read()
+        name = options.stdin_filename or ("<stdin>.ipynb" if _NOTEBOOK.match(data) else "<stdin>.py")
+        self.piped = Piped(Path(os.path.realpath(name)), data)
 
     def save(self, old: SourceFile, new: SourceFile) -> None:
         self.piped = self.piped._replace(data=encoded(old, new, self.piped.data))
@@ -35,3 +32,12 @@ class Pipe:
     def echo(self) -> None:
         """The editor replaces its text with this, so it is printed whole even if nothing was fixed."""
         sys.stdout.buffer.write(self.piped.data)
+
+
+def _read() -> bytes:
+    if sys.stdin is None:
+        raise InputError("cannot read standard input: it is closed")
+    try:
+        return sys.stdin.buffer.read()
+    except OSError as error:
+        raise InputError(f"cannot read standard input: {error.strerror}") from None

@@ -19,7 +19,7 @@ from d9mlint.source.suppressions import read_suppressions
 
 
 class Selection:
-    """`checked` are the named files that parse, and `known` the findings that the baseline hid in the last analysis."""
+    """`checked` are the named files that parse in full, and `known` the findings that the baseline last hid."""
 
     def __init__(self, project: Project, analyser: Analyser, baseline: Baseline | None, complain: Complain) -> None:
         self._project = project
@@ -27,12 +27,15 @@ class Selection:
         self._baseline = baseline
         self._lost_seeding = set(_lost_seeding(project)) if project.named < set(project.files) else set()
         self._first = analyser.analyse(project)
-        self.checked = project.named.difference(project.unreadable, self._first.errors)
         self.known: list[Finding] = []
-        for error in self._first.errors.values():
-            complain(error)
-        for path in sorted(path for path in self.checked if "d9mlint:" in project.files[path].text):
-            read_suppressions(project.files[path], RULES, complain)
+        self.checked: set[Path] = set()
+        for path, file in project.files.items():
+            if path in project.named:
+                if error := self._first.errors.get(path) or file.partial_error():
+                    complain(error)
+                else:
+                    self.checked.add(path)
+                    read_suppressions(file, RULES, complain)
 
     def findings(self, project: Project) -> list[Finding]:
         """In the project, or in an edited copy of it."""
@@ -42,9 +45,7 @@ class Selection:
             finding.fixes = self._in_named_files(finding.fixes)
         if project.settings.report_unused_suppressions:
             kept += unused_suppressions(project, self.checked, analysis.used)
-        new = self._baseline.split(kept)[0] if self._baseline else kept
-        shown = set(map(id, new))
-        self.known = [finding for finding in kept if id(finding) not in shown]
+        new, self.known = self._baseline.split(kept) if self._baseline else (kept, [])
         settle_safety(new)
         return new
 

@@ -19,7 +19,7 @@ def without_idle_imports(before: Project, after: Project, tables: Tables) -> dic
         old = before.files[path]
         if new is old or _may_lend_imports(path, after) or _names_read(new) & _READ_ANY_NAME:
             continue
-        for name in sorted(_names_read(old) - _names_read(new)):
+        for name in sorted(_names_read(old) - _names_read(new) - set(re.findall(r"\w+", new.unread_code()))):
             if not _is_quoted(name, new) and (splices := _removals(name, new, tables)):
                 new = tidied[path] = new.edited(splices)
     return tidied

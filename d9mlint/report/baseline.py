@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,18 +50,20 @@ class Baseline:
         self._folder = os.path.realpath(path.parent)
         if must_exist and not os.path.lexists(path):
             raise InputError(f"{display(path)}: there is no such baseline; make it with `--write-baseline`")
-        self.entries = _read(path) if os.path.lexists(path) else []
+        self._entries = _read(path) if os.path.lexists(path) else []
 
-    def split(self, findings: Sequence[Finding]) -> tuple[list[Finding], list[Entry]]:
-        """The findings that are new, and the entries that match no finding. An entry hides one finding."""
-        return _unmatched([(self._entry(finding), finding) for finding in findings], self.entries)
+    def split(self, findings: Sequence[Finding]) -> tuple[list[Finding], list[Finding]]:
+        """The findings that are new, and those that are known. An entry hides one finding."""
+        new, _ = self._unmatched(findings)
+        shown = set(map(id, new))
+        return new, [finding for finding in findings if id(finding) not in shown]
 
     def gone(self, findings: Sequence[Finding], is_checked: IsChecked) -> list[Entry]:
-        return [entry for entry in self.split(findings)[1] if self._is_gone(entry, is_checked)]
+        return [entry for entry in self._unmatched(findings)[1] if self._is_gone(entry, is_checked)]
 
     def write(self, findings: Sequence[Finding], is_checked: IsChecked) -> int:
         """Entries for files and rules that this run has not checked are kept. Returns the number written."""
-        kept = [entry for entry in self.split(findings)[1] if not self._is_gone(entry, is_checked)]
+        kept = [entry for entry in self._unmatched(findings)[1] if not self._is_gone(entry, is_checked)]
         entries = sorted([*kept, *map(self._entry, findings)])
         rows = ",".join(f"\n    {json.dumps({k: v for k, v in entry._asdict().items() if v})}" for entry in entries)
         try:
@@ -69,6 +71,17 @@ class Baseline:
         except OSError as error:
             raise InputError(f"{display(self.path)}: {cause_of(error)}") from None
         return len(entries)
+
+    def _unmatched(self, findings: Sequence[Finding]) -> tuple[list[Finding], list[Entry]]:
+        """The findings that match no entry, and the entries that match no finding."""
+        found, entries = [(self._entry(finding), finding) for finding in findings], self._entries
+        for key in _KEYS:
+            waiting: dict[object, list[Entry]] = {}
+            for entry in entries:
+                waiting.setdefault(key(entry), []).append(entry)
+            found = [pair for pair in found if not ((like := waiting.get(key(pair[0]))) and like.pop())]
+            entries = [entry for like in waiting.values() for entry in like]
+        return [finding for _, finding in found], entries
 
     def _is_gone(self, entry: Entry, is_checked: IsChecked) -> bool:
         """Whether the run would have found it."""
@@ -90,16 +103,6 @@ class Baseline:
             return name
 
 
-def _unmatched(found: list[tuple[Entry, Finding]], entries: Iterable[Entry]) -> tuple[list[Finding], list[Entry]]:
-    for key in _KEYS:
-        waiting: dict[object, list[Entry]] = {}
-        for entry in entries:
-            waiting.setdefault(key(entry), []).append(entry)
-        found = [pair for pair in found if not ((like := waiting.get(key(pair[0]))) and like.pop())]
-        entries = [entry for like in waiting.values() for entry in like]
-    return [finding for _, finding in found], list(entries)
-
-
 def _tidy(code: str) -> str:
     """One line, without comments, and cut short where a formatter's changes do not move the cut."""
     text = " ".join((_STRING_OR_COMMENT.sub(r"\1", code).strip() or code).split())
@@ -114,7 +117,8 @@ def _scope(site: Site) -> str:
         code = line.lstrip()
         if code and code[0] not in "#)]}" and (limit is None or len(line) - len(code) < limit):
             limit = len(line) - len(code)
-            names += _DEFINITION.findall(code)[:1] if _DEFINITION.match(code) else []
+            if definition := _DEFINITION.match(code):
+                names.append(definition[1])
             if not limit:
                 break
     return ".".join(reversed(names))
@@ -134,4 +138,5 @@ def _read(path: Path) -> list[Entry]:
             return entries
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
-    raise InputError(f"{display(path)}: not a d9mlint baseline; mend it, or delete it and run `--write-baseline`")
+    cause = "the baseline has a merge conflict" if "\n<<<<<<<" in f"\n{text}" else "not a d9mlint baseline"
+    raise InputError(f"{display(path)}: {cause}; mend it, or delete it and run `--write-baseline`")

@@ -7,23 +7,23 @@ from d9mlint.report.location import StoredRanges
 from d9mlint.report.outcome import Outcome
 from d9mlint.report.terminal import place_of
 from d9mlint.report.text import plain
-from d9mlint.source.files import display
+from d9mlint.source.discovery import repository_top
 
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 
 def render(outcome: Outcome) -> str:
-    ranges = StoredRanges()
+    ranges, top = StoredRanges(), repository_top()
     errors = [_command({"title": "d9mlint"}, plain(error)) for error in outcome.errors]
-    return "".join([*errors, *(_annotation(reported.finding, ranges) for reported in outcome.left)])
+    return "".join([*errors, *(_annotation(reported.finding, ranges, top) for reported in outcome.left)])
 
 
-def _annotation(finding: Finding, ranges: StoredRanges) -> str:
-    place = ranges.of_site(finding.site)
+def _annotation(finding: Finding, ranges: StoredRanges, top: Path) -> str:
+    place, path = ranges.of_site(finding.site), finding.site.file.path
     properties = {
         "title": f"d9mlint ({finding.rule})",
-        "file": Path(display(finding.site.file.path)).as_posix(),
+        "file": (path.relative_to(top) if path.is_relative_to(top) else path).as_posix(),
         "line": place.row,
         "endLine": place.end_row,
     }

@@ -7,12 +7,14 @@ from pathlib import Path
 from urllib.parse import quote
 
 from d9mlint import __version__
+from d9mlint.checks.finding import Finding
 from d9mlint.report import pages
 from d9mlint.report.edits import Editor, Edits
 from d9mlint.report.location import Range, StoredRanges
 from d9mlint.report.outcome import Outcome
 from d9mlint.report.terminal import sentence_of
 from d9mlint.report.text import plain
+from d9mlint.source.discovery import repository_top
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _BASE = "SRCROOT"
@@ -20,23 +22,16 @@ _BASE = "SRCROOT"
 
 def render(outcome: Outcome) -> str:
     rules = sorted({reported.finding.rule for reported in outcome.left})
-    editor, ranges, results = Editor(), StoredRanges(), []
+    editor, ranges, top = Editor(), StoredRanges(), repository_top()
+    results = []
     for reported in outcome.left:
-        finding, edits = reported.finding, editor.edits(reported)
-        place = {"artifactLocation": _artifact(finding.site.file.path), "region": _region(ranges.of_site(finding.site))}
-        result = {
-            "ruleId": finding.rule,
-            "ruleIndex": rules.index(finding.rule),
-            "level": "error",
-            "message": _message(sentence_of(finding)),
-            "locations": [{"physicalLocation": place}],
-        }
-        results.append(result | {"fixes": [_fix(edits, ranges)]} if edits else result)
+        result, edits = _result(reported.finding, rules, ranges, top), editor.edits(reported)
+        results.append(result | {"fixes": [_fix(edits, ranges, top)]} if edits else result)
     problems = [{"level": "error", "message": _message(error)} for error in outcome.errors]
     run = {
         "tool": {"driver": {"name": "d9mlint", "version": __version__, "rules": [_rule(rule) for rule in rules]}},
         "invocations": [{"executionSuccessful": not problems, "toolExecutionNotifications": problems}],
-        "originalUriBaseIds": {_BASE: {"uri": Path.cwd().as_uri().removesuffix("/") + "/"}},
+        "originalUriBaseIds": {_BASE: {"uri": top.as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",
         "newlineSequences": ["\r\n", "\n", "\r"],
         "results": results,
@@ -54,7 +49,19 @@ def _rule(rule: str) -> dict[str, object]:
     }
 
 
-def _fix(edits: Edits, ranges: StoredRanges) -> dict[str, object]:
+def _result(finding: Finding, rules: list[str], ranges: StoredRanges, top: Path) -> dict[str, object]:
+    site = finding.site
+    place = {"artifactLocation": _artifact(site.file.path, top), "region": _region(ranges.of_site(site))}
+    return {
+        "ruleId": finding.rule,
+        "ruleIndex": rules.index(finding.rule),
+        "level": "error",
+        "message": _message(sentence_of(finding)),
+        "locations": [{"physicalLocation": place}],
+    }
+
+
+def _fix(edits: Edits, ranges: StoredRanges, top: Path) -> dict[str, object]:
     file = edits.file
     replacements = [
         {"deletedRegion": _region(ranges.of_span(file, s.start, s.end)), "insertedContent": {"text": s.text}}
@@ -62,15 +69,15 @@ def _fix(edits: Edits, ranges: StoredRanges) -> dict[str, object]:
     ]
     return {
         "description": _message(edits.fix.title),
-        "artifactChanges": [{"artifactLocation": _artifact(file.path), "replacements": replacements}],
+        "artifactChanges": [{"artifactLocation": _artifact(file.path, top), "replacements": replacements}],
         "properties": {"applicability": edits.applicability},
     }
 
 
-def _artifact(path: Path) -> dict[str, str]:
-    if not path.is_relative_to(Path.cwd()):
+def _artifact(path: Path, top: Path) -> dict[str, str]:
+    if not path.is_relative_to(top):
         return {"uri": path.as_uri()}
-    return {"uri": quote(os.fsencode(path.relative_to(Path.cwd()).as_posix())), "uriBaseId": _BASE}
+    return {"uri": quote(os.fsencode(path.relative_to(top).as_posix())), "uriBaseId": _BASE}
 
 
 def _region(place: Range) -> dict[str, int]:

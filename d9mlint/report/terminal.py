@@ -36,29 +36,27 @@ class Terminal:
         where = self._paint(plain(f"{place_of(finding.site)}:"), _BOLD)
         mark = f" {self._star}" if is_fixable else ""
         self._write(f"{where} {self._paint(finding.rule, _RED)}{mark} {plain(finding.message)}")
-        if not full:
-            return
+        if full:
+            self._excerpt(finding)
+
+    def _excerpt(self, finding: Finding) -> None:
         place = range_of(finding.site)
         _, row, line = finding.site.file.line(place.row)
-        line, start, end = _window(
-            line, place.column - 1, place.end_column - 1 if place.end_row == place.row else len(line)
-        )
+        end = place.end_column - 1 if place.end_row == place.row else len(line)
+        line, start, end = _window(line, place.column - 1, end)
         before, marked = _width(line[:start]), _width(line[:end])
-        gutter = " " * len(str(row))
+        gutter, carets = " " * len(str(row)), self._paint("^" * max(marked - before, 1), _RED)
         self._write(self._paint(f"{gutter} |", _BLUE))
         self._write(f"{self._paint(f'{row} |', _BLUE)} {plain(line.expandtabs(4))}")
-        self._write(
-            f"{self._paint(f'{gutter} |', _BLUE)} {' ' * before}{self._paint('^' * max(marked - before, 1), _RED)}"
-        )
+        self._write(f"{self._paint(f'{gutter} |', _BLUE)} {' ' * before}{carets}")
         self._write(f"{self._paint(f'{gutter} =', _BLUE)} {self._paint('help:', _CYAN)} {plain(finding.help)}\n")
 
     def statistics(self, tallies: Sequence[Tally]) -> None:
         for rule, found, fixable in tallies:
             count = self._paint(str(found).rjust(len(str(tallies[0].found))), _BOLD)
+            name = rule.ljust(max(len(tally.rule) for tally in tallies)) if fixable else rule
             mark = f"\t{self._star} {fixable} fixable" if fixable else ""
-            self._write(
-                f"{count}\t{self._paint(rule.ljust(max(len(t.rule) for t in tallies) * bool(mark)), _RED)}{mark}"
-            )
+            self._write(f"{count}\t{self._paint(name, _RED)}{mark}")
 
     def diff(self, old: SourceFile, new: SourceFile) -> None:
         from d9mlint.report import patch  # Most runs have no need of difflib.
@@ -91,9 +89,8 @@ class Terminal:
         if outcome.known:
             self._write(f"The baseline hides {counted(outcome.known, 'known problem')}.")
         if outcome.gone:
-            self._write(
-                f"The baseline lists {counted(outcome.gone, 'problem')} now gone; `--write-baseline` updates it."
-            )
+            gone = counted(outcome.gone, "problem")
+            self._write(f"The baseline lists {gone} now gone; `--write-baseline` updates it.")
         notes = (note for finding in mended for fix in finding.fixes for note in fix.note.splitlines())
         for note in dict.fromkeys(notes):
             self._write(f"{self._paint('note:', _CYAN)} {plain(note)}")

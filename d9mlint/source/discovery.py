@@ -43,6 +43,12 @@ def project_root(path: Path) -> Path:
     return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
 
 
+def repository_top() -> Path:
+    """That of the working directory, which stands in for it outside a repository."""
+    here = Path.cwd()
+    return next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), here)
+
+
 def python_files(folder: Path, complain: Complain) -> list[Path]:
     """The Python files and notebooks below a folder. The folder is taken even if it would be skipped from above."""
     ignored = _ignored_by_git(folder)

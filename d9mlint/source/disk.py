@@ -1,5 +1,6 @@
 """Reading and decoding files, and replacing them so that each is either old or new whatever fails."""
 
+import atexit
 import codecs
 import contextlib
 import io
@@ -7,6 +8,7 @@ import os
 import re
 import stat
 import sys
+import threading
 import tokenize
 from pathlib import Path
 
@@ -18,6 +20,11 @@ from d9mlint.source.parsing import MAX_CODE
 MAX_NOTEBOOK = 256 * 2**20  # Outputs take most of it.
 MAX_OTHER = 32 * 2**20
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+# The command works in a daemon thread, which Python drops after Ctrl-C without running its `finally` blocks. So the
+# exit waits for a write that has begun, and lets no other begin.
+_writing = threading.Lock()
+atexit.register(_writing.acquire)
 
 
 def read_bytes(path: Path, limit: int = MAX_OTHER) -> bytes:
@@ -66,10 +73,9 @@ def _declared_encoding(path: Path, data: bytes) -> str:
     # `readline` does not stop at a bare carriage return, and `tokenize` wants UTF-8 even on the coding line itself.
     head = re.sub(rb"\r\n?", b"\n", data[:4096])
     mark = codecs.BOM_UTF8 if head.startswith(codecs.BOM_UTF8) else b""
+    head = mark + re.sub(rb"[\0\x80-\xff]", b"?", head[len(mark) :])
     try:
-        return tokenize.detect_encoding(io.BytesIO(mark + re.sub(rb"[\0\x80-\xff]", b"?", head[len(mark) :])).readline)[
-            0
-        ]
+        return tokenize.detect_encoding(io.BytesIO(head).readline)[0]
     except SyntaxError as error:
         cause = "the coding line contradicts the byte order mark" if "problem" in error.msg else error.msg
         raise InputError(f"{display(path)}:1: wrong encoding: {cause}") from None
@@ -108,6 +114,11 @@ def replace_file(path: Path, data: bytes) -> None:
     status = target.stat() if os.path.lexists(target) else None
     if status and not (status.st_mode & 0o222 and os.access(target, os.W_OK)):  # To root, everything is writable.
         raise OSError("the file is read-only")
+    with _writing:
+        _swap_in(target, data, status)
+
+
+def _swap_in(target: Path, data: bytes, status: os.stat_result | None) -> None:
     temporary = target.with_name(f".d9mlint-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)) as out:

@@ -120,6 +120,14 @@ class SourceFile:
         """False for a notebook's row that masks a magic, or that parts two cells."""
         return self.line(row).text == self.lines[row - 1].rstrip("\r\n")
 
+    def unread_code(self) -> str:
+        """What may use the file's names, yet is not in `text`: a notebook's magics and broken cells."""
+        return ""
+
+    def partial_error(self) -> InputError | None:
+        """Why a part of the file is left out of `text`, if that is the author's to mend."""
+        return None
+
     def place(self, row: int) -> str:
         cell, row, _ = self.line(row)
         return f"{display(self.path)}:{row}" if cell is None else f"{display(self.path)}:cell {cell}:{row}"

@@ -79,7 +79,7 @@ class _Planner:
             return
         own = self._named.setdefault(root, set())
         if not is_folder:
-            own.update([] if settings.excludes(path) else [path])
+            own.add(path)
             return
         self._listings[path] = python_files(path, self._complain)
         owners = {path: root}
@@ -90,10 +90,9 @@ class _Planner:
     def layouts(self) -> Iterator[Layout]:
         self._monorepo.add(self._named)
         for root, named in self._named.items():
-            if (settings := self._settings(root)) and (
-                named := {path for path in named if not settings.excludes(path)}
-            ):
-                yield self._layout(root, settings, named)
+            settings = self._settings(root)
+            if settings and (kept := {path for path in named if not settings.excludes(path)}):
+                yield self._layout(root, settings, kept)
 
     def _layout(self, root: Path, settings: Settings, named: set[Path]) -> Layout:
         own = {*(self._listings.get(root) or python_files(root, lambda _: None)), *named}

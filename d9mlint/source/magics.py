@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 
-_CELL_MAGIC = re.compile(r"\s*(%%(\w*)[^\r\n]*)")
+_CELL_MAGIC = re.compile(r"(?:\s|#[^\r\n]*[\r\n])*(%%(\w*)[^\r\n]*)")  # Colab puts `#@title` above it.
 # These run their body once, as Python, in the notebook's own namespace.
 _TRANSPARENT = {"capture", "debug", "memit", "prun", "pyinstrument", "snakeviz", "time", "wandb"}
 _REST = r"(?:\\(?:\r\n?|\n)|[^\r\n])*"
@@ -20,7 +20,7 @@ _MAGIC = re.compile(
 _LOOKAHEAD = 1000  # Or a cell of commands with an open bracket each would be scanned once for each line.
 _TIMED = re.compile(r"%?(?:time|memit|prun)[ \t]+(?=[^-\s])")
 _MAY_SEED = re.compile(r"%?run\s|%?(?:set_)?env\s.*DETERMINIS")
-_UNREAD_SEEDING = "_seed()"  # To the analysis, a call of this name is unread code that may have seeded.
+UNREAD_SEEDING = "_seed()"  # To the analysis, a call of this name is unread code that may have seeded.
 _TOKEN = re.compile(
     r"""\"\"\"(?:[^\\]|\\.)*?(?:\"\"\"|\\?\Z)|'''(?:[^\\]|\\.)*?(?:'''|\\?\Z)"""
     r"""|"(?:[^"\\\r\n]|\\\r\n|\\.)*"?|'(?:[^'\\\r\n]|\\\r\n|\\.)*'?"""
@@ -76,8 +76,8 @@ def _mask(indent: str, targets: str, magic: str) -> str:
         command = magic.rstrip()
         stand_in = "(_" + re.sub(r"[^\r\n]", " ", command[2:-1]) + ")" if len(command) > 2 else "_ "
         return indent + targets + stand_in + re.sub(r"[^\r\n]", " ", magic[len(command) :])
-    may_seed = _MAY_SEED.match(magic) and len(magic) >= len(_UNREAD_SEEDING)
-    return indent + targets + (_UNREAD_SEEDING if may_seed else "_").ljust(len(magic))
+    may_seed = _MAY_SEED.match(magic) and len(magic) >= len(UNREAD_SEEDING)
+    return indent + targets + (UNREAD_SEEDING if may_seed else "_").ljust(len(magic))
 
 
 def _end_of_statement(source: str, position: int) -> int:

@@ -9,17 +9,19 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from d9mlint.analysis.names import SEEDING
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import Line, SourceFile, display, first_line_end, split_lines
 from d9mlint.source.json_text import StoredText, members
-from d9mlint.source.magics import as_python, is_mask
-from d9mlint.source.parsing import MAX_CODE
+from d9mlint.source.magics import UNREAD_SEEDING, as_python, is_mask
+from d9mlint.source.parsing import MAX_CODE, Unparsable, parse
 from d9mlint.source.splice import Splice, merged
 
 # Each cell follows a line of ours, so that the end of one cell and the start of the next are different offsets.
 _DIVIDER = " #"
 _DIVIDER_BEFORE_INDENT = "if 1:"  # IPython lets a whole cell be indented.
 _INDENTED = re.compile(r"(?:[ \t]*(?:#[^\r\n]*)?[\r\n])*(?:[ \t]*\f)?[ \t]+[^\s#]")
+_EXCUSED = ("raises-exception", "skip-execution")  # Jupyter's tags for a cell that need not run.
 
 
 class Cell(NamedTuple):
@@ -30,14 +32,40 @@ class Cell(NamedTuple):
     start: int
 
 
+class _Source(NamedTuple):
+    number: int
+    text: str
+    may_be_broken: bool
+
+
 class Notebook(SourceFile):
+    """A cell that does not parse is left out, as it is by a kernel."""
+
     cells: list[Cell]
+    _broken: dict[int, str]  # The error of each such cell, by its number.
 
     def line(self, row: int) -> Line:
         offset = self.line_starts[min(row, len(self.lines)) - 1]
         cell = self._cell_at(offset)
         above = max(row - bisect.bisect_right(self.line_starts, cell.start), 0)
         return Line(cell.number, above + 1, "".join(split_lines(cell.source)[above : above + 1]).rstrip("\r\n"))
+
+    def unread_code(self) -> str:
+        lines = {line for source in self._sources() for line in source.text.splitlines()}
+        return "\n".join(lines.difference(self.text.splitlines()))
+
+    def partial_error(self) -> InputError | None:
+        if not self._broken:
+            return None
+        first, *others = self._broken
+        cells = f"cells {first}, {', '.join(map(str, others))}" if others else "this cell"
+        return InputError(f"{self._broken[first]}; the notebook was checked without {cells}")
+
+    def edited(self, splices: Iterable[Splice]) -> SourceFile:
+        file = super().edited(splices)
+        if isinstance(file, Notebook) and file._broken != self._broken:
+            raise self._error("a fix would break a cell")
+        return file
 
     def stored_offset(self, offset: int) -> int:
         cell = self._cell_at(offset)
@@ -75,34 +103,39 @@ class Notebook(SourceFile):
         return members(self.content, members(self.content, 0)["cells"])
 
     def _code(self) -> str:
-        sources = dict(self._sources())
-        if sum(map(len, sources.values())) > MAX_CODE:
+        sources = list(self._sources())
+        if len(whole := "".join(source.text for source in sources)) > MAX_CODE:
             raise self._error(f"not checked: the code is larger than the limit of {MAX_CODE >> 20} MiB")
-        self.newline = newline = "\r\n" if first_line_end("".join(sources.values())) == "\r\n" else "\n"
-        self.cells, parts, size = [], [], 0
-        for number, source in sources.items():
-            if source and (code := as_python(source)) is not None:
-                divider = (_DIVIDER_BEFORE_INDENT if _INDENTED.match(code) else _DIVIDER) + newline
-                self.cells.append(Cell(number, source, size + len(divider)))
-                parts.append(divider + code + newline)
-                size += len(parts[-1])
-        return "".join(parts)
+        self.newline = "\r\n" if first_line_end(whole) == "\r\n" else "\n"
+        self.cells, self._broken, text = [], {}, ""
+        for source in sources:
+            text += self._read_cell(source, len(text))
+        return text if self.cells else ""
+
+    def _read_cell(self, source: _Source, offset: int) -> str:
+        """Record a cell, and return its part of `text`, which starts at this offset."""
+        if not source.text or (code := as_python(source.text)) is None:
+            return ""
+        divider = (_DIVIDER_BEFORE_INDENT if _INDENTED.match(code) else _DIVIDER) + self.newline
+        part = divider + code + self.newline
+        try:
+            parse(part)
+        except Unparsable as error:
+            if not source.may_be_broken:
+                self._broken[source.number] = f"{display(self.path)}:cell {source.number}{_within_cell(error)}"
+            return UNREAD_SEEDING + self.newline if SEEDING.search(source.text) else ""  # Its author may have run it.
+        self.cells.append(Cell(source.number, source.text, offset + len(divider)))
+        return part
 
     def _parse(self) -> ast.Module:
-        tree, body = super()._parse(), []
+        tree, starts = super()._parse(), {cell.start for cell in self.cells}
+        body: list[ast.stmt] = []
         for node in tree.body:
-            cell = self._cell_at(self.line_starts[node.lineno - 1])
-            last = self._cell_at(self.line_starts[(node.end_lineno or node.lineno) - 1])
-            if isinstance(node, ast.If) and self.line_starts[node.lineno] == last.start:
-                body += node.body
-            elif cell is last:
-                body.append(node)
-            else:
-                raise InputError(f"{self.place(node.lineno)}: syntax error: the statement runs on into another cell")
+            body += node.body if isinstance(node, ast.If) and self.line_starts[node.lineno] in starts else [node]
         tree.body = [node for node in body if not is_mask(node)]  # Or a fix might land in the `!pip install` cell.
         return tree
 
-    def _sources(self) -> Iterator[tuple[int, str]]:
+    def _sources(self) -> Iterator[_Source]:
         document = self._document()
         if not _is_python(document):
             return
@@ -114,7 +147,8 @@ class Notebook(SourceFile):
                 lines = source if isinstance(source, list) else [source]
                 if not all(isinstance(line, str) for line in lines):
                     raise self._error(f"not a notebook: the source of cell {number} is not text")
-                yield number, "".join(lines)
+                tags = _find(cell, "metadata", "tags")
+                yield _Source(number, "".join(lines), isinstance(tags, list) and any(tag in _EXCUSED for tag in tags))
 
     def _document(self) -> dict[str, Any]:
         if not self.content.strip():  # Editors make a new notebook as an empty file.
@@ -136,6 +170,12 @@ class Notebook(SourceFile):
 
     def _error(self, cause: str) -> InputError:
         return InputError(f"{display(self.path)}: {cause}")
+
+
+def _within_cell(error: Unparsable) -> str:
+    """An error's place and cause, with rows counted from below the divider."""
+    cause = re.sub(r"(?<=\bline )\d+", lambda row: str(int(row[0]) - 1), error.cause)
+    return f":{max(error.row - 1, 1)}:{error.column}: {cause}" if error.row else f": {cause}"
 
 
 def _is_python(document: dict[str, Any]) -> bool:

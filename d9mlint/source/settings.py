@@ -113,9 +113,8 @@ def place_of_settings(folder: Path) -> str:
 def require_rules(names: Iterable[str], rules: Collection[str], place: str) -> None:
     for name in names:
         if name not in rules:
-            raise InputError(
-                f"{place}: unknown rule `{name}`; {did_you_mean(name, rules, '`d9mlint rule` lists them')}"
-            )
+            hint = did_you_mean(name, rules, "`d9mlint rule` lists them")
+            raise InputError(f"{place}: unknown rule `{name}`; {hint}")
 
 
 def _shortly(value: object) -> str:

@@ -83,6 +83,7 @@ def test_writing_keeps_what_was_not_checked_and_drops_what_is_gone(adopted):
     [
         ("print('my script')", "not a d9mlint baseline"),
         ('{"version": 1, "findings": [{"file": 1, "rule": "a"}]}', "not a d9mlint baseline"),
+        ("{\n<<<<<<< HEAD\n", "has a merge conflict"),
         ('{"version": 2}', "needs a newer d9mlint"),
     ],
 )
@@ -98,7 +99,7 @@ def test_a_file_that_is_no_baseline_is_never_overwritten(tmp_path, content, caus
     ("arguments", "message"),
     [
         (USE, "known.json: there is no such baseline"),
-        (["--write-baseline"], "needs `--baseline FILE`"),
+        (["--write-baseline"], "needs `--baseline FILE`, or the setting `baseline` in pyproject.toml"),
         (["--baseline", "no/known.json", "--write-baseline"], "cannot write: No such file"),
         (["--statistics", "--output-format", "sarif"], "cannot be used with"),
         (["--select", "unseeded_rgn"], "did you mean `unseeded-rng`?"),
@@ -183,6 +184,9 @@ def test_unused_suppressions(tmp_path):
         print(1)  # d9mlint: ignore[entropy-seed]
         # file: pyproject.toml
         tool.d9mlint.ignore = ["entropy-seed"]
+        tool.d9mlint.per-file-ignores = { "old.py" = ["ALL"] }
+        # file: old.py
+        print(1)  # d9mlint: ignore[late-seed]
         """,
     )
     assert findings(tmp_path) == []

@@ -46,8 +46,9 @@ def test_a_fix_goes_to_standard_output_in_the_texts_own_form(pipe):
     assert b"1 fixed" in err
 
 
-def test_a_notebook_is_known_by_its_name(pipe):
-    _, out, _ = pipe(notebook("import random", "random.random()").encode(), "--fix", "--stdin-filename", "a.ipynb")
+@pytest.mark.parametrize("name", ["--stdin-filename=a.ipynb", "-"])
+def test_a_notebook_is_known_by_its_name_or_its_start(pipe, name):
+    _, out, _ = pipe(notebook("import random", "random.random()").encode(), "--fix", name)
     assert out.decode() == notebook("import random", "random.seed(42)\nrandom.random()")
 
 

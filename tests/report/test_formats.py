@@ -55,6 +55,13 @@ def test_sarif_points_at_the_code_and_its_fix_is_that_of_the_command(tmp_path, n
     assert sarif(tmp_path)["results"] == []
 
 
+def test_paths_in_ci_start_from_the_top_of_the_repository(tmp_path):
+    write(tmp_path, f"# file: .git/HEAD\n# file: part/pyproject.toml\n# file: part/a.py\n{FLAKY}")
+    assert ",file=part/a.py," in d9mlint(tmp_path / "part", "--output-format", "github").out
+    (result,) = sarif(tmp_path / "part")["results"]
+    assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "part/a.py"
+
+
 def test_a_file_that_was_not_checked_shows_in_ci(tmp_path):
     write(tmp_path, "def f(:\n")
     (invocation,) = sarif(tmp_path)["invocations"]

@@ -159,3 +159,27 @@ def test_a_kill_after_any_call_leaves_the_old_file_or_the_new(tmp_path):
     assert states == ["old"] * states.count("old") + ["new"] * states.count("new")
     assert min(states.count("old"), states.count("new")) > 1
     assert d9mlint(tmp_path).status == 0  # What the kills left lying about is not taken for code.
+
+
+INTERRUPTED = """
+import _thread, atexit, os, sys, threading
+from d9mlint.commands.main import main
+from d9mlint.source import disk  # So that its exit handler runs after the one below.
+
+exiting = threading.Event()
+atexit.register(exiting.set)
+
+def slow_disk(_):
+    _thread.interrupt_main()
+    exiting.wait()
+    threading.Event().wait(0.2)
+
+os.fsync = slow_disk
+sys.exit(main(["--fix", "--no-cache"]))
+"""
+
+
+def test_ctrl_c_during_a_write_leaves_no_temporary_file(tmp_path):
+    write(tmp_path, FLAKY)
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED], cwd=tmp_path).returncode == 130
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"main.py": FIXED}

@@ -5,6 +5,10 @@ import pytest
 from harness import d9mlint, write
 from notebooks import notebook, sources_of
 
+from d9mlint.source.disk import read_source
+from d9mlint.source.errors import InputError
+from d9mlint.source.splice import Splice
+
 DRAW = "print(random.random())"
 SEED = "random.seed(42)"
 
@@ -41,6 +45,7 @@ def test_magics_are_tolerated(tmp_path):
         "random.random?\n??random\nnp.*load*?",
         "pip install torch==2.0\ncd ../data\nls -la /tmp\nls",
         "%%bash\nfor i in 1 2; do echo $i; done",
+        "#@title Set up\n%%shell\necho $HOME",
         "%%writefile other.py\nrandom.seed(0)",
         "%%timeit\nrandom.random()",
         "%time\n%time !ls\n!\n%",
@@ -149,9 +154,47 @@ def test_json_edits_name_their_cell(tmp_path):
     assert found["fix"]["edits"] == [{"cell": 1, "content": f"\n{SEED}", "location": end, "end_location": end}]
 
 
+def test_the_cells_around_a_broken_one_are_checked_and_fixed(tmp_path):
+    broken = ["x = '''(", "if x:\n  1\n 2"]
+    quiet = "print(os.listdir()[0])  # d9mlint: ignore[unsorted-listing]"
+    path = save(tmp_path, "import os, random", *broken, DRAW, quiet)
+    status, out, err = d9mlint(tmp_path, "--fix")
+    assert (status, "(1 fixed, 0 left)" in out) == (2, True)
+    assert err.startswith("error: a.ipynb:cell 2:1:5: syntax error") and err.endswith("without cells 2, 3\n")
+    assert sources_of(path.read_bytes()) == ["import os, random", *broken, f"{SEED}\n{DRAW}", quiet]
+
+
+def test_a_cell_may_be_tagged_as_broken_and_may_have_seeded(tmp_path):
+    for broken, found in ("x = (", [(3, 1, 7, "unseeded-rng")]), ("random.seed(0); x = (", []):
+        path = save(tmp_path, "import random", broken, DRAW)
+        path.write_bytes(path.read_bytes().replace(b'"source": "kept"', b'"tags": ["raises-exception"]'))
+        assert places(tmp_path) == found
+
+
+def test_a_baseline_keeps_the_findings_of_a_broken_cell(tmp_path):
+    for cell, status in (DRAW, 0), (f"{DRAW}(", 2):
+        save(tmp_path, "import random", cell)
+        result = d9mlint(tmp_path, "--baseline", "known.json", "--write-baseline")
+        assert result[:2] == (status, "Wrote 1 problem to known.json.\n")
+
+
+@pytest.mark.parametrize("use", ["%timeit time.sleep(0)", "%%bash -s {time.time()}\nls", "!echo {time.time()}"])
+def test_an_import_that_only_a_magic_still_uses_is_kept(tmp_path, use):
+    path = save(tmp_path, "import random\nimport time", "random.seed(time.time())", DRAW, use)
+    assert d9mlint(tmp_path, "--fix").status == 0
+    assert sources_of(path.read_bytes()) == ["import random\nimport time", SEED, DRAW, use]
+
+
+def test_an_edit_that_breaks_a_cell_is_refused(tmp_path):
+    file = read_source(save(tmp_path, "x = 1"))
+    with pytest.raises(InputError, match="would break a cell"):
+        file.edited([Splice(*file.span(file.tree.body[0]), "x = (")])
+
+
 BAD = {
     "a.ipynb:cell 2:2:7: syntax error": notebook("x = 1", "!ls\ndef f(:").encode(),
-    "a.ipynb:cell 1:1: syntax error: the statement runs on": notebook("x = (", "1)").encode(),
+    "a.ipynb:cell 1:1:5: syntax error: '(' was never closed": notebook("x = (", "1)").encode(),
+    "a.ipynb:cell 2:1:1: syntax error: unterminated string literal (detected at line 1)": notebook("x", "'").encode(),
     "a.ipynb:cell 1:1:1: syntax error: this looks like Python 2": notebook("print 'a'").encode(),
     "a.ipynb:1:11: not a notebook: not valid JSON": b'{"cells": ',
     "a.ipynb:2:1: not a notebook: it has a merge conflict": b"{\n<<<<<<< HEAD\n",
