@@ -73,7 +73,8 @@ class _Task:
         self.part = part
         self.size = parts.size_of(part)
         self.surveys = Surveys(part, store) if self.size >= parts.LARGE else None
-        self.job = Job(partial(analyse_part, part, self.surveys and self.surveys.known), self.size)
+        known = self.surveys.known if self.surveys else None  # `Surveys.complete` may yet add to it.
+        self.job = Job(partial(analyse_part, part, known), self.size)
         self._key = key
         self._store = store
 
@@ -116,7 +117,7 @@ class _Plan:
     def _look_up(self, part: Project) -> None:
         key = keys.key_of(part)
         with suppress(Exception):  # An entry can be sound and still be no record. The analysis will replace it.
-            if (stored := self._store.load(key)) and (record := renewed(stored, part)):
+            if isinstance(stored := self._store.load(key), dict) and (record := renewed(stored, part)):
                 self._known.append(self._read(record, part))
                 if record is not stored:
                     self._store.save(key, record)

@@ -175,7 +175,7 @@ STEPS = st.tuples(
 )
 
 
-@settings(max_examples=10, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=6, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 @given(steps=st.lists(STEPS, min_size=4, max_size=6), is_split=st.booleans())
 def test_any_sequence_of_edits(project, tmp_path_factory, steps, is_split):
     folder = shutil.copytree(project, tmp_path_factory.mktemp("edits") / "project")

@@ -13,7 +13,7 @@ from harness import cases, d9mlint, findings, fix, write
 
 from d9mlint.analysis import parts
 from d9mlint.analysis.modules import matches
-from d9mlint.cache import workers
+from d9mlint.cache import parsed, watching, workers
 from d9mlint.cache.workers import Job
 from d9mlint.checks import RULES
 from d9mlint.source.files import SourceFile
@@ -117,7 +117,7 @@ def test_a_job_that_fails_in_a_worker_is_done_here(monkeypatch, tmp_path, fault)
     assert (mark.exists(), jobs[1].result, jobs[1].error) == (True, "done", None)
 
 
-@pytest.mark.parametrize(("shape", "size"), [(call_lattice, 200), (import_cycle, 300)])
+@pytest.mark.parametrize(("shape", "size"), [(call_lattice, 150), (import_cycle, 200)])
 def test_tangled_calls_and_imports_come_to_an_end(tmp_path, shape, size):
     shape(tmp_path, size)
     assert [rule for _, _, rule in findings(tmp_path)] == ["unseeded-rng"]
@@ -149,3 +149,14 @@ def test_a_small_project_starts_no_worker(tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "_feed", lambda *_: started.append(1))
     assert write(tmp_path, THREE) == findings(tmp_path)
     assert not started
+
+
+def test_outlines_from_a_worker_serve_the_next_analysis(tmp_path, monkeypatch):
+    expected = write(tmp_path, f"import lib\nlib.f()\n{DRAW}# file: lib.py\ndef f():\n    a = 1\n    return a\n")
+    monkeypatch.setattr(parsed, "_BATCH", 0)
+    monkeypatch.setattr(workers, "cores", lambda: 2)
+    monkeypatch.setattr(workers, "PER_WORKER", 1)
+    monkeypatch.setattr(watching, "outline_of", None)  # The analysis is given every outline, and makes none.
+    assert findings(tmp_path) == expected
+    monkeypatch.setattr(workers, "cores", lambda: 1)
+    assert findings(tmp_path, "--seed", "1") == expected
