@@ -18,7 +18,9 @@ from pathlib import Path
 from d9m import _startup
 
 STEPS = 20
-WARM_ROUNDS = 3
+WARM_ROUNDS = 2
+# Or glibc gives memory back after every step in some processes and not in others, as their heaps happen to lie.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 def torch_epoch(batch: int) -> Callable[[], None]:
@@ -88,6 +90,7 @@ def ask(trainer: "subprocess.Popen[str]", collect: bool) -> tuple[float, int]:
 
 def measure(framework: str, batch: int, rounds: int) -> None:
     command = [sys.executable, __file__, "--serve", framework, f"--batch={batch}"]
+    os.environ.update(STEADY_HEAP | dict(os.environ))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with tempfile.TemporaryDirectory() as logs:
         recording = _startup.environment(os.environ, "d9m._record:start", {"folder": logs, "root": os.getcwd()})

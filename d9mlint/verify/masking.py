@@ -26,6 +26,7 @@ _ALWAYS = re.compile(
             r"(?<![\w.]) *\d+(?:\.\d+)? ?[A-Za-zµ]*/(?:s|sec|second|it|step|epoch|batch)\b",
             r"(?i:\b(?:eta|throughput|\w+_per_sec(?:ond)?|pid)\b)['\"]?[:= ]+[\d.:]+",
             r"\bat 0x[0-9a-fA-F]{6,}",
+            r'"shared_object_id": \d+',  # An address too, in a saved Keras model.
             r"\b[0-9a-f]{8}-[0-9a-f]{4}-[14][0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}\b",
             re.escape(tempfile.gettempdir()) + r"[/\\]tmp[\w-]{6,}",
         ]

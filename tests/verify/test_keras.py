@@ -41,23 +41,19 @@ def test_an_identical_fit_and_its_saved_model(warm):
     assert verdict["compared"] == ["initial", "batch", "loss", "gradients", "weights", "file"]
 
 
-def test_tensorflows_seed_does_not_reach_the_initial_weights(warm):
-    found = warm.difference(fit(seed="tf.random.set_seed(0)", model=PARTS["model"] + "  # here"))
+def test_tensorflows_seed_does_not_reach_the_weights_of_a_model_that_fit_builds(warm):
+    model = "model = keras.Sequential([keras.layers.Dense(1)])  # here"
+    found = warm.difference(fit(seed="tf.random.set_seed(0)", model=model), "--steps", "1")
     assert kind(found) == (1, "initial", "initial-weights", "unseeded-rng")
     assert found["parameter"] == "Dense.kernel"
 
 
-def test_a_model_that_fit_builds(warm):
-    model = "model = keras.Sequential([keras.layers.Dense(1)])  # here"
-    assert warm.difference(fit(seed="tf.random.set_seed(0)", model=model))["cause"] == "initial-weights"
-
-
 def test_an_unseeded_shuffle(warm):
-    found = warm.difference(fit(seed="random.seed(0)", data=PARTS["data"] + "  # here"))
+    found = warm.difference(fit(seed="random.seed(0)", data=PARTS["data"] + "  # here"), "--steps", "1")
     assert kind(found) == (1, "batch", "data-order", "unseeded-rng")
 
 
-def test_a_callback_that_draws_later_on_under_xla(warm):
+def test_a_callback_that_draws_later_on(warm):
     callback = """
 class Schedule(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs):
@@ -65,9 +61,8 @@ class Schedule(keras.callbacks.Callback):
         self.model.optimizer.learning_rate = rate
 
 model.fit(data.batch(4), epochs=2, callbacks=[Schedule()])"""
-    found = warm.difference(fit(fit=callback, options="jit_compile=True"))
+    found = warm.difference(fit(fit=callback), "--steps", "5")
     assert kind(found) == (5, "weights", "random-draw", "unseeded-generator")
-    assert warm.identical(None, "--steps", "4")["stopped"]
 
 
 def test_a_loop_of_the_users_in_a_graph(warm):

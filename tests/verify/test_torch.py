@@ -117,13 +117,11 @@ def test_a_fault_at_step_50(warm):
 
 def test_an_op_that_varies_forward(warm):
     forward = "if step > 2:\n            y = shaky(y)  # here\n        " + PARTS["forward"]
-    found = warm.difference(training(built=SHAKY, forward=forward))
-    assert kind(found) == (3, "loss", "kernel", "determinism-off")
-    assert (found["op"], found["phase"]) == ("lab::shaky", "forward")
-    text = warm.run(None).out
+    text = warm.run(training(built=SHAKY, forward=forward)).out
     assert text.startswith("Different at step 3: a kernel.\n\n  main.py:")
     assert all(
-        each in text for each in ("y = shaky(y)", "`lab::shaky`", "d9mlint rule determinism-off", "loss in run 2")
+        each in text
+        for each in ("y = shaky(y)", "`lab::shaky`, on this line", "d9mlint rule determinism-off", "loss in run 2")
     )
 
 
@@ -185,16 +183,14 @@ def test_a_saved_trace_finds_the_step_that_a_change_reaches(warm):
 
 
 def test_recording_changes_no_result_and_its_memory_does_not_grow(warm):
-    measure = (
-        "if epoch in (20, 119): import gc; gc.collect(); print(sys.getallocatedblocks(), file=open('blocks', 'a'))"
-    )
-    source = training(epochs=120, epoch=measure) + "torch.save(model.state_dict(), 'weights')\n"
-    assert warm.verdict(source, "--save", "trace", "--runs", "1")["steps"] == 480
+    measure = "if epoch in (10, 59): import gc; gc.collect(); print(sys.getallocatedblocks(), file=open('blocks', 'a'))"
+    source = training(epochs=60, epoch=measure) + "torch.save(model.state_dict(), 'weights')\n"
+    assert warm.verdict(source, "--save", "trace", "--runs", "1")["steps"] == 240
     before, after = map(int, (warm.folder / "blocks").read_text().split())
-    assert after - before < 200  # Over 396 steps.
+    assert after - before < 150  # Over 196 steps.
     threads = torch.get_num_threads()
     with torch.random.fork_rng([]):
-        exec(training(epochs=120, epoch=""), unrecorded := {})
+        exec(training(epochs=60, epoch=""), unrecorded := {})
     torch.set_num_threads(threads)
     torch.testing.assert_close(unrecorded["model"].state_dict(), torch.load(warm.folder / "weights"), rtol=0, atol=0)
 

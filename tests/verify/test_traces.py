@@ -62,6 +62,7 @@ MASKS = Masks(1_700_000_000, 1_700_000_060, "/runs/001")
         ("Fri Mar  1 10:00:01 2024 done", "Fri Mar  1 10:01:07 2024 done"),
         ("4/4 - 1s - 250ms/step - loss: 1", "4/4 - 0s - 9ms/step - loss: 1"),
         ("100%|#| 8/8 [00:01<00:00, 7.1it/s]", "100%|#| 8/8 [00:02<00:00, 13.55it/s]"),
+        ('{"shared_object_id": 140011223344}', '{"shared_object_id": 140055667788}'),
         ("epoch time: 1.52 loss 1", "epoch time: 11.3 loss 1"),
         ("at 1700000001.25 <Model at 0x7f0011223344>", "at 1700000042.5 <Model at 0x7f0055667788>"),
     ],
