@@ -80,9 +80,8 @@ def _newest_allowed(specifier: str) -> Version | None:
 def _locked(root: Path) -> Iterator[str]:
     for name in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"):
         if (root / name).is_file():
-            with contextlib.suppress(
-                InputError, KeyError, TypeError, ValueError
-            ):  # Another tool's file is not ours to judge.
+            # Another tool's file is not ours to judge.
+            with contextlib.suppress(InputError, KeyError, TypeError, ValueError):
                 lock = read_toml(root / name)
                 for package in lock.get("package", lock.get("packages", [])):
                     yield f"{package['name']}=={package.get('version', '')}"
@@ -94,16 +93,21 @@ def _declared(root: Path, pyproject: dict[str, Any]) -> Iterator[str]:
     for group in (*groups, *_dig(pyproject, "dependency-groups").values()):
         if isinstance(group, list):
             yield from (line for line in group if isinstance(line, str))
-    for name, wanted in _dig(pyproject, "tool", "poetry", "dependencies").items():
-        specifier = wanted.get("version") if isinstance(wanted, dict) else wanted
-        yield f"{name} {specifier if isinstance(specifier, str) else ''}"
+    yield from _declared_for_poetry(_dig(pyproject, "tool", "poetry"))
     others = ("requirements?*.txt", "requirements/*.txt", "environment.y*ml", "Pipfile", "setup.cfg")
     for path in (root / "requirements.txt", *(path for pattern in others for path in sorted(root.glob(pattern)))):
         yield from _text(path).splitlines()
     with contextlib.suppress(Unparsable):
-        for node in ast.walk(parse(_text(root / "setup.py").replace("\\", "/"))):
+        for node in ast.walk(parse(_text(root / "setup.py"))):
             if isinstance(node, ast.List):
                 yield from (e.value for e in node.elts if isinstance(e, ast.Constant) and isinstance(e.value, str))
+
+
+def _declared_for_poetry(poetry: dict[str, Any]) -> Iterator[str]:
+    for group in (poetry, *_dig(poetry, "group").values()):
+        for name, wanted in _dig(group, "dependencies").items():
+            specifier = wanted.get("version") if isinstance(wanted, dict) else wanted
+            yield f"{name} {specifier if isinstance(specifier, str) else ''}"
 
 
 def _dig(table: Any, *keys: str) -> dict[str, Any]:

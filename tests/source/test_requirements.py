@@ -15,6 +15,8 @@ from d9mlint.source.project import open_projects
         ("# file: requirements.txt\ntorch>=1.8\ntorchvision==0.9\n", "2.13"),
         ('# file: pyproject.toml\n[project]\ndependencies = ["torch>=2,<=2.4"]\n', "2.4"),
         ('# file: pyproject.toml\n[tool.poetry.dependencies]\ntorch = "~2.2"\n', "2.2"),
+        ('# file: pyproject.toml\n[tool.poetry.group.train.dependencies]\ntorch = "~2.2"\n', "2.2"),
+        ('# file: setup.py\nassert ok, \\\n  "\\d\\""\nsetup(install_requires=["torch==1.9"])\n', "1.9"),
         ("# file: environment.yml\ndependencies:\n  - pip:\n    - torch==2.0\n", "2.0"),
         ('# file: setup.py\nsetup(install_requires=["torch==1.9"])\n', "1.9"),
         ('# file: uv.lock\n[[package]]\nname = "torch"\nversion = "2.5.1"\n# file: requirements.txt\ntorch<3\n', "2.5"),
