@@ -47,6 +47,4 @@ def test_torch(case, monkeypatch):
 
 @each_of(tf_cases.CASES)
 def test_tensorflow(case):
-    if case.call.name == "keras.layers.IntegerLookup":
-        pytest.skip("its row says `raises`, but it counts in int64, for which the preview expects the CPU's kernel")
     assert_agrees(case, pytest.importorskip("d9m._census.tf_backend").Backend(None))
