@@ -159,7 +159,6 @@ def _install(hook: Hook, undo: ExitStack) -> None:
     try:
         hook.install(_modules[hook.module], undo)
     except (AttributeError, ImportError, LookupError, TypeError) as error:
-        undo.close()
         _report.unchecked(f"all of this release of `{hook.module}`", f"one of its hooks failed with {error!r}")
 
 

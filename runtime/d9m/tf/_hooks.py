@@ -14,12 +14,8 @@ def _call(module: str, function: str) -> Callable[[ModuleType, ExitStack], None]
     """The modules import TensorFlow, which `import d9m` must not."""
 
     def install(tf: ModuleType, undo: ExitStack) -> None:
-        if release(tf) < FLOOR:
-            return
-        try:
+        if release(tf) >= FLOOR:
             getattr(importlib.import_module(f"d9m.tf.{module}"), function)(undo)
-        except (AttributeError, ImportError) as error:  # They use private names, which a newer version may lack.
-            _report.unchecked("all of TensorFlow's ops", f"version {tf.__version__} lacks what it needs: {error}")
 
     return install
 

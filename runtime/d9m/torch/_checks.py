@@ -30,8 +30,8 @@ def is_excused() -> bool:
 def policy() -> Policy | None:
     """The options for the running op. Autograd's thread follows the thread that ran the forward pass."""
     origin = _origins.of_running_node() if len(_scopes.OPEN) > 1 else None
-    scope = _scopes.current(origin and origin.thread)
-    return scope and scope.policy
+    scope = _scopes.current(origin.thread if origin else None)
+    return scope.policy if scope else None
 
 
 def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

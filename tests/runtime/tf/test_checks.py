@@ -511,7 +511,7 @@ def test_a_version_that_lacks_a_private_name_gets_a_warning_and_still_runs(monke
     with pytest.warns(d9m.NondeterminismWarning, match="does not check") as caught, d9m.guard():
         assert_close([function(IMAGES)], [IMAGES])
     assert [str(each.message).partition(":")[0] for each in caught] == [
-        "d9m does not check all of TensorFlow's ops",
+        "d9m does not check all of this release of `tensorflow`",
         "d9m does not check the ops in TensorFlow's graphs",
     ]
 
