@@ -95,10 +95,11 @@ def measure(framework: str, batch: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as logs:
         recording = _startup.environment(os.environ, "d9m._record:start", {"folder": logs, "root": os.getcwd()})
         with subprocess.Popen(command, **pipes) as plain, subprocess.Popen(command, env=recording, **pipes) as recorded:
-            turns = [
-                [ask(trainer, collect=turn in (0, rounds - 1)) for trainer in (plain, recorded)]
-                for turn in range(-WARM_ROUNDS, rounds)
-            ][WARM_ROUNDS:]
+            turns = []
+            for turn in range(-WARM_ROUNDS, rounds):
+                order = (plain, recorded) if turn % 2 else (recorded, plain)
+                answers = {trainer: ask(trainer, collect=turn in (0, rounds - 1)) for trainer in order}
+                turns += [(answers[plain], answers[recorded])] * (turn >= 0)
         steps = sum(log.read_text().count('"type": "step"') for log in Path(logs).iterdir())
     if steps != (rounds + WARM_ROUNDS) * STEPS:
         sys.exit(f"{framework}: only {steps} steps were recorded")

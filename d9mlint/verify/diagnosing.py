@@ -44,7 +44,7 @@ class Diagnosis:
         if kernel := kernels.find(one.details, other.details):  # In an evaluation after the last step.
             return explaining.by_kernel(self._found, kernel)
         origin = Replays(one.details, other.details).of_printed_draw()
-        return origin and explaining.by_origin(self._found, origin)
+        return None if origin is None else explaining.by_origin(self._found, origin)
 
     def _explain(self) -> Difference:
         leftover = self._leftover()

@@ -8,7 +8,7 @@ import textwrap
 from importlib.resources import files
 from typing import Any, TextIO
 
-from d9mlint.report.terminal import plain
+from d9mlint.report.text import counted, plain
 from d9mlint.verify.origins import Place
 from d9mlint.verify.verdicts import Difference, Verdict
 
@@ -109,9 +109,9 @@ def _headline(verdict: Verdict) -> tuple[str, int]:
         where = f" at step {found.step}" if found.step else f" in {plain(found.file or _STAGES[found.stage])}"
         rank = "" if found.rank is None else f", first on rank {found.rank}"
         return f"Different{where}{rank}" + (f": {_CAUSES[found.cause]}." if found.cause in _CAUSES else "."), 31
-    runs = _count(verdict.runs, "run") + (f" and {plain(verdict.against)}" if verdict.against else "")
-    steps = f" over {'the first ' * verdict.stopped}{_count(verdict.steps, 'step')}" if verdict.steps else ""
-    ranks = f" on {_count(verdict.ranks, 'rank')}" if verdict.ranks else ""
+    runs = counted(verdict.runs, "run") + (f" and {plain(verdict.against)}" if verdict.against else "")
+    steps = f" over {'the first ' * verdict.stopped}{counted(verdict.steps, 'step')}" if verdict.steps else ""
+    ranks = f" on {counted(verdict.ranks, 'rank')}" if verdict.ranks else ""
     if verdict.name == "recorded":
         return f"Recorded {runs}{steps}{ranks}. Nothing was compared.", 33
     return f"Identical: {runs} agree{steps}{ranks}.", 32
@@ -172,10 +172,6 @@ def _source(site: Place) -> str:
 
 def _page(rule: str) -> str:
     return str(files("d9mlint_rules").joinpath(f"{rule}.md"))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _finite(number: float) -> float | None:

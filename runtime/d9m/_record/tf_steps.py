@@ -1,5 +1,6 @@
 """TensorFlow's tensors, generators and batches."""
 
+import contextlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -45,7 +46,7 @@ def is_readable(value: Any) -> bool:
 
 def _read(digest: Digest, value: Any) -> bool:
     if isinstance(value, tf.Variable):
-        with tf.init_scope():
+        with contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope():
             digest.add(value.numpy())
     elif is_readable(value):
         digest.add(value.numpy())
