@@ -10,6 +10,7 @@ from d9mlint.source.settings import MAX_SEED
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r", maybe you meant '[\w-]+'\?", "", message)  # Python 3.15 adds a hint of its own.
         if hint := self._hint(message):
             raise InputError(f"{message}; {hint}")
         raise InputError(f"{message} (see `{self.prog} --help`)")

@@ -11,7 +11,7 @@ from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgume
 from d9mlint.fixes import operands, syntax
 from d9mlint.fixes.spelling import NewImport, Speller, first_name
 from d9mlint.fixes.syntax import CannotEdit
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.files import Site, SourceFile, first_row
 from d9mlint.source.splice import Splice
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -59,12 +59,12 @@ class Splicer:
 
     def _insert(self, site: Site, lines: list[str], after: bool, rank: int = 2, padded: bool = True) -> Splice:
         file, node = self._file, site.node
-        first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
+        first = first_row(node)
         last = node.end_lineno or first
         start, end = file.span(node)
         indent = file.text[file.line_starts[node.lineno - 1] : start]
         if indent.strip() or not re.fullmatch(r"\s*(#.*\s*)?", file.text[end : file.line_starts[last]]):
-            if isinstance(node, _DEFINITIONS) or hasattr(node, "body"):
+            if hasattr(node, "body"):
                 raise CannotEdit
             joined = "; ".join(lines)  # The statement shares its line, as in `if x: f()` or `a; b`.
             return Splice(end, end, f"; {joined}", rank) if after else Splice(start, start, f"{joined}; ", rank)

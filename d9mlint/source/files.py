@@ -183,7 +183,7 @@ class Site(NamedTuple):
         return Site(self.file, node)
 
 
-def first_row(statement: ast.stmt) -> int:
+def first_row(statement: Located) -> int:
     decorators = getattr(statement, "decorator_list", None)
     return (decorators[0] if decorators else statement).lineno
 

@@ -96,6 +96,8 @@ def test_a_script_in_any_form(tmp_path, seed):
     after, clean_after = re.findall(r"[^\r\n]*(?:\r\n?|\n)|.+", text), clean.decode().splitlines()
     assert [line.strip() for line in after[1:]] == [line.strip() for line in clean_after[1:]]
     for old, new in kept_lines(lines, clean_after):
+        if lines[old].startswith("import") and shaped[old] in after:  # The match may be its twin, which a fix added.
+            continue
         assert after[new] == shaped[old] or (old == len(lines) - 1 and after[new].rstrip("\r\n") == shaped[old])
     assert set(re.findall(r"\r\n?|\n", text)) <= set(re.findall(r"\r\n?|\n", "".join(shaped)))
 
