@@ -26,9 +26,7 @@ Exit status: 0 if nothing is found or left, 1 for findings, 2 for wrong usage or
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
         status = _run(arguments)
         sys.stdout.flush()
@@ -43,6 +41,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:  # Such as a full disk under the output. A traceback would exit 1, as findings do.
         _drop_unwritten_output()
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
+
+
+def _prepare_streams() -> None:
+    sys.stdout, sys.stderr = (s or io.TextIOWrapper(io.BytesIO()) for s in (sys.stdout, sys.stderr))  # None if closed.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _fail(message: str) -> int:

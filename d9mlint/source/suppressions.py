@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from d9mlint.report.location import range_of
 from d9mlint.source.errors import Complain, InputError
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.files import Site, SourceFile, first_row
 from d9mlint.source.settings import ALL_RULES, Settings, require_rules
 
 UNUSED = "unused-suppression"
@@ -53,10 +53,13 @@ class Suppressions:
 
 
 def _rows_of(site: Site) -> tuple[int | None, ...]:
-    """A comment counts on the first or last line of the finding, or of the simple statement that holds it."""
+    """A comment counts on the first or last line of the finding, or of the statement or block header that holds it."""
     place, statement = range_of(site), site.statement.node
-    around = () if hasattr(statement, "body") else (statement.lineno, statement.end_lineno)
-    return place.row, place.end_row, *around
+    last = statement.end_lineno
+    if body := getattr(statement, "body", None):
+        above = range(first_row(body[0]) - 1, statement.lineno, -1)
+        last = next((row for row in above if site.file.lines[row - 1].partition("#")[0].strip()), None)
+    return place.row, place.end_row, statement.lineno, last
 
 
 def is_judged(rule: str, settings: Settings) -> bool:

@@ -171,6 +171,23 @@ def test_file_level_suppression(tmp_path):
     assert fix(tmp_path) == ["+random.seed(42)"]
 
 
+def test_a_comment_counts_at_the_end_of_a_blocks_header_but_not_in_its_body(tmp_path):
+    assert_findings(
+        tmp_path,
+        """
+        import os
+        with open(
+            os.listdir()[0]
+        ) as f:  # d9mlint: ignore[unsorted-listing]
+            # Read it.
+            print(f.read())
+        with open(os.listdir()[0]) as f:  # finding: unsorted-listing
+            # d9mlint: ignore[unsorted-listing]
+            print(f.read())  # d9mlint: ignore[unsorted-listing]
+        """,
+    )
+
+
 def test_unused_suppressions(tmp_path):
     expected = write(
         tmp_path,

@@ -69,3 +69,9 @@ def test_what_is_not_fixed_comes_back_whole(tmp_path, pipe, data, setting, statu
 
 def test_other_paths_are_refused(pipe):
     assert pipe(FLAKY, "-", "a.py") == (2, b"", b"error: standard input cannot be checked together with other paths\n")
+
+
+def test_with_standard_output_closed_the_status_still_tells(tmp_path, monkeypatch):
+    (tmp_path / "a.py").write_bytes(FLAKY)
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main([str(tmp_path), "--diff"]) == 1
