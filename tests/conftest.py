@@ -11,3 +11,6 @@ if not shutil.which("nvidia-smi"):
 
 # No test is about Inductor's vector code, and probing for it and compiling it is slow.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
+# Threads that spin while they wait take the cores from the tests that run beside them.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

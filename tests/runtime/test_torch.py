@@ -109,7 +109,7 @@ def test_nested_guards_translate_once_and_the_error_pickles():
 )
 def test_a_refusal_in_the_backward_pass_can_be_caught_inside_the_guard(differentiate):
     x = torch.ones(3, requires_grad=True)
-    with strict(), pytest.raises(d9m.NondeterminismError, match="(?s)^`put_`.*, in put "):
+    with strict(), pytest.raises(d9m.NondeterminismError, match=r"(?s)^`put_`.*, in put "):
         differentiate(PutsInBackward.apply(x), x)
 
 
