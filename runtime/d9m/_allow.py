@@ -9,7 +9,7 @@ from d9m.tf import _hazards as tf_hazards
 from d9m.torch import _hazards as torch_hazards
 
 _LIBRARY_PATH = re.compile(r"(?:torch|torchvision|nn|F|Tensor|aten|tensorflow|tf|keras)(?:\.\w+)*\.(\w+)")
-_OPERATOR = re.compile(r"(\w+)::(\w+)")
+_OPERATOR = re.compile(r"(\w+)::(\w+)(\.\w+)?")
 
 
 def checked(allow: Iterable[str]) -> tuple[str, ...]:
@@ -32,6 +32,8 @@ def _spelled(name: str) -> str:
     if (match := _LIBRARY_PATH.fullmatch(name)) and match[1] in known:
         return match[1]
     if match := _OPERATOR.fullmatch(name):
+        if match[3]:
+            raise ValueError(f"`allow` takes an operator with all its overloads: write {name.partition('.')[0]!r}")
         # Whether torch has any other operator is checked once it is imported.
         return match[2] if match[1] == "aten" and match[2] in {"put_", *torch_hazards.NAMES} else name
     if "kernel" in name.lower() and name != "kernel:":

@@ -1,24 +1,17 @@
 """Judge a call of a hazardous operator: raise, warn, or let it run. This does not import torch."""
 
-import inspect
-import re
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from d9m import _frames, _report, _scopes, _tables
 from d9m._errors import NondeterminismError, Refusal
-from d9m._locks import ForkSafeLock
 from d9m._messages import Place
 from d9m._policy import Policy
-from d9m.torch import _hazards, _origins, _refusals
+from d9m.torch import _hazards, _mode, _origins, _refusals
 from d9m.torch._hazards import Hazard
 
-_QUIET = ("ignore", re.compile(".* does not have a deterministic implementation"), UserWarning, None, 0)
-
-_lock = ForkSafeLock()  # Torch has one mode for all threads, and an excused call relaxes it.
 _state = threading.local()
 
 
@@ -46,13 +39,21 @@ def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any,
         offend(hazard, args, None)
         return result
     try:
-        with _lock:
+        with _mode.lock:
             return run()
     except RuntimeError as error:
         if isinstance(error, NondeterminismError) or (refusal := _refusals.recognise(error)) is None:
             raise
         offend(hazard, args, refusal, error)
     return _excused(run)
+
+
+def check_custom(hazard: Hazard, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """An extension's operator is made of other ops and kernels, and allowing it allows those."""
+    options = policy()
+    if options and not is_excused() and not set(options.allow).isdisjoint(_hazards.names(hazard)):
+        return _excused(run)
+    return check(hazard, True, run, args, kwargs)
 
 
 def is_previewed(options: Policy) -> bool:
@@ -90,25 +91,17 @@ def offend(hazard: Hazard, args: tuple[Any, ...], refusal: Refusal | None, cause
 
 def _excused(run: Callable[[], Any]) -> Any:
     """Run a kernel that torch may refuse, with `warn_only` for just that long."""
-    torch = sys.modules["torch"]
-    set_mode = inspect.unwrap(torch._C._set_deterministic_algorithms)
     results = []
 
     def call(element: float) -> float:
         results.append(run())
         return element
 
-    with _lock:
-        filters: Any = warnings.filters  # `catch_warnings` would make every other warning repeat.
-        filters.insert(0, _QUIET)
+    with _mode.relaxed():
         _state.excused = True
-        set_mode(True, warn_only=True)
         try:
             # Torch holds its warning back until one of its own functions returns. This one calls ours and returns.
-            torch.zeros(1, device="cpu").apply_(call)
+            sys.modules["torch"].zeros(1, device="cpu").apply_(call)
         finally:
-            if _scopes.OPEN:
-                set_mode(True, warn_only=False)
             _state.excused = False
-            filters.remove(_QUIET)
     return results[0]

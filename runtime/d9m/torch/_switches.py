@@ -6,6 +6,7 @@ from types import ModuleType
 
 from d9m._settings import set_attribute, set_variable, wrap
 from d9m._translate import translating
+from d9m.torch import _mode
 from d9m.torch._fill import announcing
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
@@ -15,16 +16,7 @@ _FIXED_WORKSPACES = (":4096:8", ":16:8")
 def switch_on(torch: ModuleType, undo: ExitStack) -> None:
     workspace = os.environ.get(_CUBLAS, "")
     set_variable(_CUBLAS, workspace if workspace in _FIXED_WORKSPACES else _FIXED_WORKSPACES[0], undo)
-
-    # `torch.use_deterministic_algorithms` is this call and a setting of Inductor's, for which it spends seconds
-    # importing the compiler. `_holding` waits until the program imports that.
-    set_mode = torch._C._set_deterministic_algorithms
-    undo.callback(
-        set_mode,
-        torch.are_deterministic_algorithms_enabled(),
-        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
-    set_mode(True, warn_only=False)
+    _mode.make_strict(undo)
     set_attribute(torch.backends.cudnn, "deterministic", True, undo)
     set_attribute(torch.backends.cudnn, "benchmark", False, undo)
 

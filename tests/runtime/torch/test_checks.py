@@ -1,7 +1,9 @@
 """What the guard raises for, warns of and allows in PyTorch. `preview` brings the GPU's hazards to the CPU."""
 
 import contextlib
+import os
 import re
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -258,6 +260,62 @@ def test_an_operator_that_no_table_knows_can_be_allowed():
     with pytest.raises(ValueError, match="no such operator"), d9m.guard(allow=["aten::twice"]):
         pass
     assert not torch.are_deterministic_algorithms_enabled()
+
+
+@contextlib.contextmanager
+def operator(name, kernel):
+    with torch.library._scoped_library("acme", "DEF") as library:
+        library.define(f"{name}(Tensor x) -> Tensor")
+        library.impl(name, kernel, "CPU")
+        yield lambda: getattr(torch.ops.acme, name)(torch.ones(1))
+
+
+def test_allowing_an_extensions_operator_allows_what_it_is_made_of():
+    with operator("mark", lambda x: put()) as mark:
+        with checked(), refused("^`put_`"):
+            mark()
+        with checked(allow=["acme::mark"]):
+            assert mark().sum() == 1
+            with refused("^`put_`"):
+                put()
+
+
+@contextlib.contextmanager
+def allowed_op_in_another_thread():
+    began, may_end = threading.Event(), threading.Event()
+
+    def wait(x):
+        began.set()
+        may_end.wait(60)
+        return x.clone()
+
+    with operator("wait", wait) as call, checked(allow=["acme::wait"]), ThreadPoolExecutor(1) as other:
+        running = other.submit(call)
+        began.wait(60)
+        assert torch.get_deterministic_debug_mode() == 1
+        try:
+            yield may_end.set
+        finally:
+            may_end.set()
+        running.result()
+
+
+def test_a_guard_does_not_take_another_threads_relaxed_mode_for_the_one_to_put_back():
+    with warned() as found, allowed_op_in_another_thread() as end:
+        threading.Timer(0.1, end).start()
+        with d9m.guard():
+            pass
+        assert torch.get_deterministic_debug_mode() == 2
+    assert found == []
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_does_not_inherit_another_threads_relaxed_mode():
+    with allowed_op_in_another_thread():
+        if not (child := os.fork()):
+            os._exit(torch.get_deterministic_debug_mode())
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
 
 
 def test_warning_mode_lists_each_line_once_and_sums_up(capsys):

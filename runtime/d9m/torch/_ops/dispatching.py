@@ -21,6 +21,7 @@ class _Slot:
     """An op at one dispatch key. The last of each list serves, and with neither, calls go on to torch's kernel."""
 
     library: Any
+    taken_for: ExitStack
     kernels: list[Op] = field(default_factory=list)
     watchers: list[Watcher] = field(default_factory=list)
 
@@ -51,7 +52,7 @@ def _take(name: str, key: str, undo: ExitStack) -> _Slot | None:
             return None
         if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
             return None
-        _slots[name, key] = slot = _Slot(torch.library.Library(op.namespace, "IMPL"))
+        _slots[name, key] = slot = _Slot(_library(op.namespace, undo), undo)
         replacement = _adapt(op, slot, torch.library.get_kernel(op, key))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
@@ -60,11 +61,18 @@ def _take(name: str, key: str, undo: ExitStack) -> _Slot | None:
     return _slots[name, key]
 
 
+def _library(namespace: str, undo: ExitStack) -> Any:
+    """Slots that are taken together share one. Each is slow to make, and torch never frees the name of its file."""
+    shared = (slot.library for slot in _slots.values() if slot.taken_for is undo and slot.library.ns == namespace)
+    return next(shared, None) or torch.library.Library(namespace, "IMPL")
+
+
 def _give_back() -> None:
     """Torch frees a kernel even if it is running, so with other threads about, ours stay there, idle."""
     if threading.active_count() == 1:
-        for idle in [name for name, slot in _slots.items() if not slot.kernels and not slot.watchers]:
-            _slots.pop(idle).library._destroy()
+        busy = {slot.library for slot in _slots.values() if slot.kernels or slot.watchers}
+        for library in {_slots.pop(name).library for name, slot in list(_slots.items()) if slot.library not in busy}:
+            library._destroy()
 
 
 def _adapt(op: Any, slot: _Slot, original: Any) -> Op:

@@ -18,6 +18,7 @@ from d9m.torch._ops import dispatching, routing
 _CUDNN_TARGET_LIMIT = 256
 
 _state = threading.local()
+_awaited: dict[str, ExitStack] = {}  # The operators that `allow` names and that are not defined yet.
 
 
 def check(library: str, preview: bool, undo: ExitStack) -> None:
@@ -33,10 +34,35 @@ def check_named(op: str, undo: ExitStack) -> None:
     namespace, _, name = op.partition("::")
     packet = getattr(getattr(torch.ops, namespace), name, None)
     if packet is None:
-        raise ValueError(f"`allow` names {op!r}, and PyTorch has no such operator. Is its library imported yet?")
+        # Under `d9mlint run` and in a spawned child the guard comes first, so no library can have defined it yet.
+        if namespace == "aten" or not getattr(torch.__spec__, "_initializing", False):
+            raise ValueError(f"`allow` names {op!r}, and PyTorch has no such operator. Is its library imported yet?")
+        _awaited[op] = undo
+        undo.callback(_awaited.pop, op, None)
+        for kind in torch._ops.OpOverload, torch._ops.OpOverloadPacket:
+            wrap(kind, "__call__", _checking_awaited, undo)
+        return
     hazard = Hazard(" ".join(f"{op}.{overload}" for overload in packet.overloads()))
+    judge = functools.partial(_checks.check, hazard, True)
+    if namespace != "aten":  # Torch's own run strictly first: they may have a deterministic kernel for some arguments.
+        judge = functools.partial(_checks.check_custom, hazard)
     for device in routing.built_devices() | {"CPU"}:
-        _check(hazard, device, True, undo)
+        for overload in hazard.ops.split():
+            dispatching.watch(overload, device, judge, undo)
+
+
+def _checking_awaited(call: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator has its kernels by its first call, and not when it is defined."""
+
+    @uncompiled
+    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _awaited:
+            op = (self._overloadpacket if isinstance(self, torch._ops.OpOverload) else self)._qualified_op_name
+            if undo := _awaited.pop(op, None):
+                check_named(op, undo)
+        return call(self, *args, **kwargs)
+
+    return __call__
 
 
 def check_alerts(undo: ExitStack) -> None:
