@@ -31,12 +31,15 @@ class ImportWatcher:
         self._searching: set[tuple[int, str]] = set()
         self._lock = ForkSafeLock()
 
-    def start(self) -> None:
-        """Begin a watch. Hold no lock that `report` takes: this waits for imports under way in other threads."""
+    def start(self, last_word: bool = False) -> None:
+        """Begin a watch. Hold no lock that `report` takes: this waits for imports under way in other threads.
+
+        With `last_word`, it reports after the other watchers, so that the seed given last is the one that counts.
+        """
         with self._lock:
             self._watches += 1
-            if self not in sys.meta_path:
-                sys.meta_path.insert(0, self)
+            if last_word or self not in sys.meta_path:
+                sys.meta_path = [self, *self._other_finders()]
         try:
             for name in self._names:
                 if sys.modules.get(name) is not None:
@@ -50,7 +53,11 @@ class ImportWatcher:
         with self._lock:
             self._watches -= 1
             if not self._watches and self in sys.meta_path:
-                sys.meta_path.remove(self)
+                sys.meta_path = self._other_finders()
+
+    def _other_finders(self) -> list[Any]:
+        """A new list: an import that is under way in another thread would skip a finder of one that shrinks."""
+        return [each for each in sys.meta_path if each is not self]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         search = (threading.get_ident(), name)

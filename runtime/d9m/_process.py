@@ -35,7 +35,7 @@ _enabled: Scope | None = None
 
 
 def open_scope(seed: int | None, policy: Policy, imposing: bool = False) -> Scope:
-    _watcher.start()
+    _watcher.start(last_word=seed is not None)
     with _lock:
         for outer in _scopes.OPEN:
             if outer.imposing:
@@ -92,7 +92,7 @@ def number_child() -> tuple[int, int] | None:
 
 def reseed(seed: int) -> None:
     """Seed every stream, until the innermost seeded guard ends if there is one."""
-    _watcher.start()
+    _watcher.start(last_word=True)
     with _lock:
         layer = _seed_layers[-1]
         if layer.seed is not None:  # Otherwise this is the bottom layer's first seed, and it keeps the watch.

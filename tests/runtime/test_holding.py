@@ -2,8 +2,10 @@
 
 import multiprocessing
 import pickle
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -28,6 +30,7 @@ def switches():
         ({"allow": [torch.median]}, TypeError, "as strings"),
         ({"allow": ["adaptive_avg_pol2d"]}, ValueError, "Did you mean 'adaptive_avg_pool2d'"),
         ({"allow": ["torch.nn.functional.grid_sampel"]}, ValueError, "Did you mean 'grid_sample'"),
+        ({"allow": ["aten::cumsum.out"]}, ValueError, "write 'aten::cumsum'"),
         ({"allow": ["kernel:"]}, ValueError, "no op that the guard knows"),
         ({"allow": [""]}, ValueError, "no op that the guard knows"),
     ],
@@ -112,11 +115,25 @@ def test_lightnings_trainer_cannot_turn_the_mode_off(deterministic):
 
 def test_a_release_that_lacks_a_private_name_gets_one_warning_and_the_rest_of_the_guard(monkeypatch):
     monkeypatch.delattr(torch._prims_common, "alert_not_deterministic")
-    with pytest.warns(d9m.NondeterminismWarning, match="this release of `torch`.*alert_not_deterministic") as found:
-        with d9m.guard(0, substitute=False, preview=True), pytest.raises(d9m.NondeterminismError):
-            torch.ones(3).median(0)
+    with (
+        pytest.warns(d9m.NondeterminismWarning, match="this release of `torch`.*alert_not_deterministic") as found,
+        d9m.guard(0, substitute=False, preview=True),
+        pytest.raises(d9m.NondeterminismError),
+    ):
+        torch.ones(3).median(0)
     assert len(found) == 1
     assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_an_import_that_is_under_way_as_the_last_guard_ends_asks_every_finder(monkeypatch):
+    guard, asked = d9m.guard(), []
+    first = SimpleNamespace(find_spec=lambda name, *_: guard.__exit__(None, None, None) if name == "absent" else None)
+    second = SimpleNamespace(find_spec=lambda name, *_: asked.append(name))
+    monkeypatch.setattr(sys, "meta_path", [first, second, *sys.meta_path])
+    guard.__enter__()
+    with pytest.raises(ModuleNotFoundError):
+        __import__("absent")
+    assert "absent" in asked
 
 
 def test_children_get_the_options_and_seeds_of_their_own(run):

@@ -31,6 +31,17 @@ def test_a_late_import_gets_the_seed_in_force_and_restarts_no_other_stream(run):
     """)
 
 
+def test_a_late_import_gets_the_seed_given_last_and_not_an_earlier_seeders(run):
+    run("""
+        import d9m
+        d9m.enable()
+        d9m.Seeder(0).reseed("first")
+        d9m.seed(3)
+        import numpy as np
+        assert np.random.rand() == np.random.RandomState(3).rand()
+    """)
+
+
 def test_a_missing_framework_and_a_folder_of_its_name_import_as_usual(run, tmp_path):
     (tmp_path / "torch").mkdir()
     run("""
@@ -50,15 +61,21 @@ def test_a_missing_framework_and_a_folder_of_its_name_import_as_usual(run, tmp_p
 def test_torch_imported_inside_the_guard(run):
     run("""
         import importlib.util, os, sys, d9m
-        finders, variable = list(sys.meta_path), os.environ.get("CUBLAS_WORKSPACE_CONFIG")
-        with d9m.guard(1):
+        variable = os.environ.get("CUBLAS_WORKSPACE_CONFIG")
+        with d9m.guard(1, substitute=False, allow=["acme::mark"]):
             assert importlib.util.find_spec("torch") and "torch" not in sys.modules
-            with d9m.guard(2):
+            with d9m.guard(2, allow=["acme::mark"]):
                 import torch
                 assert torch.initial_seed() == 2
             assert torch.initial_seed() == 1
             assert torch.are_deterministic_algorithms_enabled()
             assert "torch._inductor" not in sys.modules
+
+            @torch.library.custom_op("acme::mark", mutates_args=())
+            def mark(x: torch.Tensor) -> torch.Tensor:
+                return x.clone().put_(torch.tensor([0]), torch.ones(1))
+
+            assert mark(torch.zeros(1)) == 1
 
             @torch.compile(backend="eager")
             def step(x):

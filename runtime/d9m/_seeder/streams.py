@@ -36,12 +36,11 @@ _STREAMS = {
 
 _modules: dict[str, ModuleType] = {}
 _owed: dict[str, tuple[Key | None, Mapping[str, Any]]] = {}  # What each library that is not imported yet will get.
-_is_watching = False
 
 
 def assign(key: Key | None, states: Mapping[str, Any]) -> None:
     """Give each stream its state. One that has none is seeded from `key`, or with no key is left alone."""
-    _watch()
+    _watch(last_word=True)
     for module in _STREAMS:
         if module in _modules:
             _settle(module, key, states)
@@ -50,7 +49,7 @@ def assign(key: Key | None, states: Mapping[str, Any]) -> None:
 
 
 def read() -> dict[str, Any]:
-    _watch()
+    _watch(last_word=False)
     found = {}
     for module, (name, kind) in _STREAMS.items():
         if module in _modules:
@@ -80,16 +79,11 @@ def _settle(module: str, key: Key | None, states: Mapping[str, Any]) -> None:
         kind.seed(_modules[module], (key, name))
 
 
-def _watch() -> None:
-    """The watch that started last has the last word on an import, so that of an earlier `d9m.seed` must not win."""
-    global _is_watching
+def _watch(last_word: bool) -> None:
+    """It lasts for the rest of the process."""
     if "numpy" in sys.modules:
         getattr(sys.modules["numpy"], "random", None)  # NumPy imports it on first use.
-    was_watching, _is_watching = _is_watching, False
-    if was_watching:
-        _watcher.stop()
-    _watcher.start()
-    _is_watching = True
+    _watcher.start(last_word)
 
 
 def _on_import(name: str, module: ModuleType) -> None:

@@ -18,6 +18,5 @@ def leave_no_trace():
                 seed(sys.modules[name], 0, undo)
         yield
     streams._owed.clear()
-    if streams._is_watching:
-        streams._is_watching = False
+    while streams._watcher._watches:
         streams._watcher.stop()
