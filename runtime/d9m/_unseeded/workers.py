@@ -6,6 +6,7 @@ Only the main process can compare workers, so each sends word with its first bat
 import hashlib
 import random
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -42,16 +43,27 @@ class _Parcel:
 _fetched = 0  # By this worker.
 _inbox: deque[_Start | Verdict] = deque()
 _first_drawers: dict[bytes, int] = {}
-_checked: set[int] = set()  # Datasets, which the forked workers of later epochs need not search again.
+_checked: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # Loaders, by their ids.
+_is_checked = False  # Whether the workers that are being forked belong to one of those, and need not search again.
 
 
 def install(torch: ModuleType, undo: ExitStack) -> None:
     data = torch.utils.data
     for fetcher in data._utils.fetch._MapDatasetFetcher, data._utils.fetch._IterableDatasetFetcher:
         wrap(fetcher, "fetch", _around_fetch, undo)
+    wrap(data.dataloader._MultiProcessingDataLoaderIter, "__init__", _around_start, undo)
     wrap(data.dataloader._MultiProcessingDataLoaderIter, "_process_data", _around_receipt, undo)
     for kept in _inbox, _first_drawers, _checked:
         undo.callback(kept.clear)
+
+
+def _around_start(original: Callable[..., None]) -> Callable[..., None]:
+    def __init__(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        global _is_checked
+        _is_checked, iterator._d9m_loader = id(loader) in _checked, weakref.ref(loader)
+        original(iterator, loader, *args, **kwargs)
+
+    return __init__
 
 
 def _around_fetch(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,7 +83,7 @@ def _around_fetch(original: Callable[..., Any]) -> Callable[..., Any]:
 def _states_to_compare(fetcher: Any) -> list[tuple[str, Any, lineage.State]]:
     global _fetched
     _fetched += 1
-    if _fetched > _BATCHES or verdicts.worker().num_workers < 2 or id(fetcher.dataset) in _checked:
+    if _fetched > _BATCHES or verdicts.worker().num_workers < 2 or _is_checked:
         return []
     if hasattr(fetcher, "dataset_iter"):  # Workers may shuffle an iterable alike on purpose, and each take a share.
         return []
@@ -116,7 +128,10 @@ def _deliver(batch: object, news: list[_Start | Verdict]) -> object:
 def _around_receipt(original: Callable[..., Any]) -> Callable[..., Any]:
     def receive(iterator: Any, *args: Any, **kwargs: Any) -> Any:
         batch = original(iterator, *args, **kwargs)
-        _checked.add(id(iterator._dataset))
+        # Not sooner: a program that looks at one batch first has not heard from the second worker.
+        if iterator._num_yielded + 1 == _BATCHES * iterator._num_workers and hasattr(iterator, "_d9m_loader"):
+            if (loader := iterator._d9m_loader()) is not None:
+                _checked[id(loader)] = loader
         if _inbox:
             _read_inbox()
         return batch

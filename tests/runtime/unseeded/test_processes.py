@@ -57,6 +57,12 @@ del loader
 --- one seed for all workers
 loader = load(Data(lambda *_: np.random.rand()), worker_init_fn=lambda _: np.random.seed(0))
 assert len(set(map(float, loader))) == 2  # warns: from NumPy's global stream
+--- a second loader of one dataset, after a look at its first batch
+data = Data(lambda *_: np.random.rand())
+assert len(set(map(float, load(data)))) == 4
+loader = load(data, worker_init_fn=lambda _: np.random.seed(0))
+next(iter(loader))
+assert len(set(map(float, loader))) == 2  # warns: from NumPy's global stream
 --- a generator made with one seed on first use
 def draw(self, _):
     self.rng = self.rng or random.Random(0)
