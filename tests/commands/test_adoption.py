@@ -254,3 +254,16 @@ def test_no_cache_leaves_nothing_behind(tmp_path):
     write(tmp_path, "# file: pyproject.toml\ntool.d9mlint.no-cache = true\n")
     assert d9mlint(tmp_path).status == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["main.py", "pyproject.toml"]
+
+
+@pytest.mark.parametrize(("ending", "rule"), [("", "unseeded-rng"), ("random.seed(0)", "late-seed")])
+@pytest.mark.parametrize("how", ["exclude = ['{}']", "per-file-ignores = {{ '{}' = ['ALL'] }}"])
+def test_a_missing_seed_is_ignored_with_its_script_but_not_with_its_first_draw(tmp_path, ending, rule, how):
+    script = f"import random, lib\nprint(lib.draw())\nprint(random.random())\n{ending}\n"
+    write(tmp_path, f"{script}# file: lib.py\nimport random\ndef draw():\n    return random.random()\n")
+    write(tmp_path, f"# file: pyproject.toml\ntool.d9mlint.{how.format('main.py')}\n")
+    assert (findings(tmp_path), fix(tmp_path)) == ([], [])
+    write(tmp_path, f"# file: pyproject.toml\ntool.d9mlint.{how.format('lib.py')}\n")
+    assert findings(tmp_path) == [("main.py", 3, rule)]
+    fix(tmp_path)
+    assert (tmp_path / "main.py").read_text().splitlines()[1].startswith("random.seed(")
