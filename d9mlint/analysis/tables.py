@@ -13,6 +13,7 @@ from typing import Any
 
 import d9mlint_rules
 from d9mlint.analysis.equivalents import original_path, same_path
+from d9mlint.analysis.vintage import Vintage
 from d9mlint.source.errors import InputError, did_you_mean
 from d9mlint.source.files import display
 from d9mlint.source.project import Project
@@ -23,6 +24,7 @@ from d9mlint.source.toml import read_toml
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 _IMPORTS_KERAS = re.compile(r"^\s*(from|import) keras\b", re.MULTILINE)
 _FIRST_TENSORFLOW_WITH_KERAS_3 = (2, 16)
+_LAST_TENSORFLOW_1 = (1, 15)
 
 
 @dataclass(eq=False)
@@ -145,6 +147,7 @@ class Tables:
         self._owners = {module: library for library in self.libraries.values() for module in library.modules}
         # The libraries that an import means even where the project has a folder of that name.
         self.by_module = {module: library for module, library in self._owners.items() if not library.common_name}
+        self.vintage = Vintage(project)
         self.pins = self._read_pins(project)
         self.aliases: dict[str, str] = {}
         self.hooks: dict[str, list[str]] = {}
@@ -225,6 +228,8 @@ class Tables:
                 place = place_of_settings(project.settings.folder)
                 raise InputError(f"{place} target-versions: unknown library `{name}`; {hint}")
             pins[name] = parse_version(text)
+        if "tensorflow" not in pins and self.vintage.is_all_old():
+            pins["tensorflow"] = _LAST_TENSORFLOW_1
         if "keras" not in pins and (tensorflow := pins.get("tensorflow", (99,))) < _FIRST_TENSORFLOW_WITH_KERAS_3:
             # Until then Keras took TensorFlow's version number, and `tf.keras` always behaved as 2.4 does.
             is_standalone = any(_IMPORTS_KERAS.search(file.text) for file in project.files.values())

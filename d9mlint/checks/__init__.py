@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from d9mlint.checks.finding import Finding, first_of_each
-from d9mlint.source.files import Site
+from d9mlint.source.files import Site, SourceFile
 
 if TYPE_CHECKING:
     from d9mlint.analysis.program import Program
@@ -28,7 +28,8 @@ RULES = (
 )
 
 
-def run_checks(program: Program, is_suppressed: Callable[[Site, str], bool]) -> list[Finding]:
+def run_checks(program: Program, is_suppressed: Callable[[Site | SourceFile, str], bool]) -> list[Finding]:
+    from d9mlint.checks.availability import runnable_fixes
     from d9mlint.checks.facts import Facts
 
     facts, findings = Facts(program, is_suppressed), []
@@ -36,6 +37,6 @@ def run_checks(program: Program, is_suppressed: Callable[[Site, str], bool]) -> 
         check = import_module(f"{__name__}.{rule.replace('-', '_')}").check
         for finding in first_of_each(check(facts)):
             if not is_suppressed(finding.site, rule):
-                finding.rule = rule
+                finding.rule, finding.fixes = rule, runnable_fixes(facts, finding)
                 findings.append(finding)
     return findings

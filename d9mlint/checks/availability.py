@@ -1,13 +1,16 @@
 """Whether training will find `d9m`, and whether its kernels work with the project's version of a framework."""
 
+import re
 from functools import cache, partial
 from importlib.util import find_spec
 
 from d9mlint.analysis.tables import Row, Tables
 from d9mlint.checks.facts import Facts
+from d9mlint.checks.finding import NAME_MARK, Finding, Fix
 from d9mlint.source.requirements import Version, parse_version
 
 _DECLARE = "The code now imports `d9m`: add d9mlint to the project's dependencies."
+_NEEDS_TENSORFLOW_2 = re.compile(rf"{NAME_MARK}(tensorflow|keras|d9m)\.")
 _OLDEST_FOR_GUARD = {"torch": (1, 13), "tensorflow": (2, 8)}
 
 
@@ -20,6 +23,21 @@ def can_import_d9m(facts: Facts, framework: str) -> bool:
         return True
     oldest = _OLDEST_FOR_GUARD.get(framework)
     return oldest is not None and facts.tables.version(framework) >= oldest and find_spec(framework) is not None
+
+
+def runnable_fixes(facts: Facts, finding: Finding) -> list[Fix]:
+    """A project has one version of TensorFlow. Where that is 2, its leftover programs for 1 get none of its calls."""
+    old, entry = facts.tables.vintage.old_files, finding.run and finding.run.entry
+    if not old or facts.tables.version("tensorflow") < (2,):
+        return finding.fixes
+    if old.isdisjoint({finding.site.file.path, *finding.related, *([entry.file.path] if entry else [])}):
+        return finding.fixes
+    return [fix for fix in finding.fixes if not _NEEDS_TENSORFLOW_2.search(_code_of(fix))]
+
+
+def _code_of(fix: Fix) -> str:
+    texts = (text for edit in fix.edits for text in (*getattr(edit, "lines", ()), getattr(edit, "code", "")))
+    return " ".join((*texts, *(getattr(edit, "callee", "") for edit in fix.edits), *map(_code_of, fix.also)))
 
 
 def with_reminder(facts: Facts, note: str) -> str:

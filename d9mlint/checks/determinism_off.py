@@ -12,12 +12,13 @@ from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
 from d9mlint.checks.kernels import TITLES, can_substitute, is_ever_on, live_ops, mend, settings_of, switch_at
 from d9mlint.checks.placement import start_of_program
+from d9mlint.checks.timing import only_measures_time
 from d9mlint.checks.wording import called
 
 
 def check(facts: Facts) -> Iterator[Finding]:
     for run in facts.runs:
-        if run.entry is None:  # The mode is the program's to set, not a library's.
+        if run.entry is None or only_measures_time(run):  # The mode is the program's to set, not a library's.
             continue
         ops = live_ops(facts, run)
         for framework in TITLES:

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeVar
@@ -15,10 +15,11 @@ from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import Const, taint_of
 from d9mlint.checks.finding import Fix
-from d9mlint.checks.relevance import is_incidental
+from d9mlint.checks.relevance import is_in_retry, is_incidental
 from d9mlint.checks.throwaway import is_throwaway
+from d9mlint.checks.timing import only_measures_time
 from d9mlint.checks.weights import is_overwritten, tries_out_a_model
-from d9mlint.source.files import Site
+from d9mlint.source.files import Site, SourceFile
 
 T = TypeVar("T", bound=Hashable)
 # The arm that `if self.training` takes, or the one that `if not training` leaves.
@@ -61,7 +62,7 @@ class Gap:
 
 
 class Facts:
-    def __init__(self, program: Program, is_suppressed: Callable[[Site, str], bool]) -> None:
+    def __init__(self, program: Program, is_suppressed: Callable[[Site | SourceFile, str], bool]) -> None:
         self.is_suppressed = is_suppressed
         self.program = program
         self.runs = program.runs
@@ -92,7 +93,8 @@ class Facts:
         """The draws that count in this program. See also `matters`, which costs more."""
         if run not in self._draws:
             draws = [draw for draw in run.trace.of(Draw) if draw.stream and _counts(run, draw)]
-            self._draws[run] = [] if draws and tries_out_a_model(self.program, run) else draws
+            has_no_result = draws and (tries_out_a_model(self.program, run) or only_measures_time(run))
+            self._draws[run] = [] if has_no_result else draws
         return self._draws[run]
 
     def matters(self, draw: Visit[Draw]) -> bool:
@@ -100,7 +102,7 @@ class Facts:
         if not effect.direct or effect.row.at == "use" or effect.row.purpose:
             return True
         if effect.site.node not in self._throwaway:
-            self._throwaway[effect.site.node] = is_throwaway(effect.site)
+            self._throwaway[effect.site.node] = is_throwaway(effect.site) or is_in_retry(effect.site)
         return not (self._throwaway[effect.site.node] or self.is_incidental(draw))
 
     def is_incidental(self, draw: Visit[Draw]) -> bool:
@@ -113,6 +115,16 @@ class Facts:
 
     def gaps(self, *causes: Cause) -> list[Gap]:
         return [gap for gap in self._gaps if gap.cause in causes]
+
+    def as_reported(self, gap: Gap, rule: str) -> Gap | None:
+        """A gap from its first draw outside the files that ignore the rule. None if it is suppressed."""
+        assert gap.run.entry is not None
+        if self.is_suppressed(gap.run.entry.file, rule):
+            return None
+        for index, draw in enumerate(gap.draws):
+            if not self.is_suppressed(draw.effect.site.file, rule):
+                return None if self.is_suppressed(draw.effect.site, rule) else replace(gap, draws=gap.draws[index:])
+        return None
 
     @cached_property
     def entropy_seeds(self) -> list[tuple[Run, Visit[Seed], Visit[Draw]]]:

@@ -1,4 +1,4 @@
-"""Signs in the source that an op's backward kernel does not run, or cannot vary."""
+"""Signs in the source that an op's kernel does not run, or cannot vary."""
 
 import ast
 import re
@@ -6,18 +6,46 @@ import re
 from d9mlint.analysis.effects import Op
 from d9mlint.analysis.names import dotted
 from d9mlint.checks.facts import Facts
+from d9mlint.checks.origins import has_no_gradient, may_repeat
 from d9mlint.source.files import Site
 
 _COLUMN = re.compile(r"(unsqueeze\(-?1\)|None\]|\(-1, 1\))\s*\)$")
 _CHECKPOINTS = {"state_dict", "checkpoint", "ckpt", "checkpoint_model"}
 _LOADS = re.compile(r"_*load_")
+_OF_FIRST_INPUT = re.compile(r"interpolate|upsample\w*|\w*pool\dd|pad|gather|index_select|grid_sample")
 
 
-def has_harmless_backward(facts: Facts, op: Op) -> bool:
+def is_harmless(facts: Facts, op: Op) -> bool:
+    if op.row.phase == "forward":
+        return op.row.op == "index_copy" and not _may_write_twice(op)
+    if _has_constant_input(op):
+        return True
     if op.row.op == "gather":
         return _takes_one_per_row(op.site)
     function = _function_around(op.site) if op.row.strict != "mends" else None
     return function is not None and facts.once(_only_adapts_checkpoints, function)
+
+
+def _inputs(op: Op) -> list[ast.expr]:
+    """A direct call's positional arguments, after a method's receiver."""
+    call = op.site.node
+    if not (op.direct and isinstance(call, ast.Call)):
+        return []
+    is_method = op.name.startswith("?.")
+    return [call.func.value, *call.args] if is_method and isinstance(call.func, ast.Attribute) else call.args
+
+
+def _has_constant_input(op: Op) -> bool:
+    if op.row.library.framework != "torch" or not _OF_FIRST_INPUT.fullmatch(op.short_name):
+        return False
+    count = 2 if op.short_name == "grid_sample" else 1
+    inputs = _inputs(op)[:count]
+    return len(inputs) == count and all(has_no_gradient(op.site.at(node)) for node in inputs)
+
+
+def _may_write_twice(op: Op) -> bool:
+    """A copy varies only where an index repeats, and programs use it to give each item a place of its own."""
+    return any(may_repeat(op.site.at(index)) for index in _inputs(op)[2:3] or [op.site.node])
 
 
 def _takes_one_per_row(site: Site) -> bool:

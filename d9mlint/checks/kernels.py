@@ -12,7 +12,7 @@ from d9mlint.analysis.tables import Row
 from d9mlint.checks.availability import is_supported
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Fix, Replace
-from d9mlint.checks.gradients import has_harmless_backward
+from d9mlint.checks.gradients import is_harmless
 from d9mlint.checks.seeding import argument_of, set_argument
 from d9mlint.source.files import Site
 
@@ -69,7 +69,7 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
         gpu = gpu and not _is_moved_to_cpu(visit.effect.site)
         threads = visit.state.get("torch.threads", Status(""))
         if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
-            if row.phase == "forward" or not has_harmless_backward(facts, visit.effect):
+            if not is_harmless(facts, visit.effect):
                 found.append(visit)
     return found
 

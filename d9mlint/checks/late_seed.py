@@ -16,11 +16,13 @@ from d9mlint.source.files import Site
 
 def check(facts: Facts) -> Iterator[Finding]:
     for gap in facts.gaps(Cause.LATE):
-        entry, draw, seed = gap.run.entry, gap.first, gap.evidence
+        if not (reported := facts.as_reported(gap, "late-seed")):
+            continue
+        entry, draw, seed = gap.run.entry, reported.first, gap.evidence
         assert entry is not None and seed is not None
         yield Finding(
             draw.effect.site,
-            f"{called(draw.effect)} draws from {gap.title} before {called(seed.effect)} seeds it "
+            f"{called(draw.effect)} draws from {reported.title} before {called(seed.effect)} seeds it "
             f"at {seed.effect.site.place}",
             f"Call {seed_call(gap.seeder)} before this line runs in `{entry.name}`",
             some(_move(facts, gap, seed), at_start(facts, [gap])),

@@ -30,6 +30,15 @@ def is_incidental(site: Site, callers: Sequence[Site], *, is_hash: bool = False)
     return not isinstance(site.parent, ast.Expr) and _Tracer().follow(site, tuple(callers), False, is_hash)
 
 
+def is_in_retry(site: Site) -> bool:
+    """Whether code runs only after a passing fault: in a handler that pauses, for its loop to try again."""
+    around = list(site.file.ancestors(site.node))
+    handler = next((node for node in around if isinstance(node, ast.ExceptHandler)), None)
+    if handler is None or not any(isinstance(node, ast.For | ast.While) for node in around):
+        return False
+    return any(isinstance(node, ast.Call) and dotted(node.func).endswith("sleep") for node in ast.walk(handler))
+
+
 class _Tracer:
     def __init__(self) -> None:
         self._seen: set[tuple[ast.AST, int]] = set()

@@ -76,7 +76,7 @@ def seed_fixes(facts: Facts, gap: Gap) -> list[Fix]:
     if gap.cause is not Cause.NEVER:
         return some(at_start(facts, [gap]))
     same_run = (other for other in facts.gaps(Cause.NEVER) if other.run is gap.run)
-    together = [o for o in same_run if not facts.is_suppressed(o.first.effect.site, "unseeded-rng")]
+    together = [o for o in same_run if facts.as_reported(o, "unseeded-rng")]
     return some(beside_other_seeds(facts, together), at_start(facts, together))
 
 

@@ -13,10 +13,11 @@ _PURE = re.compile(
     r"|abs|all|any|float|int|len|list|max|min|range|round|sum|tuple|zip"
 )
 _CHECKS = re.compile(r"(^|\.)(assert\w*|gradcheck|check_grad)$")
-_RESHAPES = (".reshape", ".view", ".permute", ".transpose", ".flatten", ".squeeze", ".unsqueeze")
+_RESHAPES = (".reshape", ".view", ".permute", ".transpose", ".flatten", ".squeeze", ".unsqueeze", ".copy")
 _SHAPES = ("shape", "ndim", "dtype")
 _DUMMY = re.compile(r"dummy_?(input|batch|x|image|data)s?$|^dummy$|warm_?up", re.IGNORECASE)
 _ESCAPES = (ast.Yield, ast.YieldFrom, ast.Lambda, ast.NamedExpr, ast.IfExp, ast.BoolOp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _STEPS = 200
 
 
@@ -44,8 +45,10 @@ def is_throwaway(site: Site) -> bool:
             for name in names:
                 if not isinstance(name, ast.Name):
                     return False
-                uses = [] if _DUMMY.search(name.id) else uses_of(file, name)
-                if not uses and name.id != "_" and not _DUMMY.search(name.id):
+                if name.id == "_" or _DUMMY.search(name.id) or _is_overwritten(file, parent, name.id):
+                    continue
+                uses = _uses_reached(file, name)
+                if not uses and file.path.suffix != ".ipynb":
                     return False  # Another module may read it.
                 pending += [(use, is_as_drawn) for use in uses]
         elif isinstance(parent, ast.Call):
@@ -61,6 +64,69 @@ def is_throwaway(site: Site) -> bool:
     return True
 
 
+def _uses_reached(file: SourceFile, target: ast.Name) -> list[ast.Name]:
+    """The uses of a variable that can see this assignment. Notebooks use a few names over and over."""
+    uses, around = uses_of(file, target), list(file.ancestors(target))
+    if any(isinstance(node, _FUNCTIONS) for node in around):
+        return uses
+    body = _in_sequence(file.tree.body)
+    later = body[next(index for index, statement in enumerate(body) if statement in around) :]
+    rebinding = (s for s in later[1:] if isinstance(s, ast.Assign) and target.id in map(dotted, s.targets))
+    last = next(rebinding, later[-1])
+    reached = []
+    for use in uses:
+        functions = [node for node in file.ancestors(use) if isinstance(node, _FUNCTIONS)]
+        if functions:
+            if not any(_is_local(function, use.id) for function in functions):
+                reached.append(use)
+        elif later[0].lineno <= use.lineno <= (last.end_lineno or 0):
+            reached.append(use)
+    return reached
+
+
+def _in_sequence(body: list[ast.stmt]) -> list[ast.stmt]:
+    """A block's statements, each `with` followed by those inside it."""
+    return [inner for s in body for inner in ([s, *_in_sequence(s.body)] if isinstance(s, ast.With) else [s])]
+
+
+def _is_overwritten(file: SourceFile, assignment: ast.Assign, name: str) -> bool:
+    """Whether a function's variable is assigned again before anything reads it."""
+    function = file.parent(assignment)
+    if not isinstance(function, ast.FunctionDef):
+        return False
+    position = function.body.index(assignment)
+    if any(not isinstance(s, ast.Assign) and _mentions(s, name) for s in function.body[:position]):
+        return False  # It is global, or a closure reads it.
+    pending = function.body[position + 1 :]
+    while pending:
+        match pending.pop(0):
+            case ast.While(ast.Constant(True), body):
+                pending = body.copy()
+            case ast.Assign(targets, value) if not _mentions(value, name):
+                stored = (node for target in targets for node in getattr(target, "elts", [target]))
+                if name in map(dotted, stored):
+                    return True
+                if any(_mentions(target, name) for target in targets):
+                    return False
+            case statement if not isinstance(statement, ast.Expr) or _mentions(statement, name):
+                return False
+    return False
+
+
+def _mentions(tree: ast.AST, name: str) -> bool:
+    return any(getattr(node, "id", "") == name or name in getattr(node, "names", ()) for node in ast.walk(tree))
+
+
+def _is_local(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, name: str) -> bool:
+    if any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(function.args)):
+        return False  # A default reads the outer variable.
+    if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.args)):
+        return True
+    own = [] if isinstance(function, ast.Lambda) else list(statements(function.body, into_functions=False))
+    is_assigned = any(isinstance(s, ast.Assign) and name in map(dotted, s.targets) for s in own)
+    return is_assigned and not any(isinstance(s, ast.Global) for s in own)
+
+
 def _is_shown(file: SourceFile, statement: ast.Expr) -> bool:
     """A notebook displays the value of a cell's last expression."""
     return file.path.suffix == ".ipynb" and file.parent(statement) is file.tree
@@ -73,9 +139,17 @@ def _is_pure(call: ast.Call, file: SourceFile, depth: int = 0) -> bool:
     function = next((node for node in file.tree.body if isinstance(node, ast.FunctionDef) and node.name == name), None)
     if function is None or depth > 2:
         return False
+    fresh: set[str] = set()  # The variables that hold a copy or a new array, which nothing outside can see.
     for statement in statements(function.body):
-        is_local = isinstance(statement, ast.Assign) and all(isinstance(t, ast.Name) for t in statement.targets)
-        is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
-        if not (is_local or is_docstring or isinstance(statement, ast.Return | ast.If)):
-            return False
+        match statement:
+            case ast.Assign([ast.Name(variable)], ast.Call(callee)) if dotted(callee).endswith((".copy", ".zeros")):
+                fresh.add(variable)
+            case ast.Assign([ast.Name(variable)]):
+                fresh.discard(variable)
+            case ast.Assign([ast.Subscript(array)]) | ast.AugAssign(ast.Subscript(array)) if dotted(array) in fresh:
+                pass
+            case ast.Return() | ast.If() | ast.For() | ast.Assert() | ast.Expr(ast.Constant()):
+                pass
+            case _:
+                return False
     return all(_is_pure(node, file, depth + 1) for node in ast.walk(function) if isinstance(node, ast.Call))

@@ -10,17 +10,17 @@ from d9mlint.checks.wording import called, seed_call
 
 def check(facts: Facts) -> Iterator[Finding]:
     for gap in facts.gaps(Cause.NEVER, Cause.SOME_PATHS):
-        entry, draw = gap.run.entry, gap.first
-        assert entry is not None
-        if facts.is_suppressed(draw.effect.site, "unseeded-rng"):
+        if not (reported := facts.as_reported(gap, "unseeded-rng")):
             continue
+        entry, draw = gap.run.entry, reported.first
+        assert entry is not None
         lapse = "seeds on some paths only" if gap.cause is Cause.SOME_PATHS else "never seeds"
         if entry.is_task:
             lapse = "does not seed for itself"
         via = "runs in workers seeded from" if draw.is_derived else "draws from"
         yield Finding(
             draw.effect.site,
-            f"{called(draw.effect)} {via} {gap.title}, which `{entry.name}` {lapse}",
+            f"{called(draw.effect)} {via} {reported.title}, which `{entry.name}` {lapse}",
             f"Call {seed_call(gap.seeder)} once, at the start of `{entry.name}`",
             seed_fixes(facts, gap),
             subject=f"{gap.stream.name} in {entry.name}",

@@ -76,7 +76,7 @@ table = nn.Parameter(torch.ones(9))
 table[torch.randint(9, (99,))].sum().backward()
 --- an older torch has no deterministic bilinear kernel
 torch.use_deterministic_algorithms(True)
-F.interpolate(torch.ones(1).cuda(), mode="bilinear").backward()  # finding: nondeterministic-op
+F.interpolate(torch.ones(1, requires_grad=True).cuda(), mode="bilinear").backward()  # finding: nondeterministic-op
 # file: requirements.txt
 torch==1.13.1
 --- an option for something else leaves a switch known

@@ -49,7 +49,7 @@ def rows_for_installed_versions():
 
 
 ROWS = list(rows_for_installed_versions())
-NAMED = [(name, row) for name, row in ROWS if not set(name) & set("*?")]
+NAMED = [(name, row) for name, row in ROWS if not set(name) & set("*?=")]
 
 
 def parameters(row):

@@ -108,6 +108,7 @@ class Machine:
     def __init__(self, modules: Modules, tables: Tables) -> None:
         self.modules = modules
         self.tables = tables
+        modules.searches |= tables.vintage.searches
         self.heap = Heap()
         self.out: Effects = []
         self.now = Situation(Summaries(1))

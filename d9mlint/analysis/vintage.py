@@ -1,0 +1,44 @@
+"""Code that runs only on TensorFlow 1, whatever the project declares."""
+
+import re
+
+from d9mlint.analysis.modules import matches
+from d9mlint.source.files import SourceFile
+from d9mlint.source.project import Project
+
+_REMOVED = (
+    "Session|InteractiveSession|ConfigProto|placeholder|placeholder_with_default|contrib|layers|app|flags|logging|gfile"
+    "|get_variable|variable_scope|global_variables_initializer|initialize_all_variables|trainable_variables"
+    "|get_default_graph|get_default_session|reset_default_graph|enable_eager_execution|set_random_seed"
+    r"|random_normal|random_uniform|truncated_normal|train\.Saver|train\.\w+Optimizer"
+)
+_SUSPECT = re.compile(rf"\btf\.({_REMOVED})\b|\btensorflow\.contrib\b")
+_NEW = re.compile(
+    r"\btf\.random\.set_seed\(|\btf\.GradientTape\(|@tf\.function\b|\btf\.data\.AUTOTUNE\b|\btensorflow\.compat\.v2\b"
+    r"|\.enable_op_determinism\(|\butils\.set_random_seed\("
+)
+_PROSE = re.compile(r"""(\"\"\"|''')[\s\S]*?\1|"[^"\n]*"|'[^'\n]*'|#.*""")
+_PLAIN = re.compile(r"^\s*(import (.*, *)?tensorflow as tf\b|(from|import) tensorflow\.contrib\b)", re.MULTILINE)
+_ADAPTS = re.compile(r"\btf *= |(compat\.|import )v1 as tf\b|\btf\.(__version__|VERSION)(\.|\[|\)* *[<>=!])|attr\(tf\b")
+
+
+class Vintage:
+    """`searches` are for `Modules.searches`, through which the cache learns of them."""
+
+    def __init__(self, project: Project) -> None:
+        suspects = [file for file in project.files.values() if matches(_SUSPECT, file)]
+        self.searches = {_SUSPECT: suspects}
+        self.old_files = {file.path for file in suspects if _is_old(file)}
+        self._project = project
+
+    def is_all_old(self) -> bool:
+        """Whether some files need TensorFlow 1, and none needs a later one."""
+        if not self.old_files:
+            return False
+        self.searches[_NEW] = [file for file in self._project.files.values() if matches(_NEW, file)]
+        return not self.searches[_NEW]
+
+
+def _is_old(file: SourceFile) -> bool:
+    text = _PROSE.sub("", file.text)
+    return bool(_SUSPECT.search(text) and _PLAIN.search(text)) and not _ADAPTS.search(text)

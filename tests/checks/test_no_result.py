@@ -1,0 +1,148 @@
+"""Draws and kernels that cannot change a result, each beside a near twin that can. Also TensorFlow 1 with no pin."""
+
+import json
+
+import pytest
+from harness import assert_findings, cases, d9mlint, fix, write
+
+TORCH = """import torch
+import torch.nn.functional as F
+torch.manual_seed(0)
+weight = torch.ones(1, 1, 4, 4, device="cuda", requires_grad=True)
+"""
+MODE = "torch.use_deterministic_algorithms(True)\n"
+GRADIENTS = """
+--- a constant
+basis = torch.eye(4, device="cuda")
+images = basis.reshape(1, 1, 4, 4) * 2
+(F.interpolate(images, size=4, mode="bicubic") * weight).sum().backward()
+--- a detached tensor
+(F.adaptive_max_pool2d(weight.detach(), 2) * weight.sum()).sum().backward()
+--- a constant that asks for a gradient
+images = torch.ones(1, 1, 4, 4, device="cuda")
+images.requires_grad_()
+F.interpolate(images, size=8, mode="bicubic").sum().backward()  # finding: nondeterministic-op
+--- a buffer that is filled with activations
+images = torch.zeros(1, 1, 4, 4, device="cuda")
+images[:] = weight
+F.interpolate(images, size=8, mode="bicubic").sum().backward()  # finding: nondeterministic-op
+--- a state that a loop updates
+state = torch.zeros(1, 1, 4, 4, device="cuda")
+for step in range(3):
+    state = F.interpolate(state, size=4, mode="bicubic") + weight  # finding: nondeterministic-op
+state.sum().backward()
+--- a constant image under a learnt grid
+F.grid_sample(torch.ones(1, 1, 4, 4).cuda(), weight[..., :2]).sum().backward()  # finding: nondeterministic-op
+"""
+COPIES = """
+--- each item has its own place
+def store(bank, index, rows):
+    bank.index_copy_(0, index, rows)
+store(torch.zeros(4, 4), torch.arange(4), torch.ones(4, 4))
+--- the places are drawn
+index = torch.randint(4, (4,))
+torch.zeros(4, 4).index_copy_(0, index, torch.eye(4))  # finding: determinism-off
+"""
+TIMED = """import time
+import numpy as np
+def NAME():
+    x = np.random.rand(9, 9)MARK
+    start = time.perf_counter()
+    error = np.linalg.inv(x).sum()
+    print(SHOWN)
+if __name__ == "__main__":
+    NAME()
+"""
+RETRY = """import random, time
+def read(paths, index):
+    while True:
+        try:
+            return open(paths[index]).read()
+        except OSError:
+            index = random.randrange(len(paths))MARK
+            PAUSE
+print(read(["a", "b"], 0))
+"""
+SCRATCH = """import numpy as np
+def doubled(x):
+    x = x.copy()
+    for i in range(len(x)):
+        x[i] *= 2
+    return x
+x = np.random.rand(3)
+z = doubled(x)
+"""
+PLACEHOLDER = """import random
+def play():
+    action = random.random()MARK
+    while True:
+        FIRST
+        action, done = map(int, input())
+        print(action)
+play()
+"""
+OLD = """import tensorflow as tf
+noise = tf.random_uniform([2])
+print(tf.Session().run(noise))
+"""
+NEW = "# file: new.py\nimport tensorflow as tf\ntf.random.set_seed(0)\n"
+
+
+@pytest.mark.parametrize("program", **cases(GRADIENTS))
+def test_a_backward_kernel_needs_an_input_with_a_gradient(tmp_path, program):
+    assert_findings(tmp_path, TORCH + MODE + program)
+
+
+@pytest.mark.parametrize("program", **cases(COPIES))
+def test_a_copy_varies_only_where_an_index_may_repeat(tmp_path, program):
+    assert_findings(tmp_path, TORCH + program)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown", "is_found"),
+    [("profile_inverse", "time.time() - start", False), ("profile_inverse", "error", True), ("main", "error", True)],
+)
+def test_a_script_that_only_measures_time(tmp_path, name, shown, is_found):
+    program = TIMED.replace("NAME", name).replace("SHOWN", shown)
+    assert_findings(tmp_path, program.replace("MARK", "  # finding: unseeded-rng" * is_found))
+
+
+@pytest.mark.parametrize(("pause", "is_found"), [("time.sleep(1)", False), ("continue", True)])
+def test_a_draw_after_a_passing_fault(tmp_path, pause, is_found):
+    assert_findings(tmp_path, RETRY.replace("PAUSE", pause).replace("MARK", "  # finding: unseeded-rng" * is_found))
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_found"),
+    [
+        ("x = np.ones(3)\nprint(x)", False),
+        ("with open('a'):\n    x = 1\nprint(x)", False),
+        ("z", True),
+        ("x = x + 1\nprint(x)", True),
+        ("if input():\n    x = 0\nprint(x)", True),
+        ("def show():\n    print(x)\nshow()\nx = 0", True),
+    ],
+)
+def test_a_notebook_uses_a_name_again(tmp_path, rest, is_found):
+    cells = [{"cell_type": "code", "metadata": {}, "source": source} for source in (SCRATCH, rest)]
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4}))
+    assert ("unseeded-rng" in d9mlint(tmp_path).out) == is_found
+
+
+@pytest.mark.parametrize(
+    ("program", "added"),
+    [
+        (OLD, ["+tf.compat.v1.set_random_seed(42)"]),
+        (OLD + NEW, []),
+        ("import tensorflow as tf\nprint(tf.random.uniform([2]))  # No tf.Session.\n", ["+tf.random.set_seed(42)"]),
+    ],
+)
+def test_unpinned_tensorflow_1_gets_no_call_of_tensorflow_2(tmp_path, program, added):
+    write(tmp_path, program)
+    assert fix(tmp_path) == added
+
+
+@pytest.mark.parametrize(("first", "is_found"), [("print()", False), ("print(action)", True)])
+def test_a_value_that_is_replaced_unread(tmp_path, first, is_found):
+    program = PLACEHOLDER.replace("FIRST", first)
+    assert_findings(tmp_path, program.replace("MARK", "  # finding: unseeded-rng" * is_found))
