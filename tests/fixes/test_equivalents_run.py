@@ -8,7 +8,7 @@ import pytest
 from harness import cases, findings, fix, output, write
 
 import d9m
-from d9m.tf._substitution import FLOOR as OLDEST_TENSORFLOW
+from d9m.tf._versions import FLOOR as OLDEST_TENSORFLOW
 from d9m.torch._versions import FLOOR as OLDEST_TORCH
 from d9mlint.analysis.tables import _builtin
 
