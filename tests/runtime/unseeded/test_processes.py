@@ -61,8 +61,8 @@ assert len(set(map(float, loader))) == 2  # warns: from NumPy's global stream
 data = Data(lambda *_: np.random.rand())
 assert len(set(map(float, load(data)))) == 4
 loader = load(data, worker_init_fn=lambda _: np.random.seed(0))
-next(iter(loader))
-assert len(set(map(float, loader))) == 2  # warns: from NumPy's global stream
+look, values = next(iter(loader)), set(map(float, loader))  # warns: from NumPy's global stream
+assert len(values) == 2
 --- a generator made with one seed on first use
 def draw(self, _):
     self.rng = self.rng or random.Random(0)
