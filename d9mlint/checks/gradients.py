@@ -45,7 +45,8 @@ def _has_constant_input(op: Op) -> bool:
 
 def _may_write_twice(op: Op) -> bool:
     """A copy varies only where an index repeats, and programs use it to give each item a place of its own."""
-    return any(may_repeat(op.site.at(index)) for index in _inputs(op)[2:3] or [op.site.node])
+    inputs = _inputs(op)
+    return may_repeat(op.site.at(inputs[2]) if len(inputs) > 2 else op.site)
 
 
 def _takes_one_per_row(site: Site) -> bool:
