@@ -46,6 +46,7 @@ def generators_in(holder: object) -> list[Held]:
                     break
 
     visit(holder, "", 0)
+    seen.clear()  # `visit` is in a cycle with itself, and would keep a loader, and so its workers, alive.
     return found
 
 

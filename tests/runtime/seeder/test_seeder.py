@@ -6,6 +6,7 @@ import itertools
 import os
 import pickle
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -280,6 +281,11 @@ def test_a_spawned_worker_gets_what_a_forked_one_does():
         seeder.reseed("train", 3)
         found.append(numbers_from(loader))
     assert found[0] == found[1]
+
+
+def test_a_registered_loader_is_freed_with_its_seeder():
+    loader = weakref.ref(d9m.Seeder(0).register(torch.utils.data.DataLoader([0])))
+    assert loader() is None
 
 
 def test_a_pickled_seeder_keeps_its_seed_and_position():

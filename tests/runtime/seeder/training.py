@@ -86,7 +86,7 @@ def plain(folder, *, killed=False, restores=True):
             parts = {"model": model, "optimizer": optimizer, "seeder": seeder}
             torch.save({"epochs": 2, **{name: each.state_dict() for name, each in parts.items()}}, path)
         results.append(digest(model))
-        del loader, seeder, options  # Ends the workers, which would outlive a kill.
+        seeder.reseed("done")  # Ends the workers, which would outlive a kill.
     if killed:
         die()
     return results
