@@ -33,9 +33,10 @@ _ALWAYS = re.compile(
     )
 )
 _DURATION = re.compile(rf" *{_NUMBER} ?{_UNIT}")
+_LABEL = rf"(?:\b(?:took|elapsed|duration|latency|runtime|seconds|secs|{_OF}[ _]?time)|(?<![a-z][ _])\btime)"
 _LABELLED = re.compile(
-    rf"(?i)(?P<label>(?:\b(?:took|elapsed|duration|runtime|seconds|secs|{_OF}[ _]?time)|(?<![a-z][ _])\btime)\b"
-    rf"['\"]?[:= ]+){_NUMBER}"
+    rf"(?i)(?P<label>{_LABEL}(?:(?:_| ?[(\[])(?-i:{_UNIT})[)\]]?|\b)['\"]?[:= ]+"
+    rf"|\b(?:completed|done|finished|trained) in (?=\d+\.\d+\W*$)){_NUMBER}"
 )
 _EPOCH = re.compile(r"(?<![\w.])\d{10}(?:\.\d+|\d{3}|\d{9})?(?![\w.])")
 _BLANK = re.compile(r"(?:<>|\s)*")
@@ -65,14 +66,14 @@ class Masks:
         return None if _BLANK.fullmatch(line) else line
 
     def _duration(self, match: re.Match[str]) -> str:
-        unit = _SECONDS.get(match["unit"]) or _SECONDS[match["unit"][0]]
-        return "<>" if self._could_take(float(match["number"]) * unit) else match[0]
+        return "<>" if self._could_take(match) else match[0]
 
     def _labelled(self, match: re.Match[str]) -> str:
-        return f"{match['label']}<>" if self._could_take(float(match["number"])) else match[0]
+        return f"{match['label']}<>" if self._could_take(match) else match[0]
 
     def _moment(self, match: re.Match[str]) -> str:
         return "<>" if self.began - 2 <= int(match[0][:10]) <= self.ended + 2 else match[0]
 
-    def _could_take(self, seconds: float) -> bool:
-        return seconds <= self.ended - self.began + 1
+    def _could_take(self, match: re.Match[str]) -> bool:
+        unit = match["unit"] or "s"
+        return float(match["number"]) * (_SECONDS.get(unit) or _SECONDS[unit[0]]) <= self.ended - self.began + 1

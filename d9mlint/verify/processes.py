@@ -29,12 +29,18 @@ def started(
                     command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
                 )
             except OSError as error:
-                raise InputError(f"cannot run `{command[0]}`: {error.strerror}") from None
+                raise InputError(f"cannot run `{command[0]}`: {error.strerror}{_advice(command)}") from None
         yield process
     finally:
         if process is not None:
             with _signals_held():
                 _end(process, logs)
+
+
+def _advice(command: Sequence[str]) -> str:
+    if len(command) == 1 and " " in command[0]:
+        return "; give the command without quotes, or pass it to `sh -c`"
+    return "; put `python` before it" if command[0].endswith(".py") else ""
 
 
 @contextlib.contextmanager

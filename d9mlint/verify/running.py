@@ -24,6 +24,7 @@ from d9mlint.verify.traces import Trace
 
 _PATIENCE = 20.0  # Seconds without a step, after one process has stopped, before the rest are given up.
 _MOST_SHOWN = 1 << 16  # Bytes of the command's error.
+_LINES_SHOWN = 10  # Of its standard output, when it wrote to both.
 
 
 class RunFailed(Exception):
@@ -79,8 +80,7 @@ class Runner:
         status = self._execute(name, command, environment, folder, steps or self._length)
         masks = Masks(clock, time.time(), str(own))
         if status:
-            error = _tail(folder / "stderr") or _tail(folder / "stdout")
-            raise RunFailed(f"`{shlex.join(self._command)}` {_ending(status)} in {name}", error)
+            raise RunFailed(f"`{shlex.join(self._command)}` {_ending(status)} in {name}", _last_words(folder))
 
         trace = Trace(folder, self._command, steps if status is None else None, _hardware())
         details = logs.collect(log_folder, trace)
@@ -132,6 +132,12 @@ def _ending(status: int) -> str:
     if status > 0:
         return f"exited with status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"
+
+
+def _last_words(folder: Path) -> str:
+    """The reason may have been printed, while standard error holds only warnings."""
+    printed, error = _tail(folder / "stdout"), _tail(folder / "stderr")
+    return "\n".join([*printed.splitlines()[-_LINES_SHOWN:], error]) if error else printed
 
 
 def _tail(path: Path) -> str:

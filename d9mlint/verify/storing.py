@@ -21,29 +21,44 @@ _DIGEST = re.compile(r"[0-9a-f]{16}")
 
 def require_writable(path: Path) -> None:
     """Fail before the runs and not after them, and never replace a file that is not a trace."""
-    if path.is_dir():
-        raise InputError(f"--save {path}: it is a folder")
-    if not path.resolve().parent.is_dir():
-        raise InputError(f"--save {path}: its folder does not exist")
-    if not os.access(path.resolve().parent, os.W_OK) or (path.exists() and not os.access(path, os.R_OK | os.W_OK)):
-        raise InputError(f"--save {path}: it cannot be written")
-    if path.exists() and (not path.is_file() or (path.stat().st_size and _header(path) is None)):
-        raise InputError(f"--save {path}: the file exists and is not a trace; choose another name")
+    with _replacing(path):
+        pass
 
 
 def save(trace: Trace, path: Path) -> None:
-    require_writable(path)
-    target = path.resolve()
-    temporary = target.with_name(f".d9mlint-{os.getpid()}.tmp")
-    try:
+    with _replacing(path) as (temporary, target):
         with temporary.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in _events(trace))
         os.replace(temporary, target)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[tuple[Path, Path]]:
+    """An empty file, and the trace beside it that it may replace. Only to make one shows that it can be made."""
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".d9mlint-{os.getpid()}.tmp"
+    try:
+        if problem := _obstacle(target):
+            raise InputError(f"--save {path}: {problem}")
+        temporary.touch()
+        yield temporary, target
     except OSError as error:
         raise InputError(f"--save {path}: cannot write: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def _obstacle(target: Path) -> str | None:
+    if target.is_dir():
+        return "it is a folder"
+    if not target.parent.is_dir():
+        return "its folder does not exist"
+    if not os.path.lexists(target):
+        return None
+    if not target.is_file() or (target.stat().st_size and _header(target) is None):
+        return "the file exists and is not a trace; choose another name"
+    return None if os.access(target, os.W_OK) else "it cannot be written"
 
 
 def load(path: Path, folder: Path) -> Trace:
@@ -64,6 +79,8 @@ def load(path: Path, folder: Path) -> Trace:
         track: Any = None
         with path.open(encoding="utf-8") as file:
             for number, line in enumerate(itertools.islice(file, 1, None), 2):  # noqa: B007
+                if not line.endswith(("\n", '"end"}')):
+                    break
                 event = json.loads(line)
                 match event.pop("type"):
                     case "track":

@@ -51,6 +51,7 @@ def test_timestamps_are_ignored_and_shown(project):
     [
         ("import random\nx = random.random()  # here\ny = x * 2\nprint(y)", "unseeded-rng"),
         ("import random\nx = random.random()  # here\nrandom.seed(0)\nprint(x, random.random())", "late-seed"),
+        ("import os, random\nprint(random.random(), flush=True) or os._exit(0)  # here", "unseeded-rng"),
         ("import random, time\nrandom.seed(time.time_ns())  # here\nprint(random.random())", "entropy-seed"),
         ("import random\nrng = random.Random()  # here\nx = rng.random()\nprint(x)", "unseeded-generator"),
         ("names = set('abcdefghijklmnop')\norder = list(names)  # here\nprint(order)", "unordered-iteration"),
@@ -141,6 +142,7 @@ def test_a_failing_command_shows_its_own_error(project):
     assert (result.status, result.out) == (2, "")
     assert "ValueError: no such data set\n" in result.err
     assert result.err.endswith("exited with status 1 in run 1\n")
+    assert "no data\na warning\n" in project.run("import sys\nprint('no data')\nsys.exit('a warning')").err
     assert "{run}" in project.run("import os\nos.mkdir('out')\nprint(1)").err
 
 
@@ -149,6 +151,9 @@ def test_a_failing_command_shows_its_own_error(project):
     [
         ([], "give the command"),
         (["--", "no-such-program"], "cannot run"),
+        (["--", "train.py"], "put `python` before it"),
+        (["--", "python train.py"], "without quotes"),
+        (["--save", "x" * 300, "--", "x"], "cannot write"),
         (["--steps", "0", "--", "x"], "whole number"),
         (["--runs", "1", "--", "x"], "needs `--save`"),
         (["--steps", "1", "--output", "a", "--", "x"], "only one"),
@@ -164,6 +169,24 @@ def test_wrong_usage(tmp_path, arguments, message):
     assert (result.status, result.out) == (2, "")
     assert message in result.err
     assert (tmp_path / "main.py").read_text() == "print(1)"
+
+
+@posix
+def test_a_link_to_itself_is_no_place_for_a_trace(project):
+    (project.folder / "loop").symlink_to("loop")
+    result = project.run("print(1)", "--save", "loop")
+    assert result.status == 2 and "not a trace" in result.err
+
+
+def test_the_guards_cache_of_verdicts_is_not_blamed(project):
+    found = project.difference("""
+        import os, pathlib
+        cache = pathlib.Path("kernels-v1/verdict.json")
+        print(cache.exists() and cache.read_text())
+        os.makedirs(cache.parent, exist_ok=True)
+        cache.write_text("{}")
+    """)
+    assert found["file"] is None
 
 
 def test_a_trace_holds_digests_and_shows_a_change(project, monkeypatch):

@@ -1,10 +1,12 @@
 """Digests, on the host and by the sums that a GPU makes."""
 
+import random
+
 import numpy as np
 import pytest
 import torch
 
-from d9m._record import digests, torch_digests
+from d9m._record import digests, streams, torch_digests
 from d9m._record.digests import Digest
 
 DTYPES = (torch.bool, torch.uint8, torch.bfloat16, torch.float32, torch.int64, torch.float64, torch.complex64)
@@ -12,7 +14,7 @@ DTYPES = (torch.bool, torch.uint8, torch.bfloat16, torch.float32, torch.int64, t
 
 @pytest.fixture(params=["host", "sums", "cuda"])
 def device(request, monkeypatch):
-    monkeypatch.setattr(digests, "readers", [torch_digests.read])
+    monkeypatch.setattr(digests, "readers", dict.fromkeys((torch.Tensor, list), torch_digests.read))
     if request.param != "host":
         monkeypatch.setattr(torch_digests, "_CHUNK", 1 << 15)
         monkeypatch.setattr(torch_digests, "_SMALL", 1 << 12)
@@ -28,9 +30,9 @@ def of(value):
 
 
 def test_the_digests_of_the_trace_format_stay(device):
-    assert of({"b": np.arange(3, dtype="<i4"), "a": [1, 2.5, "x", None]}) == "9f0dcea52a7c0a98"
+    assert of({"b": np.arange(3, dtype="<i4"), "a": [1, 2.5, "x", None]}) == "8a3a39763fbeded0"
     is_summed = torch_digests._is_summed_in_place(torch.ones(1, device=device))
-    assert of([torch.arange(5.0, device=device), None]) == ("5fe6267118c3c7f8" if is_summed else "e46ab1bff8b46962")
+    assert of([torch.arange(5.0, device=device), None]) == ("ad997aa92958ef71" if is_summed else "3c0c821acb35364a")
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -69,6 +71,26 @@ def test_a_digest_is_of_the_values_at_the_time(device):
     before, taken = of(x), Digest(x)
     x += 1
     assert taken.hex() == before != of(x)
+
+
+@pytest.mark.parametrize(
+    ("make", "state"),
+    [
+        (random.Random, streams.python_state),
+        (np.random.RandomState, lambda generator: streams.numpy_state(generator._bit_generator)),
+        (np.random.default_rng, lambda generator: streams.numpy_state(generator.bit_generator)),
+    ],
+)
+def test_a_generators_state_follows_its_seed_and_its_draws(make, state):
+    generators = make(0), make(0), make(1)
+    seen = set()
+    for _ in range(700):
+        one, twin, other = map(state, generators)
+        assert one == twin
+        seen |= {one, other}
+        for generator in generators:
+            generator.random()
+    assert len(seen) == 1400
 
 
 def test_strides_do_not_count(device):

@@ -115,6 +115,25 @@ def test_a_fault_at_step_50(warm):
     assert warm.identical(None, "--steps", "49")["message"] == "Identical: 2 runs agree over the first 49 steps."
 
 
+def test_the_loss_of_a_step_is_its_batches_sum_without_the_scalers_factor(warm):
+    source = """
+        import torch
+        weight = torch.nn.Parameter(torch.ones(1))
+        optimizer, scaler = torch.optim.SGD([weight], lr=0.1), torch.amp.GradScaler("cpu")
+        for factor in 2, 3:
+            scaler.scale(weight * factor).backward()
+        scaler.step(optimizer)
+    """
+    warm.verdict(source, "--save", "trace", "--runs", "1")
+    assert '"loss_value":5.0' in (warm.folder / "trace").read_text()
+
+
+def test_runs_that_differ_only_in_length(warm):
+    found = warm.difference(training(built="open('count', 'a').write('.')", epochs="os.path.getsize('count')"))
+    assert (found["step"], found["stage"]) == (5, "steps")
+    assert "takes 4 and run 2 8" in found["why"]
+
+
 def test_an_op_that_varies_forward(warm):
     forward = "if step > 2:\n            y = shaky(y)  # here\n        " + PARTS["forward"]
     text = warm.run(training(built=SHAKY, forward=forward)).out

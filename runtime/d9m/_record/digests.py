@@ -3,6 +3,8 @@
 They are part of the trace format: a change here needs a new version of it.
 """
 
+import ctypes
+import functools
 import hashlib
 import sys
 import zlib
@@ -10,29 +12,35 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 _MOST_DEFERRED = 2048
+_MOST_HELD = 1 << 16  # Bytes.
 _DEPTH = 8
 _TEXTS = (str, bytes)
 _SCALARS = (int, float, complex, type(None))
+_Memory = ctypes.c_ubyte * (sys.maxsize // 2)
 
-# A framework's adapter adds a function that takes in one of its tensors, and returns False for any other value.
-readers: list[Callable[["Digest", Any], bool]] = []
+# By type, the adapters' functions that take in a framework's values. One that returns False leaves the value to us.
+readers: dict[type, Callable[["Digest", Any], bool]] = {}
 
 
 class Digest:
     def __init__(self, *values: Any) -> None:
-        self._host = hashlib.sha256()
-        self._device = hashlib.sha256()
+        self._held = bytearray()
         self._deferred: dict[Callable[[list[Any]], bytes], list[Any]] = {}
         for value in values:
             self.add(value)
 
     def add(self, value: Any, depth: int = _DEPTH) -> None:
+        if len(self._held) > _MOST_HELD:
+            self._held[:] = hashlib.sha256(self._held).digest()
+        for kind in type(value).__mro__:
+            if kind in readers and readers[kind](self, value):
+                return
         if isinstance(value, _SCALARS):
             self.label(repr(value))
         elif isinstance(value, _TEXTS):
             self.label(f"'{len(value)}")
-            self._host.update(value.encode(errors="backslashreplace") if isinstance(value, str) else value)
-        elif any(read(self, value) for read in readers) or self._add_array(value) or not depth:
+            self._held += value.encode(errors="backslashreplace") if isinstance(value, str) else value
+        elif self._add_array(value) or not depth:
             return
         elif isinstance(value, list | tuple):
             self.label(f"[{len(value)}")
@@ -44,11 +52,11 @@ class Digest:
             self.add([getattr(value, name, None) for name in value.__dataclass_fields__], depth)
 
     def label(self, text: object) -> None:
-        self._host.update(f"{text};".encode())
+        self._held += f"{text};".encode()
 
-    def memory(self, data: memoryview) -> None:
+    def array(self, dtype: Any, shape: Any, data: Any) -> None:
         """Take in an array's bytes. SHA-256 is too slow for every weight at every step."""
-        self._host.update(zlib.crc32(data).to_bytes(4, "little"))
+        self._held += _description(dtype, shape) + zlib.crc32(data).to_bytes(4, "little")
 
     def defer(self, sums: Any, fetch: Callable[[list[Any]], bytes]) -> None:
         """Take in sums that a device is still working on. `fetch` brings over many of them at once."""
@@ -58,34 +66,38 @@ class Digest:
             self._fetch()
 
     def hex(self) -> str:
-        self._fetch()
-        return hashlib.sha256(self._host.digest() + self._device.digest()).hexdigest()[:16]
+        if self._deferred:
+            self._fetch()
+        return hashlib.sha256(self._held).hexdigest()[:16]
 
     def _fetch(self) -> None:
         for fetch, waiting in self._deferred.items():
-            self._device.update(fetch(waiting))
+            self._held += fetch(waiting)
         self._deferred.clear()
 
     def _add_array(self, value: Any) -> bool:
-        numpy = _numpy()
-        if numpy is None:
+        numpy: Any = sys.modules.get("numpy")
+        if not hasattr(numpy, "ascontiguousarray"):
             return False
-        if is_jax_array(value):
-            value = numpy.asarray(value)
-        if not isinstance(value, numpy.ndarray | numpy.generic):
+        if not isinstance(value, (numpy.ndarray, numpy.generic)) and not is_jax_array(value):
             return False
-        self.label((value.dtype.str, value.shape))
-        if value.dtype.hasobject:
-            self.add(numpy.ravel(value).tolist(), 2)
-        elif value.size:
-            self.memory(memoryview(numpy.ascontiguousarray(value).reshape(-1).view("u1")))
+        flat = numpy.ascontiguousarray(value)
+        if flat.dtype.hasobject:
+            self.add([value.shape, flat.ravel().tolist()], 3)
+        else:
+            self.array(flat.dtype, value.shape, flat)
         return True
+
+
+def memory(address: int, size: int) -> memoryview:
+    """The bytes at an address, which the caller must keep alive."""
+    return memoryview(_Memory.from_address(address))[:size]
 
 
 def is_jax_array(value: Any) -> bool:
     return type(value).__name__ == "ArrayImpl" and value.dtype.name[:3] != "key" and not value.is_deleted()
 
 
-def _numpy() -> Any:
-    numpy = sys.modules.get("numpy")
-    return numpy if hasattr(numpy, "ascontiguousarray") else None
+@functools.lru_cache(maxsize=4096)
+def _description(dtype: Any, shape: Any) -> bytes:
+    return f"{dtype} {list(shape)};".encode()

@@ -38,17 +38,15 @@ def attach(keras: ModuleType, recorder: Recorder) -> None:
     patch(keras.layers.Layer, "add_weight", add_weight)
     _watch_fit(keras, recorder, thread, gradients)
     if hasattr(keras, "Variable"):  # From Keras 3.
-        digests.readers.append(lambda digest, value: _read(keras, digest, value))
+        digests.readers[keras.Variable] = _read
         _watch_optimizers(keras, recorder, thread, gradients)
         if keras.backend.backend() == "jax":
             _watch_jax_batches(recorder)
 
 
-def _read(keras: Any, digest: Digest, value: Any) -> bool:
-    if isinstance(value, keras.Variable):
-        digest.add(value.value)
-        return True
-    return False
+def _read(digest: Digest, variable: Any) -> bool:
+    digest.add(variable.value)
+    return True
 
 
 def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
@@ -170,7 +168,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
 
 def _watch_jax_batches(recorder: Recorder) -> None:
-    note = recorder.log.careful(lambda batch: recorder.digest("batch").add(batch))
+    note = recorder.log.careful(lambda batch: recorder.note(batch=batch))
 
     def batches(original: Callable[[Any], Any], iterator: Any) -> Iterator[Any]:
         for batch in original(iterator):

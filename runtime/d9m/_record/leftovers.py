@@ -10,6 +10,7 @@ from d9m._record.recorder import Recorder
 _MOST = 20
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
+_AUDITS = "kernels-v"  # The folder of the guard's verdicts on kernels, which change no result.
 
 
 def watch(recorder: Recorder, since_ns: int, until_ns: int) -> None:
@@ -20,6 +21,8 @@ def watch(recorder: Recorder, since_ns: int, until_ns: int) -> None:
             return
         name = os.fsdecode(path)
         if name in seen or name.endswith(_CODE) or name.startswith(_SYSTEM):
+            return
+        if os.path.basename(os.path.dirname(name)).startswith(_AUDITS):
             return
         try:
             status = os.stat(name)

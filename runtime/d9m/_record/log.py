@@ -18,6 +18,8 @@ _P = ParamSpec("_P")
 
 Place = tuple[str, int]
 
+_encode = json.JSONEncoder(check_circular=False).encode
+
 
 class Log:
     _file: int
@@ -34,14 +36,15 @@ class Log:
 
     def write(self, kind: str, /, **fields: Any) -> None:
         identity: tuple[Any, ...] = _identity()
-        events = [{"type": kind, **fields}]
+        text = _encode({"type": kind, **fields}) + "\n"
         with self._lock:
             if identity[1] is None:  # A rank keeps its number when its process group has been destroyed.
                 identity = identity[0], self._identity[1], self._identity[2]
             if identity != self._identity:
                 self._identity = identity
-                events.insert(0, dict(zip(("type", "name", "rank", "world"), ("process", *identity), strict=True)))
-            data = "".join(json.dumps(event) + "\n" for event in events).encode()
+                name, rank, world = identity
+                text = _encode({"type": "process", "name": name, "rank": rank, "world": world}) + "\n" + text
+            data = text.encode()
             while data:
                 data = data[os.write(self._file, data) :]
 

@@ -1,9 +1,18 @@
 """The states of the global generators, read without drawing from them."""
 
-import hashlib
+import _random
 import sys
+import zlib
 from collections.abc import Callable
 from typing import Any
+
+from d9m._record.digests import memory
+
+# A Mersenne Twister is 624 words and a position. To ask for its state makes an object of each, so it is read in place.
+_TWISTER = 625 * 4
+_IS_PYTHONS_IN_PLACE = sys.implementation.name == "cpython" and (
+    0 <= _random.Random.__basicsize__ - object.__basicsize__ - _TWISTER < 8
+)
 
 # A framework's adapter adds a function that returns its generator's state, or None while it has none.
 readers: dict[str, Callable[[], str | None]] = {}
@@ -13,19 +22,20 @@ def states() -> dict[str, str]:
     return {name: state for name, read in list(readers.items()) if (state := read()) is not None}
 
 
-def short(data: Any) -> str:
-    return hashlib.sha256(data).hexdigest()[:12]
+def checksum(state: Any) -> str:
+    return f"{zlib.crc32(state):08x}"
 
 
 def python_state(generator: Any) -> str:
-    return f"{hash(generator.getstate()[1]) % 2**48:012x}"  # A tuple of integers has one hash under any hash seed.
+    if _IS_PYTHONS_IN_PLACE and issubclass(type(generator), _random.Random):
+        return checksum(memory(id(generator) + object.__basicsize__, _TWISTER))
+    return checksum(repr(generator.getstate()).encode())
 
 
-def numpy_state(state: dict[str, Any]) -> str:
-    inner = state["state"]
-    if "pos" in inner:
-        return short(inner["key"].tobytes() + str(inner["pos"]).encode())
-    return short(repr(state).encode())
+def numpy_state(bit_generator: Any) -> str:
+    if type(bit_generator).__name__ == "MT19937":
+        return checksum(memory(bit_generator.ctypes.state_address, _TWISTER))
+    return checksum(repr(bit_generator.state).encode())
 
 
 def _python() -> str | None:
@@ -35,7 +45,7 @@ def _python() -> str | None:
 
 def _numpy() -> str | None:
     generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
-    return None if generator is None else numpy_state(generator.get_state(legacy=False))
+    return None if generator is None else numpy_state(generator._bit_generator)
 
 
 readers.update(random=_python, numpy=_numpy)

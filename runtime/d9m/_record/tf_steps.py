@@ -1,6 +1,5 @@
 """TensorFlow's tensors, generators and batches."""
 
-import contextlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -8,32 +7,44 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.eager import context
+from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from d9m._record import digests, streams
 from d9m._record.digests import Digest
 from d9m._record.patching import patch
 from d9m._record.recorder import Recorder
 
-_OPAQUE = (tf.resource, tf.variant)
+_OPAQUE = {tf.resource.as_datatype_enum, tf.variant.as_datatype_enum}
+_EagerTensor = tf.__internal__.EagerTensor
 
 
 def attach(_: ModuleType, recorder: Recorder) -> None:
-    digests.readers.append(_read)
+    digests.readers.update({_EagerTensor: _read_tensor, tf.Variable: _read_variable})
+    digests.readers.update(dict.fromkeys((tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor), _read_composite))
     streams.readers["tensorflow"] = _state
 
     @recorder.log.careful
-    def note(batch: Callable[[], Any]) -> None:
-        if tf.executing_eagerly() and (value := batch()) is not None:
-            recorder.digest("batch").add(value)
+    def note(batch: Any) -> None:
+        if context.executing_eagerly():
+            recorder.note(batch=batch)
+
+    @recorder.log.careful
+    def note_optional(optional: Any) -> None:
+        """The program is about to ask the same two questions. Each is an op, so it gets our answers."""
+        if context.executing_eagerly() and (has_value := optional.has_value()):
+            batch = optional.get_value()
+            optional.has_value, optional.get_value = lambda name=None: has_value, lambda name=None: batch
+            recorder.note(batch=batch)
 
     def next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
         batch = original(iterator)
-        note(lambda: batch)
+        note(batch)
         return batch
 
     def next_optional(original: Callable[[Any], Any], iterator: Any) -> Any:
         optional = original(iterator)
-        note(lambda: optional.get_value() if optional.has_value() else None)
+        note_optional(optional)
         return optional
 
     patch(OwnedIterator, "__next__", next_batch)
@@ -41,19 +52,28 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
 
 
 def is_readable(value: Any) -> bool:
-    return isinstance(value, tf.__internal__.EagerTensor) and value.dtype not in _OPAQUE
+    return isinstance(value, _EagerTensor) and value._datatype_enum() not in _OPAQUE
 
 
-def _read(digest: Digest, value: Any) -> bool:
-    if isinstance(value, tf.Variable):
-        with contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope():
-            digest.add(value.numpy())
-    elif is_readable(value):
-        digest.add(value.numpy())
-    elif isinstance(value, tf.IndexedSlices | tf.SparseTensor | tf.RaggedTensor):
-        digest.add(tf.nest.flatten(value, expand_composites=True))
+def _read_tensor(digest: Digest, tensor: Any) -> bool:
+    if is_readable(tensor):
+        digest.add(tensor._numpy())  # `numpy` would copy it.
+    return True
+
+
+def _read_variable(digest: Digest, variable: Any) -> bool:
+    if not context.executing_eagerly():
+        with tf.init_scope():
+            digest.add(variable.numpy())
+    elif type(variable) is ResourceVariable:  # Its own ways to read take two ops and several scopes.
+        _read_tensor(digest, read_variable_op(variable.handle, variable.dtype))
     else:
-        return False
+        digest.add(variable.numpy())
+    return True
+
+
+def _read_composite(digest: Digest, value: Any) -> bool:
+    digest.add(tf.nest.flatten(value, expand_composites=True))
     return True
 
 
@@ -63,4 +83,4 @@ def _state() -> str | None:
     if current is None or current._seed is None:
         return None
     generator = getattr(current, "_rng", None)
-    return streams.short(f"{current._seed} {generator and streams.python_state(generator)}".encode())
+    return streams.checksum(f"{current._seed} {generator and streams.python_state(generator)}".encode())

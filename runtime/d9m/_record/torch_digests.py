@@ -1,24 +1,23 @@
 """Digests of PyTorch's tensors. Those on a GPU are summed there, and nothing waits until the step ends."""
 
-import ctypes
 import functools
 import hashlib
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from d9m._record import streams
+from d9m._record import digests, streams
 from d9m._record.digests import Digest
 
 _BLOCK = 4096  # In words of four bytes.
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _UNREAL = (torch.nn.parameter.UninitializedTensorMixin, torch._subclasses.FakeTensor)
-_ORDINARY_KEYS = getattr(torch._C._dispatch_keys(torch.empty(0, device="cpu")), "raw_repr", lambda: None)()
+_HAS_RAW_KEYS = hasattr(torch._C.DispatchKeySet, "raw_repr")
 _CHUNK = 16 << 20  # Bytes. The products take twice as much again.
 _SMALL = 1 << 20  # Bytes. To copy less costs less than to launch its kernels.
-_Memory = ctypes.c_ubyte * (sys.maxsize // 2)
+
+_ordinary_keys: set[int] = set()
 
 
 class Unobserved:
@@ -41,43 +40,39 @@ def read(digest: Digest, value: Any) -> bool:
     """Take in a tensor, or a list of them such as a model's gradients."""
     if isinstance(value, torch.Tensor):
         value = [value]
-    elif type(value) is not list or not _are_tensors(value):
+    elif not _are_tensors(value):
         return False
-    with Unobserved():
-        on_devices = []
+    on_devices = []
+    with torch._C.DisableTorchFunction():
         for tensor in value:
             if tensor is None:
                 digest.label(None)
                 continue
-            is_ordinary = _is_ordinary(tensor)
-            for part in (tensor,) if is_ordinary else _dense_parts(tensor):
-                digest.label(_description(part.dtype, part.shape))
+            for part in (tensor,) if _is_ordinary(tensor) else _readable_parts(tensor):
                 if _is_summed_in_place(part):
+                    digest.array(part.dtype, part.shape, b"")
                     on_devices.append(part)
-                elif is_ordinary:
-                    digest.memory(memory(part))
                 else:
-                    part = part.cpu().contiguous()
-                    digest.memory(memory(part))
-        for tensor in _packed(on_devices) if on_devices else ():
-            _sum_on_device(digest, tensor)
+                    digest.array(part.dtype, part.shape, _memory(part))
+    if on_devices:
+        _sum_on_devices(digest, on_devices)
     return True
 
 
 def _is_ordinary(tensor: Any) -> bool:
-    """Whether it is a contiguous tensor on the host and nothing more. Its dispatch keys answer a dozen questions."""
-    return bool(
-        _ORDINARY_KEYS
-        and torch._C._dispatch_keys(tensor).raw_repr() == _ORDINARY_KEYS
-        and type(tensor) in _PLAIN
-        and tensor.is_contiguous()
-        and tensor.untyped_storage().nbytes()
-    )
+    """Whether it can be read as it is. Its dispatch keys answer a dozen questions, so those are asked once."""
+    if type(tensor) not in _PLAIN or not _HAS_RAW_KEYS:
+        return False
+    if (keys := torch._C._dispatch_keys(tensor).raw_repr()) not in _ordinary_keys:
+        if not ((tensor.is_cpu or tensor.is_cuda) and is_real(tensor) and _is_dense(tensor)):
+            return False
+        _ordinary_keys.add(keys)
+    return bool(tensor.is_contiguous() and tensor.untyped_storage().nbytes())
 
 
-@functools.lru_cache(maxsize=1024)
-def _description(dtype: Any, shape: Any) -> str:
-    return f"{dtype} {list(shape)}"
+def _readable_parts(tensor: Any) -> list[Any]:
+    with Unobserved():
+        return [part if _is_summed_in_place(part) else part.cpu().contiguous() for part in _dense_parts(tensor)]
 
 
 def _is_summed_in_place(tensor: Any) -> bool:
@@ -104,15 +99,15 @@ def _packed(tensors: list[Any]) -> Iterator[Any]:
     yield from map(torch._C._nn.flatten_dense_tensors, packs.values())
 
 
-def memory(tensor: Any) -> memoryview:
+def _memory(tensor: Any) -> memoryview:
     """`Tensor.numpy` would leave the storage unable to resize, which the program would notice."""
-    return memoryview(_Memory.from_address(tensor.data_ptr())).cast("B")[: tensor.nbytes]
+    return digests.memory(tensor.data_ptr(), tensor.nbytes)
 
 
 def generator_state(generator: Any) -> str:
-    with Unobserved():
+    with torch._C.DisableTorchFunction():
         state = generator.get_state()
-        return streams.short(memory(state))
+        return streams.checksum(_memory(state))
 
 
 def is_real(tensor: Any) -> bool:
@@ -162,6 +157,13 @@ def _dense_parts(tensor: Any) -> Iterator[Any]:
         yield from (part.resolve_conj().resolve_neg() for part in parts if _has_memory(part))
 
 
+def _sum_on_devices(digest: Digest, tensors: list[Any]) -> None:
+    with Unobserved():
+        if is_real(tensors[0]):  # None is while a CUDA graph is being captured.
+            for tensor in _packed(tensors):
+                _sum_on_device(digest, tensor)
+
+
 def _sum_on_device(digest: Digest, tensor: Any) -> None:
     """Weigh each word by its place in a block, and sum the block. Integer sums wrap, so their order is no matter."""
     for chunk in tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8).split(_CHUNK):
@@ -178,7 +180,7 @@ def _fetch(sums: list[Any]) -> bytes:
     with Unobserved():
         devices = dict.fromkeys(each.device for each in sums)
         joined = [torch.cat([each for each in sums if each.device == device]).cpu() for device in devices]
-        return b"".join(bytes(memory(each)) for each in joined)
+        return b"".join(bytes(_memory(each)) for each in joined)
 
 
 @functools.cache

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
+from torch.utils.weak import WeakIdKeyDictionary
 
 from d9m._record import digests, streams, torch_digests
 from d9m._record.digests import Digest
@@ -21,11 +22,12 @@ _STEP = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 
 
 def attach(_: ModuleType, recorder: Recorder) -> None:
-    digests.readers.append(torch_digests.read)
+    digests.readers.update(dict.fromkeys((torch.Tensor, list), torch_digests.read))
     streams.readers["torch"] = lambda: torch_digests.generator_state(torch.default_generator)
     streams.readers["cuda"] = _cuda_state
     _watch_loaders(recorder)
-    _watch_passes(recorder)
+    _watch_losses(recorder, _watch_inputs(recorder))
+    _watch_births(recorder)
     _watch_optimizers(recorder)
 
 
@@ -54,7 +56,7 @@ def _watch_loaders(recorder: Recorder) -> None:
 
     @recorder.log.careful
     def note_index(iterator: Any, index: Any) -> None:
-        if isinstance(iterator._dataset, torch.utils.data.IterableDataset):
+        if iterator._dataset_kind == _DatasetKind.Iterable:
             return
         is_plain = type(index) is list and set(map(type, index)) == {int}
         waiting.setdefault(iterator, deque()).append(repr(index) if is_plain else Digest(index).hex())
@@ -67,26 +69,29 @@ def _watch_loaders(recorder: Recorder) -> None:
     @recorder.log.careful
     def note_batch(iterator: Any, batch: Any) -> None:
         if indices := waiting.get(iterator):
-            recorder.digest("order").add(indices.popleft())
-        recorder.digest("batch").add(batch)
+            recorder.note(order=indices.popleft(), batch=batch)
+        else:
+            recorder.note(batch=batch)
 
     patch(_BaseDataLoaderIter, "_reset", reset)
     patch(_BaseDataLoaderIter, "_next_index", next_index)
     patch(_BaseDataLoaderIter, "__next__", next_batch)
 
 
-def _watch_passes(recorder: Recorder) -> None:
-    """A global hook slows every module, so ours takes itself off once it has seen the outermost one's inputs."""
-    handles: list[Any] = []
+def _watch_inputs(recorder: Recorder) -> Callable[[], None]:
+    """A global hook slows every module, so ours takes itself off once it has seen the outermost one's inputs.
+
+    The function that is returned puts it back.
+    """
+    hooks, key = modules._global_forward_pre_hooks, -1  # PyTorch numbers the others from 0.
     is_compiled = False
 
     def arm() -> None:
-        if not handles and not is_compiled:
-            handles.append(modules.register_module_forward_pre_hook(forward))
+        if not is_compiled:
+            hooks[key] = forward
 
     def disarm() -> None:
-        while handles:
-            handles.pop().remove()
+        hooks.pop(key, None)
 
     def forward(module: Any, inputs: Any) -> None:
         if not _is_tracing() and torch.is_grad_enabled():
@@ -96,7 +101,7 @@ def _watch_passes(recorder: Recorder) -> None:
     def note_inputs(inputs: Any) -> None:
         disarm()
         if inputs:
-            recorder.digest("inputs").add(inputs)
+            recorder.note(inputs=inputs)
 
     def compiling(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         nonlocal is_compiled
@@ -104,31 +109,48 @@ def _watch_passes(recorder: Recorder) -> None:
         disarm()
         return original(*args, **kwargs)
 
+    arm()
+    recorder.after_step.append(arm)
+    patch(torch, "compile", compiling)
+    return arm
+
+
+def _watch_losses(recorder: Recorder, after_backward: Callable[[], None]) -> None:
+    unscaled = WeakIdKeyDictionary()
+
+    def scale(original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
+        scaled = original(scaler, outputs)
+        if not _is_tracing() and scaled is not outputs and isinstance(scaled, torch.Tensor):
+            unscaled[scaled] = outputs
+        return scaled
+
     def backward(original: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_tracing():
             return original(outputs, *args, **kwargs)
         note_losses(outputs)
         result = original(outputs, *args, **kwargs)
         if kwargs.get("accumulate_grad", True):
-            arm()
+            after_backward()
         return result
 
     @recorder.log.careful
     def note_losses(outputs: Any) -> None:
-        for output in outputs if isinstance(outputs, list | tuple) else [outputs]:
-            if type(output) is torch.Tensor and torch_digests.is_real(output):
-                with torch_digests.Unobserved():
-                    if output.numel() == 1 and output.is_floating_point():  # `item` would wait for a GPU.
-                        recorder.loss(output.item() if output.is_cpu else output.clone())
+        with torch_digests.Unobserved():
+            for output in outputs if isinstance(outputs, list | tuple) else [outputs]:
+                if type(output) is torch.Tensor and output.numel() == 1 and output.is_floating_point():
+                    loss = unscaled.get(output, output) if unscaled else output
+                    if torch_digests.is_real(loss):
+                        recorder.loss(loss.item() if loss.is_cpu else loss.clone())  # `item` would wait for a GPU.
 
+    patch(torch.amp.GradScaler, "scale", scale)
+    patch(torch.autograd, "_engine_run_backward", backward)
+
+
+def _watch_births(recorder: Recorder) -> None:
     def born(module: Any, name: str, parameter: Any) -> None:
         if parameter is not None and not _is_tracing():
             recorder.born(parameter, f"{type(module).__name__}.{name}")
 
-    arm()
-    recorder.after_step.append(arm)
-    patch(torch, "compile", compiling)
-    patch(torch.autograd, "_engine_run_backward", backward)
     modules.register_module_parameter_registration_hook(born)
 
 

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FrameType, ModuleType
 from typing import Any
@@ -18,6 +19,7 @@ from typing import Any
 from d9m._frames import Owner, owner
 from d9m._imports import ImportWatcher
 from d9m._record import streams, values
+from d9m._record.patching import patch
 from d9m._record.recorder import Recorder
 from d9m._record.statements import Statement, by_line
 
@@ -60,6 +62,7 @@ class Tracer:
     def start(self) -> None:
         self._recorder.before_stop.append(self._finish)
         atexit.register(self._finish)
+        patch(os, "_exit", self._exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: vars(self._local).clear())
         # NumPy imports this at its first use, so the statement that imports it may also draw from it.
@@ -176,6 +179,10 @@ class Tracer:
             self._local.thread = _Thread()
         thread: _Thread = self._local.thread
         return thread
+
+    def _exit(self, original: Callable[[int], None], status: int) -> None:
+        self._finish()
+        original(status)
 
     def _finish(self) -> None:
         sys.settrace(None)

@@ -5,6 +5,7 @@ The first letter of a digest says what kind of value it is of.
 
 import contextlib
 import enum
+import hashlib
 import inspect
 import itertools
 import os
@@ -53,9 +54,9 @@ def stride(elements: int) -> int:
 def _digest(value: Any, depth: int) -> str | None:
     kind = type(value)
     if value is None or kind in (bool, int, float, complex):
-        return NUMBER + streams.short(repr(value).encode())
+        return NUMBER + _short(repr(value).encode())
     if issubclass(kind, str | bytes | enum.Enum | os.PathLike):
-        return TEXT + streams.short(ascii(value).encode())
+        return TEXT + _short(ascii(value).encode())
     if issubclass(kind, ModuleType | type) or inspect.isroutine(value):
         return None
     if kind.__name__ == "Future" and depth == _DEPTH:  # In a list, which of them are done is a matter of timing.
@@ -67,7 +68,7 @@ def _digest(value: Any, depth: int) -> str | None:
         return None
     if issubclass(kind, set | frozenset):  # Two equal sets are equal here. Their order counts where it is used.
         items = sorted(str(_digest(each, depth - 1)) for each in value) if len(value) <= 16 * _MOST_ITEMS else []
-        return SET + streams.short(f"{len(value)}{items}".encode())
+        return SET + _short(f"{len(value)}{items}".encode())
     if issubclass(kind, dict):
         return _container(len(value), itertools.islice(dict.items(value), _MOST_ITEMS), depth + 1)
     if issubclass(kind, list | tuple):
@@ -80,10 +81,14 @@ def _digest(value: Any, depth: int) -> str | None:
     return None
 
 
+def _short(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
 def _container(size: int, items: Any, depth: int) -> str:
     inner = [_digest(each, depth - 1) or "" for each in items]
     kind = DATA if any(each.startswith(DATA) for each in inner) else CONTAINER
-    return kind + streams.short(f"{size}{inner}".encode())
+    return kind + _short(f"{size}{inner}".encode())
 
 
 def _read_generator(value: Any) -> str | None:
@@ -91,9 +96,9 @@ def _read_generator(value: Any) -> str | None:
     if type(value) is getattr(random, "Random", None):
         return GENERATOR + streams.python_state(value)
     if type(value) is getattr(numpy, "Generator", None):
-        return GENERATOR + streams.numpy_state(value.bit_generator.state)
+        return GENERATOR + streams.numpy_state(value.bit_generator)
     if type(value) is getattr(numpy, "RandomState", None):
-        return GENERATOR + streams.numpy_state(value.get_state(legacy=False))
+        return GENERATOR + streams.numpy_state(value._bit_generator)
     return None
 
 
