@@ -80,8 +80,8 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
         names = " and ".join(_STREAMS.get(stream, (stream,))[0] for stream in parting.streams)
         found.why = f"This step draws from {names}, whose state differs."
     elif parting.stage == "steps":
-        one, other = (track.length if track else 0 for track in parting.tracks)
-        found.why = f"Every step that both take is identical, but {first.name} takes {one} and {second.name} {other}."
+        ours, theirs = (track.length if track else 0 for track in parting.tracks)
+        found.why = f"Every step that both take is identical, but {first.name} takes {ours} and {second.name} {theirs}."
         found.help = "Look at what ends the training, such as a time limit or an early stop on a score that varies."
     elif parting.stage == "weights" and "gradients" in parting.records[0]:
         found.why = (
