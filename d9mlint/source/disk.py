@@ -112,7 +112,7 @@ def replace_file(path: Path, data: bytes) -> None:
     """Create or replace a file in one step. It keeps its mode and owner, and a link to it stays a link."""
     target = Path(os.path.realpath(path))
     status = target.stat() if os.path.lexists(target) else None
-    if status and not (status.st_mode & 0o222 and os.access(target, os.W_OK)):  # To root, everything is writable.
+    if status and not os.access(target, os.W_OK):
         raise OSError("the file is read-only")
     with _writing:
         _swap_in(target, data, status)

@@ -35,13 +35,19 @@ def test_links(tmp_path):
     assert d9mlint(tmp_path).err == f"error: pyproject.toml: cannot read: {os.strerror(errno.ELOOP)}\n"
 
 
-def test_a_read_only_file_is_reported_and_kept(tmp_path):
+def test_a_read_only_file_is_fixed_only_by_a_user_who_may_write_it(tmp_path):
     write(tmp_path, FLAKY)
-    (tmp_path / "main.py").chmod(0o444)
+    path = tmp_path / "main.py"
+    path.chmod(0o444)
     status, out, err = d9mlint(tmp_path, "--fix")
-    assert (status, err) == (2, "error: main.py: not fixed: the file is read-only\n")
-    assert "main.py:2:7: unseeded-rng" in out
-    assert (tmp_path / "main.py").read_text() == FLAKY
+    if os.access(path, os.W_OK):  # As root, which is usual in a container.
+        assert (status, err) == (0, "")
+        assert "seed" in path.read_text()
+    else:
+        assert (status, err) == (2, "error: main.py: not fixed: the file is read-only\n")
+        assert "main.py:2:7: unseeded-rng" in out
+        assert path.read_text() == FLAKY
+    assert path.stat().st_mode & 0o777 == 0o444
 
 
 def test_a_name_that_looks_like_a_flag(tmp_path):
