@@ -64,7 +64,7 @@ def _drop_unwritten_output() -> None:
 
 
 def _run(arguments: list[str]) -> int:
-    if arguments[:1] in (["run"], ["verify"], ["census"]):
+    if arguments[:1] in (["run"], ["verify"], ["census"]) and not _names_a_folder(*arguments):
         status: int = importlib.import_module(f"d9mlint.commands.{arguments[0]}").main(arguments[1:])
         return status
     if arguments[:1] == ["rule"]:
@@ -78,6 +78,12 @@ def _run(arguments: list[str]) -> int:
     from d9mlint.commands.check import check
 
     return check(options)
+
+
+def _names_a_folder(first: str, *rest: str) -> bool:
+    """A folder with a command's name is checked if it stands alone, or before a flag that only a check takes."""
+    is_check = not rest or rest[0].partition("=")[0] in ("--fix", "--diff", "--unsafe-fixes", "--select", "--ignore")
+    return is_check and os.path.isdir(first)
 
 
 def _check_options(arguments: list[str]) -> argparse.Namespace:

@@ -154,3 +154,13 @@ def test_only_named_files_are_edited(tmp_path):
     write(tmp_path, SPLIT.replace("random.seed(0)", "pass"))
     assert fix(tmp_path, "data.py") == []
     assert fix(tmp_path, "main.py") == ["+import random", "+random.seed(42)"]
+
+
+@pytest.mark.parametrize("name", ["run", "verify", "census"])
+def test_a_folder_may_have_a_commands_name(tmp_path, name):
+    write(tmp_path, f"# file: {name}/main.py\nimport random\nprint(random.random())\n")
+    assert "unseeded-rng" in d9mlint(tmp_path, name).out
+    assert "+random.seed(42)" in d9mlint(tmp_path, name, "--diff").out
+    with pytest.raises(SystemExit) as stopped:
+        d9mlint(tmp_path, name, "--help")
+    assert stopped.value.code == 0
