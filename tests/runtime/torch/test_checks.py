@@ -281,7 +281,8 @@ def test_allowing_an_extensions_operator_allows_what_it_is_made_of():
 
 
 @contextlib.contextmanager
-def allowed_op_in_another_thread():
+def allowed_op_in_another_thread(name):
+    """Each test needs its own name: with threads about, the guard's kernel for an operator outlasts the guard."""
     began, may_end = threading.Event(), threading.Event()
 
     def wait(x):
@@ -289,7 +290,7 @@ def allowed_op_in_another_thread():
         may_end.wait(60)
         return x.clone()
 
-    with operator("wait", wait) as call, checked(allow=["acme::wait"]), ThreadPoolExecutor(1) as other:
+    with operator(name, wait) as call, checked(allow=[f"acme::{name}"]), ThreadPoolExecutor(1) as other:
         running = other.submit(call)
         began.wait(60)
         assert torch.get_deterministic_debug_mode() == 1
@@ -301,7 +302,7 @@ def allowed_op_in_another_thread():
 
 
 def test_a_guard_does_not_take_another_threads_relaxed_mode_for_the_one_to_put_back():
-    with warned() as found, allowed_op_in_another_thread() as end:
+    with warned() as found, allowed_op_in_another_thread("wait_for_guard") as end:
         threading.Timer(0.1, end).start()
         with d9m.guard():
             pass
@@ -312,7 +313,7 @@ def test_a_guard_does_not_take_another_threads_relaxed_mode_for_the_one_to_put_b
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_does_not_inherit_another_threads_relaxed_mode():
-    with allowed_op_in_another_thread():
+    with allowed_op_in_another_thread("wait_for_fork"):
         if not (child := os.fork()):
             os._exit(torch.get_deterministic_debug_mode())
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
