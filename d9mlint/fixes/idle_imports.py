@@ -3,9 +3,11 @@
 import ast
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from d9mlint.analysis.tables import Tables
+from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
 from d9mlint.source.splice import Splice
@@ -21,7 +23,8 @@ def without_idle_imports(before: Project, after: Project, tables: Tables) -> dic
             continue
         for name in sorted(_names_read(old) - _names_read(new) - set(re.findall(r"\w+", new.unread_code()))):
             if not _is_quoted(name, new) and (splices := _removals(name, new, tables)):
-                new = tidied[path] = new.edited(splices)
+                with suppress(InputError):
+                    new = tidied[path] = new.edited(splices)
     return tidied
 
 

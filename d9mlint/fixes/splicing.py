@@ -109,7 +109,8 @@ class Splicer:
     @cached_property
     def _header_rows(self) -> int:
         """A shebang, a coding line or a licence stays at the top."""
-        return len(list(takewhile(lambda line: line.startswith("#"), self._file.lines)))
+        comments = list(takewhile(lambda line: line.startswith("#"), self._file.lines))
+        return max(len(comments), self._file.coding_line()[0])
 
     def _remove(self, site: Site) -> Splice:
         file = self._file

@@ -15,6 +15,7 @@ from d9mlint.source.splice import Splice, apply, merged
 
 # Unlike str.splitlines, Python's tokenizer does not end a line at a form feed.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_CODING = re.compile(r"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 Located = ast.expr | ast.stmt
@@ -143,7 +144,14 @@ class SourceFile:
     def edited(self, splices: Iterable[Splice]) -> "SourceFile":
         file = type(self)(self.path, apply(self.content, self.stored_splices(splices)), self.encoding)
         file.tree = file._parse()  # An edit that breaks the file must fail here.
+        if file.coding_line()[1] != self.coding_line()[1]:  # The parser is given text, and does not look at it.
+            raise InputError(f"{display(self.path)}: a fix would change the file's encoding")
         return file
+
+    def coding_line(self) -> tuple[int, str]:
+        """The row of the comment that declares the encoding, and the name in it. Without one, the row is 0."""
+        found = _CODING.match(self.content)
+        return (len(split_lines(found[0])), found[1]) if found else (0, "")
 
     def _code(self) -> str:
         return self.content

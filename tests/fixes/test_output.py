@@ -495,3 +495,19 @@ def test_a_file_keeps_its_form(tmp_path_factory, newline, indent, encoding, endi
     (folder / "main.py").write_bytes(saved(BEFORE))
     fix(folder)
     assert (folder / "main.py").read_bytes() == saved(AFTER.replace("random.seed", "\nrandom.seed"))
+
+
+@pytest.mark.parametrize("above", ["\n", "\r\n", "\f\n", " # Indented.\n"])
+def test_a_coding_line_stays_on_the_second_line(tmp_path, above):
+    head = f"{above}# coding: latin-1\n".encode()
+    (tmp_path / "main.py").write_bytes(head + b"from numpy.random import rand\nprint('\xe9', rand())\n")
+    assert fix(tmp_path) == ["+import numpy as np", "+np.random.seed(42)"]
+    assert (tmp_path / "main.py").read_bytes().startswith(head)
+
+
+def test_a_comment_does_not_move_up_to_become_a_coding_line(tmp_path):
+    write(
+        tmp_path,
+        "import time\n\n# Label encoding: one-hot.\nimport random\nrandom.seed(time.time())\nprint(random.random())",
+    )
+    assert fix(tmp_path, "--unsafe-fixes") == ["-random.seed(time.time())", "+random.seed(42)"]
