@@ -7,9 +7,10 @@ from pathlib import Path
 from d9mlint.analysis.disk import Disk
 from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.modules import Modules
-from d9mlint.cache.jobs import Record, digest_of_answer
+from d9mlint.cache.jobs import Record, digest_of_answer, syntax_errors
 from d9mlint.cache.sketches import Sketcher, whole
 from d9mlint.source.errors import InputError
+from d9mlint.source.parsing import OUT_OF_MEMORY
 from d9mlint.source.project import Project
 
 
@@ -19,6 +20,9 @@ def renewed(record: Record, part: Project) -> Record | None:
     if any((Path(path) in part.named) != answer for path, answer in record["named"]):
         return None
     if any(digest_of_answer(disk.ask(question, path)) != answer for question, path, answer in record["disk"]):
+        return None
+    doubtful = {path: error for path, error in record["errors"].items() if error.endswith(OUT_OF_MEMORY)}
+    if syntax_errors(part.files[Path(path)] for path in doubtful) != doubtful:
         return None
     texts = [whole(file) for file in part.files.values()]
     if texts == record["texts"]:

@@ -16,6 +16,7 @@ _PYTHON_2 = re.compile(
     r"""|\b0[0-7]{3}\b|\b\d+L\b|\w *<> *\w|\bur["']|[=(] *`[\w.]+`"""
 )
 _NESTED = f"not checked: the code is nested too deeply (the limits are {MAX_DEPTH} levels, 200 brackets and 100 blocks)"
+OUT_OF_MEMORY = f"{_NESTED}, or memory ran out"  # Python's parser raises the same error for both.
 # A tree gets deep through operators, trailers and keywords that hold one of these (`if`, `not`, `lambda:`).
 _CANNOT_NEST = bytes(set(range(256)) - set(b"+-*/%@&|^~<>.([:"))
 
@@ -36,8 +37,10 @@ def parse(text: str) -> ast.Module:
         raise Unparsable(_cause(error, text), error.lineno or 1, error.offset or 1) from None
     except ValueError as error:
         raise Unparsable(f"cannot parse: {error}") from None
-    except (RecursionError, MemoryError):
+    except RecursionError:
         raise Unparsable(_NESTED) from None
+    except MemoryError:
+        raise Unparsable(OUT_OF_MEMORY) from None
     if _may_be_too_deep(text):
         _limit_depth(tree, text)
     return tree

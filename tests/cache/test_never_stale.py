@@ -1,5 +1,6 @@
 """After any edits, a run with the cache prints what a run without it does."""
 
+import ast
 import os
 import shutil
 import sys
@@ -228,3 +229,19 @@ def test_another_python_or_another_installed_version(project, tmp_path_factory, 
     monkeypatch.setattr(sys, "version", sys.version + "+")
     d9mlint(project)
     assert len(analysed) == 3
+
+
+def test_a_file_for_which_memory_ran_out_is_tried_again(project, monkeypatch, analysed):
+    parse = ast.parse
+
+    def short_of_memory(text, *arguments, **keywords):
+        if "def sample" in text:
+            raise MemoryError
+        return parse(text, *arguments, **keywords)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ast, "parse", short_of_memory)
+        first, second = d9mlint(project), d9mlint(project)
+    assert (first.status, second, len(analysed)) == (2, first, 1)
+    assert check(project).status == 1
+    assert "memory ran out" in first.err
