@@ -109,7 +109,7 @@ def cause_of(error: OSError) -> str:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    """Create or replace a file in one step. It keeps its mode and owner, and a link to it stays a link."""
+    """Create or replace a file in one step. It keeps its mode and, if it may, its owners. A link to it stays one."""
     target = Path(os.path.realpath(path))
     status = target.stat() if os.path.lexists(target) else None
     if status and not os.access(target, os.W_OK):
@@ -126,11 +126,17 @@ def _swap_in(target: Path, data: bytes, status: os.stat_result | None) -> None:
             out.flush()
             os.fsync(out.fileno())
         if status:
-            if sys.platform != "win32":
-                with contextlib.suppress(PermissionError):
-                    os.chown(temporary, status.st_uid, status.st_gid)
-            os.chmod(temporary, stat.S_IMODE(status.st_mode))
+            _copy_access(status, temporary)
         os.replace(temporary, target)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
+
+
+def _copy_access(status: os.stat_result, path: Path) -> None:
+    if sys.platform != "win32":
+        for owner in ((-1, status.st_gid), (status.st_uid, -1)):  # A member may set the group, but only root the owner.
+            with contextlib.suppress(OSError):
+                os.chown(path, *owner)
+    if path.stat().st_mode != status.st_mode:  # A share or a bucket may give all files one mode, and refuse to set it.
+        os.chmod(path, stat.S_IMODE(status.st_mode))

@@ -50,6 +50,33 @@ def test_a_read_only_file_is_fixed_only_by_a_user_who_may_write_it(tmp_path):
     assert path.stat().st_mode & 0o777 == 0o444
 
 
+@posix
+def test_a_teammate_s_file_keeps_its_group(tmp_path, monkeypatch):
+    def as_member(_, user, group):
+        if user != -1:
+            raise PermissionError
+        groups.append(group)
+
+    write(tmp_path, FLAKY)
+    groups = []
+    monkeypatch.setattr(os, "chown", as_member)
+    assert d9mlint(tmp_path, "--fix").status == 0
+    assert groups == [(tmp_path / "main.py").stat().st_gid]
+
+
+@posix
+@pytest.mark.parametrize("step", ["chown", "chmod"])
+def test_a_file_system_without_owners_or_modes(tmp_path, monkeypatch, step):
+    def refuse(*_):
+        raise OSError(errno.ENOTSUP, os.strerror(errno.ENOTSUP))
+
+    write(tmp_path, FLAKY)
+    (tmp_path / "main.py").chmod(0o600)  # The mode that the new file gets too.
+    monkeypatch.setattr(os, step, refuse)
+    assert d9mlint(tmp_path, "--fix").err == ""
+    assert (tmp_path / "main.py").read_text() == FIXED
+
+
 def test_a_name_that_looks_like_a_flag(tmp_path):
     write(tmp_path, f"# file: --fix.py\n{FLAKY}")
     assert findings(tmp_path, "--", "--fix.py") == [("--fix.py", 2, "unseeded-rng")]
