@@ -74,8 +74,11 @@ def python_files(folder: Path, complain: Complain) -> list[Path]:
 
 def git(folder: Path, *arguments: str) -> str | None:
     """What a git command prints, or None where there is no git, no repository or an error."""
+    # Git sets these for a hook, at the top of the checkout. They would make any other folder pass for that top.
+    for_hooks = () if "GIT_WORK_TREE" in os.environ else ("GIT_DIR", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in for_hooks}
     try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        done = subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True, stdin=subprocess.DEVNULL)
     except OSError:
         return None
     return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -110,3 +110,12 @@ def test_a_members_version_of_torch(tmp_path, top, own, version):
     write(tmp_path, f"# file: pyproject.toml\n{top}\n{lock}{member}")
     (project,) = open_projects([str(tmp_path / "a")], {}, RULES, pytest.fail)
     assert Tables(project).version("torch")[:2] == version
+
+
+def test_a_member_in_the_hook_of_a_linked_worktree(tmp_path, monkeypatch):
+    write(tmp_path, "# file: .gitignore\nout/\n# file: own/pyproject.toml\n# file: own/a.py\nprint(1)\n")
+    commit_all(tmp_path)
+    write(tmp_path, f"# file: own/out/old.py\n{FLAKY}")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(tmp_path / ".git/index"))
+    assert findings(tmp_path, "own") == []
