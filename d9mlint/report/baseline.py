@@ -11,7 +11,7 @@ from d9mlint.checks.finding import Finding
 from d9mlint.report.location import range_of, span_of
 from d9mlint.source.disk import cause_of, decode, read_bytes, replace_file
 from d9mlint.source.errors import InputError
-from d9mlint.source.files import Site, display
+from d9mlint.source.files import Site, display, working_directory
 
 _VERSION = 1
 _LONGEST = 200
@@ -98,7 +98,7 @@ class Baseline:
 
     def _relative(self, name: str) -> str:
         try:
-            return os.path.relpath(name, self._folder).replace(os.sep, "/")
+            return os.path.relpath(working_directory() / name, self._folder).replace(os.sep, "/")
         except ValueError:  # It is on another drive.
             return name
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from d9mlint.source.errors import Complain, InputError
-from d9mlint.source.files import display
+from d9mlint.source.files import display, working_directory
 
 SUFFIXES = (".py", ".ipynb")
 _SKIPPED = {
@@ -40,12 +40,13 @@ def project_root(path: Path) -> Path:
             return candidate
         if _is_foreign(candidate):  # An installed library is no part of the project around its environment.
             return folder
-    return Path.cwd() if folder.is_relative_to(Path.cwd()) else folder
+    here = working_directory()
+    return here if folder.is_relative_to(here) else folder
 
 
 def repository_top() -> Path:
     """That of the working directory, which stands in for it outside a repository."""
-    here = Path.cwd()
+    here = working_directory()
     return next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), here)
 
 

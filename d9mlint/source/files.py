@@ -1,10 +1,11 @@
 """A Python file as text and as a tree."""
 
 import ast
+import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -206,10 +207,20 @@ def split_lines(text: str) -> list[str]:
     return lines if is_plain else _LINE.findall(text)
 
 
+def working_directory() -> Path:
+    """Resolved, as the paths of files are. On Windows it may come with a link, a mapped drive or a short name in it."""
+    return _resolved(os.getcwd())
+
+
+@cache
+def _resolved(folder: str) -> Path:
+    return Path(os.path.realpath(folder))
+
+
 def display(path: Path) -> str:
     """The path as the user would type it."""
     try:
-        return str(path.relative_to(Path.cwd()))
+        return str(path.relative_to(working_directory()))
     except ValueError:
         return str(path)
 

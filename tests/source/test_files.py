@@ -77,6 +77,22 @@ def test_a_file_system_without_owners_or_modes(tmp_path, monkeypatch, step):
     assert (tmp_path / "main.py").read_text() == FIXED
 
 
+@posix
+def test_a_working_directory_that_comes_unresolved_as_on_windows(tmp_path, monkeypatch):
+    def outputs():
+        d9mlint(folder, str(folder), "--baseline", "b.json", "--write-baseline")
+        formats = [("--diff",), ("--output-format", "sarif"), ("--output-format", "github")]
+        return [(folder / "b.json").read_text(), *(d9mlint(folder, str(folder), *flags) for flags in formats)]
+
+    folder = tmp_path / "real"
+    write(folder, FLAKY)
+    expected = outputs()
+    (tmp_path / "mapped").symlink_to(folder)
+    getcwd = os.getcwd
+    monkeypatch.setattr(os, "getcwd", lambda: getcwd().replace(str(folder), str(tmp_path / "mapped")))
+    assert outputs() == expected
+
+
 def test_a_name_that_looks_like_a_flag(tmp_path):
     write(tmp_path, f"# file: --fix.py\n{FLAKY}")
     assert findings(tmp_path, "--", "--fix.py") == [("--fix.py", 2, "unseeded-rng")]
