@@ -79,12 +79,10 @@ def _newest_allowed(specifier: str) -> Version | None:
 
 def _locked(root: Path) -> Iterator[str]:
     for name in ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml"):
-        if (root / name).is_file():
-            # Another tool's file is not ours to judge.
-            with contextlib.suppress(InputError, KeyError, TypeError, ValueError):
-                lock = read_toml(root / name)
-                for package in lock.get("package", lock.get("packages", [])):
-                    yield f"{package['name']}=={package.get('version', '')}"
+        with contextlib.suppress(InputError, KeyError, TypeError, ValueError):  # Another tool's is not ours to judge.
+            lock = read_toml(root / name)
+            for package in lock.get("package", lock.get("packages", [])):
+                yield f"{package['name']}=={package.get('version', '')}"
 
 
 def _declared(root: Path, pyproject: dict[str, Any]) -> Iterator[str]:

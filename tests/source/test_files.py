@@ -35,6 +35,13 @@ def test_links(tmp_path):
     assert d9mlint(tmp_path).err == f"error: pyproject.toml: cannot read: {os.strerror(errno.ELOOP)}\n"
 
 
+@posix
+def test_a_lock_file_that_cannot_be_reached_is_passed_over(tmp_path):
+    write(tmp_path, FLAKY)
+    (tmp_path / "uv.lock").symlink_to("x" * 300)  # It fails as a forbidden folder does, and for root too.
+    assert findings(tmp_path) == [("main.py", 2, "unseeded-rng")]
+
+
 def test_a_read_only_file_is_fixed_only_by_a_user_who_may_write_it(tmp_path):
     write(tmp_path, FLAKY)
     path = tmp_path / "main.py"
