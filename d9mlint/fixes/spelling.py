@@ -12,10 +12,10 @@ from d9mlint.analysis.names import dotted
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import NAME_MARK
 from d9mlint.fixes.syntax import CannotEdit
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.files import DEFINITIONS, Site, SourceFile
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_IMPORTS = (ast.Import, ast.ImportFrom)
+IMPORTS = (ast.Import, ast.ImportFrom)
 # These paths lead to the same functions for the analyzer, but not every function is there.
 _PARTIAL_ALIASES = ("compat", ".python.")
 
@@ -107,7 +107,7 @@ class Speller:
         """An equivalent's module loads its framework, which must happen no sooner, and no more surely, than it did."""
 
         def loads(node: ast.AST) -> bool:
-            library = self._tables.by_module.get(first_name(node)) if isinstance(node, _IMPORTS) else None
+            library = self._tables.by_module.get(first_name(node)) if isinstance(node, IMPORTS) else None
             return library is not None and library.framework == framework
 
         body = self._file.tree.body
@@ -115,7 +115,7 @@ class Speller:
         if first := next((node for node in body if loads(node) and node.lineno < row), None):
             here, there = body.index(anchor) + after, body.index(first)
             passed = body[min(here, there) : max(here, there)]
-            names = [first_name(node) if isinstance(node, _IMPORTS) else "" for node in passed]
+            names = [first_name(node) if isinstance(node, IMPORTS) else "" for node in passed]
             if all(name and (here > there or name in self._tables.by_module) for name in names):
                 return anchor, after
             return list(takewhile(loads, body[there:]))[-1], True
@@ -125,13 +125,13 @@ class Speller:
             return found, True
         if any(map(loads, self._file.nodes)):
             raise CannotEdit
-        imports = [node for node in body if isinstance(node, _IMPORTS) and node.lineno < row]
+        imports = [node for node in body if isinstance(node, IMPORTS) and node.lineno < row]
         return (imports[-1], True) if imports and imports[-1].lineno >= anchor.lineno else (anchor, after)
 
     def _is_optional(self, module: str) -> bool:
         """The file imports it under `try`, and must go on running without it."""
         tried = (inner for node in self._file.tree.body if isinstance(node, ast.Try) for inner in node.body)
-        return any(isinstance(node, _IMPORTS) and first_name(node) == module for node in tried)
+        return any(isinstance(node, IMPORTS) and first_name(node) == module for node in tried)
 
     def _is_taken(self, local: str, module: str) -> bool:
         is_assigned = any(name == local for _, name in self._assigned)
@@ -141,7 +141,7 @@ class Speller:
     def _place_for(self, module: str, site: Site, row: int) -> tuple[ast.stmt, bool]:
         """Among the imports that come before the code: standard modules in order, and others last."""
         body = self._file.tree.body
-        imports = [node for node in body if isinstance(node, _IMPORTS) and node.lineno < row]
+        imports = [node for node in body if isinstance(node, IMPORTS) and node.lineno < row]
         ordinary = [node for node in imports if first_name(node) != "__future__"]
         passed = [node for node in body if (imports[-1].lineno if imports else 0) < node.lineno < row]
         settings = [node for node in passed if not hasattr(node, "body") and "environ" in self._file.segment(node)]
@@ -158,7 +158,7 @@ class Speller:
                 rest = body[body.index(node) : body.index(imports[-1])]
                 is_third_party = first_name(node) not in sys.stdlib_module_names
                 sorts_after = isinstance(node, ast.ImportFrom) or first_name(node) > module
-                if is_third_party and sorts_after and all(isinstance(other, _IMPORTS) for other in rest):
+                if is_third_party and sorts_after and all(isinstance(other, IMPORTS) for other in rest):
                     return node, False
         if imports:
             return imports[-1], True
@@ -191,7 +191,7 @@ class Speller:
                 name = node.id
             elif isinstance(node, ast.arg):
                 name = node.arg
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            elif isinstance(node, DEFINITIONS):
                 name = node.name
             else:
                 continue
@@ -206,7 +206,7 @@ def _own_imports(block: ast.AST, site: Site) -> Iterator[ast.stmt]:
         body = getattr(block, field, None)
         if isinstance(body, list) and body and not isinstance(block, ast.ClassDef):
             if body[0].lineno <= site.node.lineno <= (body[-1].end_lineno or 0) or isinstance(block, ast.Module):
-                yield from (node for node in body if isinstance(node, _IMPORTS))
+                yield from (node for node in body if isinstance(node, IMPORTS))
 
 
 def _bindings(node: ast.AST) -> Iterator[tuple[str, str]]:

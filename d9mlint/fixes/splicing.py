@@ -9,13 +9,11 @@ from itertools import takewhile
 from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument, Unbind
 from d9mlint.fixes import operands, syntax
-from d9mlint.fixes.spelling import NewImport, Speller, first_name
+from d9mlint.fixes.spelling import IMPORTS, NewImport, Speller, first_name
 from d9mlint.fixes.syntax import CannotEdit
-from d9mlint.source.files import Site, SourceFile, first_row
+from d9mlint.source.files import DEFINITIONS, Site, SourceFile, first_row
 from d9mlint.source.splice import Splice
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
 _CELL_OPTIONS = ("#|", "#@", "# @")  # Quarto, nbdev and Colab read these at the top of a cell.
 
 
@@ -40,10 +38,8 @@ class Splicer:
             return [self._insert(edit.site, [syntax.statement(spell(line)) for line in edit.lines], edit.after)]
         if isinstance(edit, Remove):
             return [self._remove(edit.site)]
-        if any(isinstance(node, ast.JoinedStr) for node in self._file.ancestors(edit.site.node)) and (
-            "\n" in edit.site.statement.text and sys.version_info < (3, 12)
-        ):
-            raise CannotEdit  # Before 3.12, positions inside an f-string that spans lines are not reliable.
+        if sys.version_info < (3, 12) and _is_in_long_f_string(edit.site):
+            raise CannotEdit  # The parser's positions in it are not reliable.
         if isinstance(edit, Unbind):
             return operands.unbind(edit.site, spell(edit.callee))
         old = edit.site.text
@@ -79,7 +75,7 @@ class Splicer:
             return Splice(offset, offset, text, rank)
         while first > 1 and self._is_comment_on_next(first - 1, indent):
             first -= 1
-        if padded and not indent and isinstance(node, _DEFINITIONS):
+        if padded and not indent and isinstance(node, DEFINITIONS):
             return self._before_definition(first, text)
         offset = file.line_starts[first - 1]
         return Splice(offset, offset, text, rank + 1)
@@ -133,7 +129,7 @@ class Splicer:
         if not splice.text.endswith(newline):
             return splice
         # Keep the customary blank line between standard imports, other imports and code.
-        if isinstance(anchor, _IMPORTS):
+        if isinstance(anchor, IMPORTS):
             top = first_name(anchor)
             if (top in sys.stdlib_module_names and top != "__future__") == is_standard:
                 return splice
@@ -141,6 +137,13 @@ class Splicer:
             return Splice(splice.start, splice.end, newline + splice.text, splice.rank)
         body = self._file.tree.body
         previous = body[body.index(anchor) - 1] if anchor is not body[0] else None
-        if isinstance(previous, _IMPORTS):
+        if isinstance(previous, IMPORTS):
             return self._insert(Site(self._file, previous), [new.line], True, rank, padded=False)
         return Splice(splice.start, splice.end, splice.text + newline, splice.rank)
+
+
+def _is_in_long_f_string(site: Site) -> bool:
+    """Whether it is in an f-string of a statement that spans lines."""
+    statement = site.statement.node
+    is_inside = any(isinstance(node, ast.JoinedStr) for node in site.file.ancestors(site.node))
+    return is_inside and statement.lineno != statement.end_lineno

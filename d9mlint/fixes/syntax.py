@@ -11,10 +11,8 @@ class CannotEdit(Exception):
 
 def parses(text: str) -> bool:
     """Whether libcst, which knows the newest grammar, accepts a file."""
-    if (
-        len(text) > 500_000 or max(map(len, text.split("\n"))) > 2000
-    ):  # libcst is slow, and very long expressions crash it.
-        return False
+    if len(text) > 500_000 or max(map(len, text.split("\n"))) > 2000:
+        return False  # libcst is slow, and very long expressions crash it.
     try:
         cst.parse_module(text)
     except Exception:  # Besides its own errors, it lets those of `ast.literal_eval` and of recursion through.

@@ -17,7 +17,7 @@ from d9mlint.source.splice import Splice, apply, merged
 # Unlike str.splitlines, Python's tokenizer does not end a line at a form feed.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _CODING = re.compile(r"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 Located = ast.expr | ast.stmt
 
@@ -95,7 +95,7 @@ class SourceFile:
             node = pending.pop()
             for child in ast.iter_child_nodes(node):
                 self._parents[child] = node
-                if row is None or not isinstance(child, _DEFINITIONS) or _holds(child, row):
+                if row is None or not isinstance(child, DEFINITIONS) or _holds(child, row):
                     pending.append(child)
 
     def column(self, row: int, byte_offset: int) -> int:

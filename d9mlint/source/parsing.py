@@ -62,8 +62,10 @@ def _cause(error: SyntaxError, text: str) -> str:
 
 def _may_be_too_deep(text: str) -> bool:
     """Counting characters is far cheaper than walking the tree, and clears nearly every file."""
-    marks = len(text.encode().translate(None, _CANNOT_NEST)) if len(text) > MAX_DEPTH else 0
-    return len(text) > MAX_DEPTH and marks + sum(map(text.count, ("else", "not", "await"))) > MAX_DEPTH - 100
+    if len(text) <= MAX_DEPTH:
+        return False
+    marks = len(text.encode().translate(None, _CANNOT_NEST))
+    return marks + sum(map(text.count, ("else", "not", "await"))) > MAX_DEPTH - 100
 
 
 def _limit_depth(tree: ast.Module, text: str) -> None:

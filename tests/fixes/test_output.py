@@ -511,3 +511,12 @@ def test_a_comment_does_not_move_up_to_become_a_coding_line(tmp_path):
         "import time\n\n# Label encoding: one-hot.\nimport random\nrandom.seed(time.time())\nprint(random.random())",
     )
     assert fix(tmp_path, "--unsafe-fixes") == ["-random.seed(time.time())", "+random.seed(42)"]
+
+
+def test_an_f_string_over_several_lines_is_treated_alike_with_any_line_end(tmp_path_factory):
+    def changes(newline):
+        folder = tmp_path_factory.mktemp("form")
+        (folder / "main.py").write_text('import os\nprint(f"""a\n{os.listdir()[0]}""")\n', newline=newline)
+        return fix(folder)
+
+    assert changes("\n") == changes("\r\n") == changes("\r")
