@@ -10,6 +10,7 @@ import pytest
 from harness import d9mlint, write
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from notebooks import notebook
 
 from d9mlint.analysis import parts
 
@@ -201,6 +202,48 @@ def test_a_module_that_appears_just_outside_the_project(tmp_path):
     assert check(tmp_path / "in").status == 1
     (tmp_path / "boot.py").touch()
     assert check(tmp_path / "in").status == 0
+
+
+CONFIGURED = """
+import hydra
+@hydra.main(config_path="conf")
+def main(settings):
+    print(hydra.utils.instantiate(settings.data))
+main()
+# file: loading.py
+import random
+def steady():
+    return 1
+def shaky():
+    return random.random()
+# file: conf/data/a.yaml
+_target_: loading.steady
+"""
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "b.yaml"], ids=["edited", "added"])
+def test_a_configuration_file(tmp_path, name):
+    write(tmp_path, CONFIGURED)
+    assert check(tmp_path).status == 0
+    (tmp_path / "conf/data" / name).write_text("_target_: loading.shaky\n")
+    assert check(tmp_path).status == 1
+
+
+def test_a_notebook_s_cells(tmp_path):
+    draw, seen = "import random\nprint(random.random())", set()
+    for above in ([], ["## Title"], ["%run setup.ipynb"], ["seed = ("]):
+        (tmp_path / "a.ipynb").write_text(notebook(*above, draw), encoding="utf-8")
+        seen.add(check(tmp_path))
+    assert len(seen) == 4
+
+
+def test_a_package_from_another_member_of_a_monorepo(tmp_path):
+    app = "import random, shared\nshared.start()\nprint(random.random())\n"
+    shared = "import random\ndef start():\n    pass\n"
+    write(tmp_path, f"# file: .git/HEAD\n# file: a/pyproject.toml\n# file: a/main.py\n{app}# file: b/pyproject.toml\n")
+    for text, status in ((shared, 1), (shared.replace("pass", "random.seed(0)"), 0)):
+        (tmp_path / "b/shared.py").write_text(text)
+        assert check(tmp_path).status == status
 
 
 def test_messages_follow_the_working_directory(project):
