@@ -312,8 +312,9 @@ def attend(function, channels=8):
     function(torch.ones(channels, requires_grad=True)).sum().backward()
 
 
-def test_a_function_imported_before_the_guard_gets_the_flag(install):
-    interface = install("flash_attn_interface", INTERFACE)
+@pytest.mark.parametrize("package", ["flash_attn.", "", "flash_attn_3."])
+def test_a_function_imported_before_the_guard_gets_the_flag(install, package):
+    interface = install(f"{package}flash_attn_interface", INTERFACE)
     function, kernels = interface.flash_attn_func, interface.kernels
     with d9m.guard():
         attend(function)
@@ -339,6 +340,38 @@ def test_a_release_without_the_flag_is_reported_and_left_alone(install):
         interface = install("flash_attn_interface", INTERFACE.replace("deterministic", "other"))
         attend(interface.flash_attn_func)
     assert interface.calls == [(False, False, False)]
+
+
+def test_a_module_that_only_imports_the_interface_is_not_reported(install):
+    interface = install("flash_attn_interface", INTERFACE)
+    with notices() as found, d9m.guard():
+        attend(install("flash_attn_3.flash_attn_interface", "from flash_attn_interface import *").flash_attn_func)
+    assert (found, interface.calls) == ([], [(False, True, False)])
+
+
+@pytest.mark.parametrize(
+    ("extension", "symbol", "capability", "why"),
+    [
+        ("flash_attn_3._C", "25SingleTileBwdLPTSchedulerILb0E", (9, 0), None),
+        ("flash_attn_3._C", "25SingleTileBwdLPTSchedulerILb0E", (8, 9), "older than Hopper"),
+        ("flash_attn_3._C", "25SingleTileBwdLPTSchedulerE", (9, 0), "September 2025"),
+        ("flash_attn_3_cuda", "19SingleTileSchedulerILb0E", (9, 0), "September 2025"),
+    ],
+)
+def test_a_flash_attention_3_that_ignores_the_flag_is_reported(
+    install, monkeypatch, extension, symbol, capability, why
+):
+    install(extension, f"# _ZN5flash{symbol}")
+    interface = install("flash_attn_interface", INTERFACE)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    with notices() as found, d9m.guard():
+        interface.kernels.fwd(torch.ones(8))
+    assert found == []
+    gradient = type("OnGpu", (list,), {"is_cuda": True, "device": 0})()
+    with notices() as found, d9m.guard():
+        for _ in range(2):
+            interface.kernels.bwd(gradient, False, False, False)
+    assert [why in text for text in found] == ([True] if why else [])
 
 
 def test_flash_attention_4_gets_the_flag_where_it_takes_it(install):

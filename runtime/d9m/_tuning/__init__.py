@@ -10,7 +10,8 @@ HOOKS = [
     Hook("torch._inductor.runtime.triton_heuristics", inductor.pin_launchers),
     Hook("torch._inductor.triton_heuristics", inductor.pin_launchers),  # Up to torch 2.3.
     Hook("flash_attn.flash_attn_interface", attention.order_flash_attention),
-    Hook("flash_attn_interface", attention.order_flash_attention),  # FlashAttention-3.
+    Hook("flash_attn_interface", attention.order_flash_attention_3),
+    Hook("flash_attn_3.flash_attn_interface", attention.order_flash_attention_3),
     Hook("flash_attn.cute.interface", attention.order_flash_attention_4),
     Hook("transformers", attention.order_transformers),
     # With its variable set, it raises errors of its own, which neither `allow` nor warning mode could get past.

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import mmap
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
@@ -12,6 +14,12 @@ from d9m._errors import NondeterminismError, Offence
 from d9m._settings import set_attribute, set_variable, wrap
 
 _BACKWARDS = ("bwd", "varlen_bwd")
+_WHAT = "flash-attn's backward pass"
+
+# Under these names, FlashAttention-3's extension took the flag and ignored it, until commit 5c1627a7 of September 2025.
+# Its version stayed the same. That commit also made this class a template, which shows in the kernels' symbols.
+_EXTENSIONS_3 = ("flash_attn_3._C", "flash_attn_3_cuda")
+_HEEDS_FLAG = b"25SingleTileBwdLPTSchedulerI"
 
 
 class _Extension:
@@ -34,7 +42,9 @@ def order_transformer_engine(module: ModuleType, undo: ExitStack) -> None:
     set_variable("NVTE_ALLOW_NONDETERMINISTIC_ALGO", "0", undo)
 
 
-def order_flash_attention(interface: ModuleType, undo: ExitStack) -> None:
+def order_flash_attention(
+    interface: ModuleType, undo: ExitStack, around: Callable[[Any], Callable[..., Any]] = lambda backward: backward
+) -> None:
     """Set the flag where it enters the extension, which is below names imported earlier, and below `torch.compile`."""
     found = _flag_positions(interface)
     if not found:
@@ -42,11 +52,17 @@ def order_flash_attention(interface: ModuleType, undo: ExitStack) -> None:
     for name, positions in found.items():
         extension = getattr(interface, name)
         replaced = {
-            function: _with_position(getattr(extension, function), position)
+            function: around(_with_position(getattr(extension, function), position))
             for function, position in positions.items()
             if hasattr(extension, function)
         }
         set_attribute(interface, name, _Extension(extension, replaced), undo)
+
+
+def order_flash_attention_3(interface: ModuleType, undo: ExitStack) -> None:
+    """The module in the package is either a copy of the top-level one, or only imports from it."""
+    if _flag_positions(interface) or sys.modules.get("flash_attn_interface", interface) is interface:
+        order_flash_attention(interface, undo, _warning_if_ignored)
 
 
 def order_flash_attention_4(interface: ModuleType, undo: ExitStack) -> None:
@@ -109,6 +125,28 @@ def _with_keyword(backward: Callable[..., Any]) -> Callable[..., Any]:
     return ordered
 
 
+def _warning_if_ignored(backward: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(gradient: Any, *args: Any, **kwargs: Any) -> Any:
+        result = backward(gradient, *args, **kwargs)
+        if gradient.is_cuda and sys.modules["torch"].cuda.get_device_capability(gradient.device) < (9, 0):
+            _report.unchecked(_WHAT, "FlashAttention-3 ignores `deterministic=True` on GPUs older than Hopper")
+        elif any(_ignores_flag(sys.modules[name]) for name in _EXTENSIONS_3 if sys.modules.get(name)):
+            why = "this FlashAttention-3 seems to be from before 18 September 2025, and to ignore `deterministic=True`"
+            _report.unchecked(_WHAT, why)
+        return result
+
+    return checked
+
+
+@functools.cache
+def _ignores_flag(extension: ModuleType) -> bool:
+    try:
+        with open(extension.__file__ or "", "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data.find(_HEEDS_FLAG) < 0
+    except (OSError, ValueError):
+        return False
+
+
 def _in_order(backward: Callable[[bool], Any]) -> Any:
     """FlashAttention-3 and 4 refuse the flag for some heads, masks and GPUs, before they write a gradient."""
     try:
@@ -129,4 +167,4 @@ def _in_order(backward: Callable[[bool], Any]) -> Any:
 
 def _unknown(interface: ModuleType) -> None:
     why = f"the guard finds no `deterministic` option in `{interface.__name__}`. flash-attn has one from 2.4.1"
-    _report.unchecked("flash-attn's backward pass", why)
+    _report.unchecked(_WHAT, why)
