@@ -46,6 +46,8 @@ _NO_OP_SEED = _Kind("has no seed of its own", "This op ignores the global seed."
 # A pattern for TensorFlow's message, the op's name if the pattern has no group for it, and what went wrong.
 _MESSAGES = [
     (r"GPU MaxPool gradient ops do not yet have a deterministic XLA", "MaxPoolGrad", _NO_XLA_KERNEL),
+    (r"HLO instruction (\S+) does not have a deterministic implementation", "", _NO_XLA_KERNEL),
+    (r"GPU (Scatter ops for dtype \w+) do not yet have a deterministic implementation", "", _NO_KERNEL),
     (r"[Dd]eterministic GPU implementation of (.+?)(?:,| is | not |\.|$)", "", _NO_KERNEL),
     (r"Determinism is not yet supported (?:in GPU implementation of|for) (.+?)(?:\.| with | when |$)", "", _NO_KERNEL),
     (r"(\w+) that would have been executed is not deterministic", "", _NO_KERNEL),

@@ -8,12 +8,13 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops.parallel_for import pfor
 
 from d9m import _report
 from d9m.tf import _graphs, _origins, _verdicts
 from d9m.tf._hazards import BY_OP, HAZARDS, Hazard, Kernels, offence_of
 from d9m.tf._kernel import call_of, is_dispatched
-from d9m.tf._patches import Function, patch_op
+from d9m.tf._patches import Function, patch, patch_op
 from d9m.tf._tensors import under_xla
 
 _CPU = "/device:CPU:0"
@@ -23,6 +24,7 @@ def check_ops(undo: ExitStack) -> None:
     for op, hazards in BY_OP.items():
         if hazards[0].watched:
             patch_op(op, functools.partial(_checking, hazards), undo, innermost=True)
+    patch(pfor, "_create_op", _checking_copies, undo)
 
 
 def note_forward_ops(undo: ExitStack) -> None:
@@ -55,6 +57,18 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
                 _report.offend(offence_of(hazard), _origins.of_running(hazard))
                 break
         return result
+
+    return checked
+
+
+def _checking_copies(native: Function) -> Function:
+    """`jacobian` and `vectorized_map` make each op again, without its function and without its device."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        op = native(*args, **kwargs)
+        if (hazards := BY_OP.get(op.type)) and hazards[0].watched:
+            _note_traced(hazards, op)
+        return op
 
     return checked
 

@@ -368,6 +368,29 @@ def test_allow_exempts_the_named_op_and_no_other(name, how):
             how(contrast)(IMAGES)
 
 
+def jacobian(function):
+    with tf.GradientTape() as tape:
+        tape.watch(x := IMAGES[:1, :2, :2])
+        y = function(x)
+    return tape.jacobian(y, x)
+
+
+@pytest.mark.parametrize(
+    ("vectorised", "name"),
+    [
+        (lambda: jacobian(enlarge), "nearest resize"),
+        (lambda: tf.vectorized_map(lambda x: tf.raw_ops.Svd(input=x[..., :1]).s, IMAGES), "svd"),
+    ],
+    ids=["in a loop", "in one call"],
+)
+def test_an_op_that_is_vectorised_can_be_allowed(vectorised, name):
+    with refused(f'allow=\\["{name}"'), preview():
+        vectorised()
+    with preview(allow=[name]):
+        actual = vectorised()
+    assert_close([actual], [vectorised()])
+
+
 def test_a_misspelt_op_is_an_error():
     with pytest.raises(ValueError, match="Did you mean 'DenseBincount'"):
         d9m.guard(allow=["DenseBincont"])

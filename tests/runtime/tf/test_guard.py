@@ -132,6 +132,21 @@ def test_a_refusal_names_the_op_the_line_and_the_remedy(how, function, problem, 
     assert isinstance(caught.value.__cause__, tf.errors.OpError | RuntimeError | ValueError)
 
 
+@pytest.mark.parametrize(
+    ("message", "op"),
+    [
+        (
+            "HLO instruction select-and-scatter.7 does not have a deterministic implementation, but",
+            "select-and-scatter",
+        ),
+        ("GPU Scatter ops for dtype variant do not yet have a deterministic implementation", "Scatter ops"),
+    ],
+)
+def test_a_refusal_that_only_a_gpu_makes_and_no_table_knows_is_converted(message, op):
+    with pytest.raises(d9m.NondeterminismError, match=f"^`{op}"), d9m.guard():
+        raise tf.errors.UnimplementedError(None, None, message)
+
+
 def test_a_kernel_cached_before_the_guard_is_still_refused():
     raw_op()
     with pytest.raises(d9m.NondeterminismError), d9m.guard():
