@@ -51,6 +51,7 @@ class Op(LibraryEffect):
     """`written` is the expression that names the function or the layer's class, if the op has an equivalent."""
 
     written: Site | None = None
+    on_batch: bool = False  # Its first input is loaded data.
 
     @property
     def short_name(self) -> str:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from d9mlint.analysis.effects import Draw, Effect, Gate
     from d9mlint.analysis.tables import Row, Stream
 
-TENSORS = frozenset({"tensor", "activation", "indices", "parameter", "sparse"})
+# A `batch` is a tensor that was loaded and not computed, so that no gradient flows into it.
+TENSORS = frozenset({"tensor", "batch", "activation", "indices", "parameter", "sparse"})
 _MOST_OPTIONS = 24
 
 clock = itertools.count()

@@ -5,6 +5,7 @@ import re
 
 from d9mlint.analysis.effects import Op
 from d9mlint.analysis.names import dotted
+from d9mlint.analysis.program import Run
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.origins import has_no_gradient, may_repeat
 from d9mlint.source.files import Site
@@ -15,10 +16,10 @@ _LOADS = re.compile(r"_*load_")
 _OF_FIRST_INPUT = re.compile(r"interpolate|upsample\w*|\w*pool\dd|pad|gather|index_select|grid_sample")
 
 
-def is_harmless(facts: Facts, op: Op) -> bool:
+def is_harmless(facts: Facts, run: Run, op: Op) -> bool:
     if op.row.phase == "forward":
         return op.row.op == "index_copy" and not _may_write_twice(op)
-    if _has_constant_input(op):
+    if _has_constant_input(run, op):
         return True
     if op.row.op == "gather":
         return _takes_one_per_row(op.site)
@@ -35,12 +36,13 @@ def _inputs(op: Op) -> list[ast.expr]:
     return [call.func.value, *call.args] if is_method and isinstance(call.func, ast.Attribute) else call.args
 
 
-def _has_constant_input(op: Op) -> bool:
+def _has_constant_input(run: Run, op: Op) -> bool:
     if op.row.library.framework != "torch" or not _OF_FIRST_INPUT.fullmatch(op.short_name):
         return False
     count = 2 if op.short_name == "grid_sample" else 1
-    inputs = _inputs(op)[:count]
-    return len(inputs) == count and all(has_no_gradient(op.site.at(node)) for node in inputs)
+    known = 1 if op.on_batch and not run.trace.marks("tracks-data") else 0
+    inputs = _inputs(op)[known:count]
+    return known + len(inputs) == count and all(has_no_gradient(op.site.at(node)) for node in inputs)
 
 
 def _may_write_twice(op: Op) -> bool:

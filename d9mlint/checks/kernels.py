@@ -69,7 +69,7 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
         gpu = gpu and not _is_moved_to_cpu(visit.effect.site)
         threads = visit.state.get("torch.threads", Status(""))
         if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
-            if not is_harmless(facts, visit.effect):
+            if not is_harmless(facts, run, visit.effect):
                 found.append(visit)
     return found
 

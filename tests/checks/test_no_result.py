@@ -34,6 +34,43 @@ state.sum().backward()
 --- a constant image under a learnt grid
 F.grid_sample(torch.ones(1, 1, 4, 4).cuda(), weight[..., :2]).sum().backward()  # finding: nondeterministic-op
 """
+BATCHES = """
+--- rows of an array
+def epoch(points):
+    return points.view(-1, 4).index_select(0, torch.arange(2))
+(epoch(torch.from_numpy(array).cuda() / 255) * weight).sum().backward()
+--- a loader's images
+for images, labels in torch.utils.data.DataLoader(examples):
+    images = images.cuda()
+    (F.interpolate(images, size=4, mode="bicubic") * weight).sum().backward()
+--- images under attack
+for images, labels in torch.utils.data.DataLoader(examples):
+    images.requires_grad = True
+    F.interpolate(images, size=4, mode="bicubic").sum().backward()  # finding: nondeterministic-op
+--- images in a Variable that asks for a gradient
+images = torch.autograd.Variable(torch.from_numpy(array), requires_grad=True)
+F.interpolate(images, size=4, mode="bicubic").sum().backward()  # finding: nondeterministic-op
+--- images with a learnt patch
+images = torch.from_numpy(array).cuda()
+images[0] = weight
+F.interpolate(images, size=4, mode="bicubic").sum().backward()  # finding: nondeterministic-op
+--- images that are shifted in place
+images = torch.from_numpy(array).cuda()
+images.add_(weight)
+F.interpolate(images, size=4, mode="bicubic").sum().backward()  # finding: nondeterministic-op
+--- images that are scaled by something unknown
+images = torch.from_numpy(array).cuda() * scale
+F.interpolate(images, size=4, mode="bicubic").sum().backward()  # finding: nondeterministic-op
+--- only the first pass gets the images
+for x, labels in torch.utils.data.DataLoader(examples):
+    for stage in range(3):
+        x = F.interpolate(x, size=4, mode="bicubic") + weight  # finding: nondeterministic-op
+    x.sum().backward()
+--- one function for images and for features
+def shrink(x):
+    return F.interpolate(x, size=4, mode="bicubic")  # finding: nondeterministic-op
+shrink(shrink(torch.from_numpy(array).cuda()) * weight).sum().backward()
+"""
 COPIES = """
 --- each item has its own place
 def store(bank, index, rows):
@@ -91,6 +128,16 @@ NEW = "# file: new.py\nimport tensorflow as tf\ntf.random.set_seed(0)\n"
 @pytest.mark.parametrize("program", **cases(GRADIENTS))
 def test_a_backward_kernel_needs_an_input_with_a_gradient(tmp_path, program):
     assert_findings(tmp_path, TORCH + MODE + program)
+
+
+@pytest.mark.parametrize("program", **cases(BATCHES))
+def test_loaded_data_has_no_gradient(tmp_path, program):
+    assert_findings(tmp_path, TORCH + MODE * ("bicubic" in program) + program)
+
+
+def test_rows_of_a_parameter_have_a_gradient(tmp_path):
+    program = "weight.index_select(0, rows).sum().backward()  # finding: determinism-off\n"
+    assert_findings(tmp_path, TORCH + program)
 
 
 @pytest.mark.parametrize("program", **cases(COPIES))

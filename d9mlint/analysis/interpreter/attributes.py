@@ -76,6 +76,8 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
 
 
 def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
+    if name == "requires_grad":
+        library.alter(vm, owner, site)
     options = spread(owner)
     for option in options:
         target = option.scope if type(option) is Module else option

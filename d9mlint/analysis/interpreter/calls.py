@@ -2,7 +2,7 @@
 
 import ast
 
-from d9mlint.analysis.effects import Call, Effects, Loop, Mark, MaybeSeed
+from d9mlint.analysis.effects import Call, Effects, Loop, Mark, MaybeSeed, Op, flatten
 from d9mlint.analysis.interpreter import (
     attributes,
     contexts,
@@ -45,6 +45,7 @@ from d9mlint.analysis.values import (
     fingerprint,
     is_none,
     join,
+    kind_of,
     present,
 )
 from d9mlint.source.files import Site
@@ -144,10 +145,14 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
         if is_top_level or registers or (known.has_room_for(function) and not vm.has_read_enough_of(function)):
             known.counts.update((function, node))
             vm.reads += 1
+            if any(kind_of(value) == "batch" for value in arguments.values()):
+                vm.given_batches.add(node)
             summary = known.by_call[key] = vm.latest[node] = _read(vm, function, arguments)
         else:
             result, effects = vm.latest.get(node, (UNKNOWN, []))
-            summary = (result if type(result) is Data else UNKNOWN), effects
+            if node in vm.given_batches and any(type(effect) is Op and effect.on_batch for effect in flatten(effects)):
+                effects = [Mark("tracks-data", site), *effects]  # This call may pass something other than data.
+            summary = (variables.soften(result) if type(result) is Data else UNKNOWN), effects
     result, effects = summary
     if type(result) is Items and result.kind == "iterator" and result.site and result.site.node is node:
         result.deferred = Call(effects, site, function) if effects else None

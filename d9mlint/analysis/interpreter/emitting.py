@@ -17,6 +17,7 @@ from d9mlint.analysis.values import (
     Thing,
     Value,
     is_none,
+    kind_of,
     spread,
 )
 from d9mlint.source.files import Site
@@ -41,14 +42,16 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
             Switch(*where, literals, switch, position if verdict is Verdict.ALWAYS and not is_option else "unknown")
         )
     for mark in row.marks:
-        if verdict.possible or mark in ("gpu", "loads-weights"):
+        if verdict.possible or mark in ("gpu", "loads-weights", "tracks-data"):
             vm.emit(Mark(mark, site, row.library.framework, row))
     if not verdict.possible:
         return []
     if row.draws:
         _draw(vm, bound, name, subject, site)
     if row.op and not (type(subject) is Thing and subject.is_equivalent):
-        vm.emit(Op(*where, subject.written if type(subject) is Thing else None))
+        first = bound.receiver if name.startswith("?.") else bound.arguments.get(0, "input")
+        on_batch = kind_of(first or UNKNOWN) == "batch"
+        vm.emit(Op(*where, subject.written if type(subject) is Thing else None, on_batch))
     if row.reorders:
         vm.emit(Reorder(*where, literals))
     sent = [bound.get(parameter) for parameter in row.sends]

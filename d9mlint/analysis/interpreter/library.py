@@ -5,7 +5,7 @@ import re
 import sys
 
 from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
-from d9mlint.analysis.effects import Draw, MaybeSeed, Misuse, Op, Scoped
+from d9mlint.analysis.effects import Draw, Mark, MaybeSeed, Misuse, Op, Scoped
 from d9mlint.analysis.interpreter import calls, emitting, results, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import MODELS, Invocation
@@ -17,6 +17,7 @@ from d9mlint.analysis.values import (
     UNKNOWN,
     Arguments,
     Class,
+    Const,
     Data,
     Entropy,
     Function,
@@ -78,6 +79,8 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
 
 
 def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> Value:
+    if name.endswith("_") and (name == "requires_grad_" or not all(type(v) is Const for v in arguments.values())):
+        alter(vm, receiver, site)
     types = receiver.cls.foreign if type(receiver) is Instance else receiver.foreign if type(receiver) is Class else []
     base = receiver.slots.get(BASE) if type(receiver) is Instance else receiver
     if type(base) is Thing:
@@ -174,10 +177,17 @@ def scope_of(thing: Thing) -> str:
 def index_tensor(vm: Machine, tensor: Data, key: Value, site: Site) -> Value:
     """`table[rows]` adds into its gradient once per repeated row."""
     index = kind_of(key)
-    if (tensor.kind, index) in (("parameter", "indices"), ("parameter", "tensor"), ("activation", "indices")):
+    repeating = {"parameter": ("indices", "tensor", "batch"), "activation": ("indices",)}
+    if index in repeating.get(tensor.kind, ()):
         name = "torch.Tensor.__getitem__"
         vm.out += [Op(site, name, row, False) for row in vm.tables.rows(name)]
     return Data("activation" if tensor.kind == "parameter" else tensor.kind, None, tensor.taint)
+
+
+def alter(vm: Machine, tensor: Value, site: Site) -> None:
+    """A change in place, after which loaded data may carry a gradient under any of its names."""
+    if any(kind_of(option) == "batch" for option in spread(tensor)):
+        vm.emit(Mark("tracks-data", site))
 
 
 def draw_from(vm: Machine, thing: Thing, site: Site) -> None:

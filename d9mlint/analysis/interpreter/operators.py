@@ -39,7 +39,7 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-_DOMINANCE = ("activation", "tensor", "array", "path", "str", "bytes", "float")
+_DOMINANCE = ("activation", "tensor", "batch", "array", "path", "str", "bytes", "float")
 
 
 def binary(op: ast.operator, left: Value, right: Value) -> Value:
@@ -53,7 +53,7 @@ def binary(op: ast.operator, left: Value, right: Value) -> Value:
     kinds = {kind_of(left), kind_of(right)}
     if "sparse" in kinds and _stays_sparse(op, kinds):
         return Data("sparse")
-    if kinds & TENSORS:
+    if kinds & TENSORS and not kinds <= {"batch", "int", "float"}:
         kinds.add("activation" if "parameter" in kinds else "tensor")
     kind = next((kind for kind in _DOMINANCE if kind in kinds), "int" if kinds <= {"int", "bool"} else "")
     if kind == "int" and isinstance(op, ast.Div):

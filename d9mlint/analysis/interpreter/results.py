@@ -24,6 +24,7 @@ from d9mlint.source.files import Site
 
 _KINDS = frozenset({"int", "float", "str", "bytes", "path", "lines", "array", *TENSORS})
 _TRACKED = ("activation", "parameter")
+_MOVES = ("view", "reshape", "permute", "transpose", "flatten", "squeeze", "unsqueeze", "expand", "repeat")
 
 
 def result_of(
@@ -54,7 +55,8 @@ def result_of(
         thing.name, thing.rows, thing.receiver = name, rows, receiver
         return thing
     if not returns and (kind := kind_of(receiver or UNKNOWN)) in TENSORS:
-        returns = kind if kind == "sparse" and name.endswith((".transpose", ".detach")) else "tensor"
+        keeps = ("transpose", "detach") if kind == "sparse" else _MOVES if kind == "batch" else ()
+        returns = kind if name.rpartition(".")[2] in keeps else "tensor"
     if returns == "tensor" and any(kind_of(value) in _TRACKED for value in inputs):
         returns = "activation"
     return Data(returns, _rank(active, inputs))
@@ -71,6 +73,7 @@ def of_method(receiver: Data, name: str, arguments: Arguments) -> Value | None:
             return Data(receiver.kind, receiver.rank + (1 if name == "unsqueeze" else -1))
         shape = arguments.positional if name in ("view", "reshape", "permute") else []
         kind = "activation" if receiver.kind in _TRACKED and name != "detach" else "tensor"
+        kind = "batch" if receiver.kind == "batch" and name in _MOVES else kind
         return Data("array" if name == "numpy" else kind, len(shape) if len(shape) > 1 else None)
     return Data("array") if receiver.kind == "array" else None
 

@@ -95,6 +95,8 @@ def get_item(vm: Machine, container: Value, key: Value, site: Site) -> Value:
 
 
 def set_item(vm: Machine, container: Value, key: Value, value: Value, site: Site) -> None:
+    if type(value) is not Const:
+        library.alter(vm, container, site)
     for option in spread(container):
         if type(option) is Items and option.kind == "dict":
             put(vm, option, key, value)

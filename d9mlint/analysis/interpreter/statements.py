@@ -155,7 +155,7 @@ def _for(vm: Machine, node: ast.For | ast.AsyncFor) -> Outcome:
         item, disorder = sequences.iterate(vm, source, vm.site(node.iter))
         variables.assign(vm, node.target, item)
         with ordering.walking(vm, disorder, item):
-            _repeat(vm, node.body)
+            _repeat(vm, node.body, [dotted(part) for part in getattr(node.target, "elts", [node.target])])
     if disorder and ordering.loop_depends_on_order(vm, node, disorder, loop.body):
         vm.expose(disorder, vm.site(node))
     return _optional(vm, node.orelse)
@@ -167,12 +167,14 @@ def _while(vm: Machine, node: ast.While) -> Outcome:
     return _optional(vm, node.orelse)
 
 
-def _repeat(vm: Machine, body: list[ast.stmt]) -> None:
-    """One pass stands for all, so what the body assigns is no longer certain at its top."""
+def _repeat(vm: Machine, body: list[ast.stmt], fresh: Sequence[str] = ()) -> None:
+    """One pass stands for all, so what the body assigns is no longer certain at its top. A `fresh` batch is."""
     scope, before = vm.frame.scope, {}
     for statement in statements(body, into_functions=False):
         for target in targets(statement):
             if type(target) is ast.Name and (value := scope.slots.get(target.id)) is not None:
+                if target.id in fresh and kind_of(value) == "batch":
+                    continue
                 is_counter = type(statement) is ast.AugAssign and type(value) is Const
                 before[target.id] = Data(kind_of(value)) if is_counter else variables.soften(value)
                 vm.heap.store(scope, target.id, before[target.id])

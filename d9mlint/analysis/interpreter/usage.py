@@ -83,7 +83,7 @@ def item_of(vm: Machine, thing: Thing, site: Site) -> Value:
         items = [o.value if o.kind == "dict" else o.item for part in parts for o in spread(part) if type(o) is Items]
         return join([*items, *(o for part in parts for o in spread(part) if type(o) is not Items)] or [UNKNOWN])
     use(vm, thing, site)
-    return Data("tensor") if thing.type == "torch.utils.data.DataLoader" else UNKNOWN
+    return Data("batch") if thing.type == "torch.utils.data.DataLoader" else UNKNOWN
 
 
 def keyword_site(thing: Thing, suffix: str) -> Site:

@@ -44,6 +44,8 @@ def soften(value: Value) -> Value:
         return join(map(soften, value.options))
     if type(value) is Const and not value.soft:
         return Const(value.value, value.site, True, None, value.root)
+    if type(value) is Data and value.kind == "batch":
+        return Data("tensor", value.rank, value.taint)
     return value
 
 
