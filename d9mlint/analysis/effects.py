@@ -108,6 +108,13 @@ class Mark(Effect):
 
 
 @dataclass(eq=False, slots=True)
+class Forward(Effect):
+    """A PyTorch layer or model that was made at this site is run, or handed to code that may run it."""
+
+    site: Site
+
+
+@dataclass(eq=False, slots=True)
 class SeedVariable(Effect):
     """The author's own name for a seed, such as `args.seed`. The site is the statement or function that binds it."""
 

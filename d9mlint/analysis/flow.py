@@ -16,6 +16,7 @@ from d9mlint.analysis.effects import (
     Draw,
     Effect,
     Effects,
+    Forward,
     Gate,
     Import,
     Join,
@@ -115,6 +116,7 @@ class Trace:
     visits: dict[type[Effect], list[Visit[Any]]] = field(default_factory=dict)
     counts: Counter[ast.AST] = field(default_factory=Counter)  # Two or more stands for "repeatedly".
     workers: list[Worker] = field(default_factory=list)
+    tracked: dict[ast.AST, bool] = field(default_factory=dict)  # For each layer that runs: ever outside `no_grad`?
     _marks: dict[str, list[Visit[Mark]]] = field(default_factory=dict)
 
     def of(self, kind: type[E]) -> list[Visit[E]]:
@@ -157,7 +159,7 @@ class _Walker:
         self._globals = [stream for stream in tables.streams.values() if stream.same_as is None]
         self._initial = initial
         self._index = 0
-        self._walks: Counter[int] = Counter()
+        self._walks: Counter[tuple[int, bool]] = Counter()
         self._seeded_by: dict[int, set[Stream]] = {}
         self._imports: dict[object, list[Context]] = {}
         self._saved: dict[object, Status] = {}
@@ -169,6 +171,9 @@ class _Walker:
                 state = self._block(effect, context, state)
             elif type(effect) is Branch:
                 state = self._branch(effect, context, state)
+            elif type(effect) is Forward:
+                tracked, layer = self.trace.tracked, effect.site.node
+                tracked[layer] = tracked.get(layer) or "no-grad" not in context.scopes
             elif type(effect) is Join:
                 self._running = ()
             elif type(effect) is MaybeSeed:
@@ -245,10 +250,9 @@ class _Walker:
             self._visit(block, context, state)
             recurs = any(type(effect) is Loop and effect.is_recursion for effect in block.body[:1])
             self._count(block.function.node, context._replace(loops=1) if recurs else context)
-            self._walks[id(block.body)] += 1
-            if self._walks[id(block.body)] > (
-                _MOST_VISITS if self._initial.kind == UNSEEDED else _MOST_VISITS_IN_LIBRARY
-            ):
+            key = (id(block.body), "no-grad" in context.scopes)
+            self._walks[key] += 1
+            if self._walks[key] > (_MOST_VISITS if self._initial.kind == UNSEEDED else _MOST_VISITS_IN_LIBRARY):
                 return self._doubt(state, self._seeded(block.body))
             return self.walk(block.body, context._replace(stack=(*context.stack, block)), state)
         if type(block) is Loop:

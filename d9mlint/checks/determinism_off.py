@@ -10,6 +10,7 @@ from d9mlint.checks.availability import can_import_d9m
 from d9mlint.checks.enabling import SLOWER, awaiting, draws_in_maps, enable, lacks_tensorflow_seed, refused
 from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
+from d9mlint.checks.gradients import is_frozen
 from d9mlint.checks.kernels import TITLES, can_substitute, is_ever_on, live_ops, mend, settings_of, switch_at
 from d9mlint.checks.placement import start_of_program
 from d9mlint.checks.timing import only_measures_time
@@ -36,6 +37,8 @@ def _for_framework(facts: Facts, run: Run, framework: str, ops: list[Visit[Op]])
         row = op.effect.row
         if row.cudnn and (benchmark := switch_at(run, op, "torch.benchmark")).kind == "on" and benchmark.cause:
             yield _weakened(benchmark.cause.effect, op, []).concerning(run, op, benchmark.cause)
+        if is_frozen(run, op.effect):
+            continue
         status = switch_at(run, op, mode)
         is_mended = status.kind in ("on", UNKNOWN) or (status.kind == "warn" and _survives_warn_only(op))
         if is_mended or (row.cudnn and switch_at(run, op, "torch.cudnn").kind in ("on", UNKNOWN)):

@@ -19,12 +19,19 @@ _OF_FIRST_INPUT = re.compile(r"interpolate|upsample\w*|\w*pool\dd|pad|gather|ind
 def is_harmless(facts: Facts, run: Run, op: Op) -> bool:
     if op.row.phase == "forward":
         return op.row.op == "index_copy" and not _may_write_twice(op)
-    if _has_constant_input(run, op):
+    if _has_constant_input(run, op) or (is_frozen(run, op) and not op.row.cudnn):  # cuDNN may still pick by timing.
         return True
     if op.row.op == "gather":
         return _takes_one_per_row(op.site)
     function = _function_around(op.site) if op.row.strict != "mends" else None
     return function is not None and facts.once(_only_adapts_checkpoints, function)
+
+
+def is_frozen(run: Run, op: Op) -> bool:
+    """Whether a layer only ever runs under `no_grad`, in a program whose training could be followed to other layers."""
+    tracked = run.trace.tracked
+    is_known = run.entry is not None and op.row.phase == "backward"
+    return is_known and tracked.get(op.site.node) is False and any(tracked.values())
 
 
 def _inputs(op: Op) -> list[ast.expr]:

@@ -71,6 +71,37 @@ def shrink(x):
     return F.interpolate(x, size=4, mode="bicubic")  # finding: nondeterministic-op
 shrink(shrink(torch.from_numpy(array).cuda()) * weight).sum().backward()
 """
+PROBE = """import torchvision, transformers
+body = BODYMARK
+head = torch.nn.Linear(4, 2).cuda()
+with torch.SCOPE():
+    features = body(images)
+head(features).sum().backward()
+"""
+BODIES = [
+    "torch.nn.Conv2d(1, 4, 3)",
+    "torch.nn.Sequential(*list(torchvision.models.resnet18(weights='DEFAULT').children())[:-1])",
+    "transformers.AutoModel.from_pretrained('encoder')",
+]
+THAWED = """
+--- it is tuned later
+body = torch.nn.Conv2d(1, 4, 3)  # finding: determinism-off
+for tune in (False, True):
+    with torch.no_grad():
+        target = body(images)
+    (body(images) - target).sum().backward()
+--- the training is out of sight
+body = torch.nn.Conv2d(1, 4, 3)  # finding: determinism-off
+plugin.loss().backward()
+with torch.no_grad():
+    print(body(images))
+--- cuDNN picks the forward kernel by timing
+torch.backends.cudnn.benchmark = True  # finding: determinism-off
+body, head = torch.nn.Conv2d(1, 4, 3), torch.nn.Linear(4, 2)
+with torch.no_grad():
+    features = body(images)
+head(features).sum().backward()
+"""
 COPIES = """
 --- each item has its own place
 def store(bank, index, rows):
@@ -137,6 +168,18 @@ def test_loaded_data_has_no_gradient(tmp_path, program):
 
 def test_rows_of_a_parameter_have_a_gradient(tmp_path):
     program = "weight.index_select(0, rows).sum().backward()  # finding: determinism-off\n"
+    assert_findings(tmp_path, TORCH + program)
+
+
+@pytest.mark.parametrize("body", BODIES)
+@pytest.mark.parametrize(("scope", "is_found"), [("no_grad", False), ("enable_grad", True)])
+def test_a_frozen_model_runs_no_backward_kernel(tmp_path, body, scope, is_found):
+    program = PROBE.replace("BODY", body).replace("SCOPE", scope)
+    assert_findings(tmp_path, TORCH + program.replace("MARK", "  # finding: determinism-off" * is_found))
+
+
+@pytest.mark.parametrize("program", **cases(THAWED))
+def test_no_grad_alone_does_not_freeze_a_model(tmp_path, program):
     assert_findings(tmp_path, TORCH + program)
 
 

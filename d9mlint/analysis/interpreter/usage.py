@@ -4,7 +4,7 @@ import ast
 from fnmatch import fnmatchcase
 
 from d9mlint.analysis.conditions import Bound, constructor_arguments
-from d9mlint.analysis.effects import Scoped
+from d9mlint.analysis.effects import Forward, Scoped
 from d9mlint.analysis.interpreter import calls, emitting, library, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import ON_USE, Invocation
@@ -106,6 +106,8 @@ def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
     grids = (value.entries for value in arguments.values() if type(value) is Items and value.kind == "dict")
     if thing.type.startswith("sklearn.") and any(SEED.search(str(key)) for grid in grids for key in grid):
         return  # The search gives its estimator a seed.
+    if thing.type.startswith("torch.nn.") and any(row.op or row.purpose == "weights" for row in thing.rows):
+        vm.emit(Forward(thing.site))
     handled: list[Value] = []
     for row in sorted(thing.rows, key=lambda row: row.does in ON_USE):
         bound = Bound(row, arguments, thing.receiver)

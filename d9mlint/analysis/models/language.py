@@ -230,3 +230,10 @@ def _configure(call: Invocation) -> Value:
 def _apply(call: Invocation) -> Value:
     usage.use(call.vm, call.arguments.first, call.site)
     return call.receiver if isinstance(call.receiver, Instance | Thing) else UNKNOWN
+
+
+@model("parts")
+def _parts(call: Invocation) -> Value:
+    """The layers of a library's model, each of which stands for the whole."""
+    is_whole = type(call.receiver) is Thing and call.receiver.name != call.receiver.type
+    return Items("iterator", call.receiver) if is_whole else UNKNOWN
