@@ -14,7 +14,14 @@ from d9mlint.analysis.flow import PROCESSES, Trace, is_fixed, trace
 from d9mlint.analysis.interpreter import attributes, calls, imports, usage
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation, Summaries
 from d9mlint.analysis.leads import Leads, lead_names
-from d9mlint.analysis.models import iterables, language, options, seeders, workers  # noqa: F401  They self-register.
+from d9mlint.analysis.models import (  # noqa: F401  They self-register.
+    estimators,
+    iterables,
+    language,
+    options,
+    seeders,
+    workers,
+)
 from d9mlint.analysis.modules import Modules
 from d9mlint.analysis.names import SEED
 from d9mlint.analysis.tables import Stream, Tables

@@ -27,6 +27,7 @@ from d9mlint.analysis.values import (
     Ref,
     Thing,
     Value,
+    is_none,
     Within,
     present,
     spread,
@@ -227,6 +228,15 @@ def _add_command(call: Invocation) -> Value:
 @model("run-command")
 def _run_command(call: Invocation) -> Value:
     return run_main(call.vm, call.receiver or call.arguments.first, call.site)
+
+
+@model("run-main")
+def _run_main_by_name(call: Invocation) -> Value:
+    """With no argument, it runs the script's `main`."""
+    main = call.get("main")
+    if is_none(main):
+        main = call.vm.frame.scope.module.slots.get("main", UNKNOWN)
+    return run_main(call.vm, main, call.site)
 
 
 def run_main(vm: Machine, main: Value, site: Site) -> Value:
