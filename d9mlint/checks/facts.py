@@ -102,8 +102,15 @@ class Facts:
         if not effect.direct or effect.row.at == "use" or effect.row.purpose:
             return True
         if effect.site.node not in self._throwaway:
-            self._throwaway[effect.site.node] = is_throwaway(effect.site) or is_in_retry(effect.site)
+            trains = effect.site.file in self._training_files
+            self._throwaway[effect.site.node] = is_throwaway(effect.site, trains=trains) or is_in_retry(effect.site)
         return not (self._throwaway[effect.site.node] or self.is_incidental(draw))
+
+    @cached_property
+    def _training_files(self) -> set[SourceFile]:
+        """The files that draw in a program which takes gradients, or for a caller that may."""
+        runs = (run for run in self.runs if run.entry is None or run.trace.marks("gradient"))
+        return {draw.effect.site.file for run in runs for draw in run.trace.of(Draw)}
 
     def is_incidental(self, draw: Visit[Draw]) -> bool:
         """Whether the draw makes an id, a scratch name or a pause, which must go on varying."""

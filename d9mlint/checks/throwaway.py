@@ -15,14 +15,19 @@ _PURE = re.compile(
 _CHECKS = re.compile(r"(^|\.)(assert\w*|gradcheck|check_grad)$")
 _RESHAPES = (".reshape", ".view", ".permute", ".transpose", ".flatten", ".squeeze", ".unsqueeze", ".copy")
 _SHAPES = ("shape", "ndim", "dtype")
+_OF_MODELS = ("summary", "load_weights", "save_weights", "load_state_dict", "eval")
+_READ_ALL = ("locals", "vars", "eval", "exec")
 _DUMMY = re.compile(r"dummy_?(input|batch|x|image|data)s?$|^dummy$|warm_?up", re.IGNORECASE)
 _ESCAPES = (ast.Yield, ast.YieldFrom, ast.Lambda, ast.NamedExpr, ast.IfExp, ast.BoolOp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _STEPS = 200
 
 
-def is_throwaway(site: Site) -> bool:
-    """Follow the value through computations that have no side effects, within its function."""
+def is_throwaway(site: Site, *, trains: bool) -> bool:
+    """Follow the value through computations that have no side effects, within its function.
+
+    In a program that takes no gradient, a model is one of those.
+    """
     if isinstance(site.parent, ast.Expr):  # It works in place, as `shuffle` does.
         return False
     file = site.file
@@ -48,13 +53,13 @@ def is_throwaway(site: Site) -> bool:
                 if name.id == "_" or _DUMMY.search(name.id) or _is_overwritten(file, parent, name.id):
                     continue
                 uses = _uses_reached(file, name)
-                if not uses and file.path.suffix != ".ipynb":
+                if not uses and file.path.suffix != ".ipynb" and not _is_private(file, name):
                     return False  # Another module may read it.
                 pending += [(use, is_as_drawn) for use in uses]
         elif isinstance(parent, ast.Call):
             if not _CHECKS.search(dotted(parent.func)):
                 is_own_method = node is parent.func and not isinstance(file.parent(parent), ast.Expr)
-                if not (is_own_method or _is_pure(parent, file)):
+                if not (is_own_method or _is_pure(parent, file) or (not trains and _tries_a_model(file, parent))):
                     return False
                 pending.append((parent, False))
         elif isinstance(parent, ast.expr | ast.keyword) and not isinstance(parent, _ESCAPES):
@@ -111,6 +116,21 @@ def _is_overwritten(file: SourceFile, assignment: ast.Assign, name: str) -> bool
             case statement if not isinstance(statement, ast.Expr) or _mentions(statement, name):
                 return False
     return False
+
+
+def _is_private(file: SourceFile, name: ast.Name) -> bool:
+    """Whether only its function's own code can read a variable."""
+    scope = next((node for node in file.ancestors(name) if isinstance(node, (*_FUNCTIONS, ast.ClassDef))), None)
+    if not isinstance(scope, ast.FunctionDef):
+        return False
+    return not any(isinstance(n, ast.Global | ast.Nonlocal) or dotted(n) in _READ_ALL for n in ast.walk(scope))
+
+
+def _tries_a_model(file: SourceFile, call: ast.Call) -> bool:
+    """As in `output = model(noise)`, where the function also uses `model` as one."""
+    if not (isinstance(call.func, ast.Name) and isinstance(file.parent(call), ast.Assign)):
+        return False
+    return any(getattr(file.parent(use), "attr", "") in _OF_MODELS for use in uses_of(file, call.func))
 
 
 def _mentions(tree: ast.AST, name: str) -> bool:

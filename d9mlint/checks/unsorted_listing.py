@@ -17,6 +17,8 @@ def check(facts: Facts) -> Iterator[Finding]:
     for run, visit in exposures(facts, "listing"):
         disorder = visit.effect.disorder
         node = disorder.site.node
+        if _finds_an_extension(node) and _takes_first(visit.effect.site.node):
+            continue
         name = dotted(node.func).lstrip(".") if isinstance(node, ast.Call) else disorder.name
         is_walk = disorder.name.endswith("walk")
         yield Finding(
@@ -25,6 +27,24 @@ def check(facts: Facts) -> Iterator[Finding]:
             "Sort the folders and the files in place, in the loop" if is_walk else "Wrap the call in `sorted()`",
             some(_sort_walk(disorder) if is_walk else _sort(disorder)),
         ).concerning(run, visit)
+
+
+def _finds_an_extension(node: ast.AST) -> bool:
+    """As `glob(stem + ".*")` does: it looks for one file, whose name is known but for its type."""
+    if not (isinstance(node, ast.Call) and node.args and dotted(node.func).rpartition(".")[2] == "glob"):
+        return False
+    pattern = node.args[0]
+    match pattern:
+        case ast.BinOp(_, ast.Add(), ast.Constant(".*")) | ast.JoinedStr(
+            [*_, ast.FormattedValue(), ast.Constant(".*")]
+        ):
+            texts = (part.value for part in ast.walk(pattern) if isinstance(part, ast.Constant))
+            return len(re.findall(r"[*?[]", "".join(map(str, texts)))) == 1
+    return False
+
+
+def _takes_first(node: ast.AST) -> bool:
+    return isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and node.slice.value == 0
 
 
 def _sort(disorder: Disorder) -> Fix | None:

@@ -102,6 +102,44 @@ with torch.no_grad():
     features = body(images)
 head(features).sum().backward()
 """
+UNREAD = """
+--- a local that nothing reads
+def main():
+    spare = np.random.rand(3)
+--- a global that another module may read
+def main():
+    global spare
+    spare = np.random.rand(3)  # finding: unseeded-rng
+--- a local that goes into a template
+def main():
+    spare = np.random.rand(3)  # finding: unseeded-rng
+    print("{spare}".format(**locals()))
+--- a trial of a model
+def main():
+    net = zoo.load()
+    net.summary()
+    scores = net(np.random.rand(1, 3))
+--- a trial whose result is shown
+def main():
+    net = zoo.load()
+    net.summary()
+    scores = net(np.random.rand(1, 3))  # finding: unseeded-rng
+    print(scores)
+--- a call of something that may keep its argument
+def main():
+    sink = zoo.load()
+    status = sink(np.random.rand(1, 3))  # finding: unseeded-rng
+--- weights that a converter replaces
+def main():
+    net = keras.Sequential([keras.layers.Dense(2)])
+    for layer, arrays in zip(net.layers, zoo.load()):
+        layer.set_weights(arrays)
+    net.save("net.keras")
+--- weights that nothing replaces
+def main():
+    net = keras.Sequential([keras.layers.Dense(2)])  # finding: unseeded-rng
+    net.save("net.keras")
+"""
 COPIES = """
 --- each item has its own place
 def store(bank, index, rows):
@@ -236,3 +274,23 @@ def test_unpinned_tensorflow_1_gets_no_call_of_tensorflow_2(tmp_path, program, a
 def test_a_value_that_is_replaced_unread(tmp_path, first, is_found):
     program = PLACEHOLDER.replace("FIRST", first)
     assert_findings(tmp_path, program.replace("MARK", "  # finding: unseeded-rng" * is_found))
+
+
+@pytest.mark.parametrize("program", **cases(UNREAD))
+def test_a_value_that_nothing_reads(tmp_path, program):
+    assert_findings(tmp_path, "import keras, zoo\nimport numpy as np\n" + program + "main()\n")
+
+
+@pytest.mark.parametrize(
+    ("listing", "is_found"),
+    [
+        ("glob(stem + '.*')[0]", False),
+        ("glob(f'masks/{stem}.*')[0]", False),
+        ("glob(stem + '.*')", True),
+        ("glob('*' + stem + '.*')[0]", True),
+        ("glob(stem + '*')[0]", True),
+    ],
+)
+def test_a_pattern_that_leaves_only_the_extension_open(tmp_path, listing, is_found):
+    line = f"data = numpy.load({listing})" + "  # finding: unsorted-listing" * is_found
+    assert_findings(tmp_path, f"from glob import glob\nimport numpy\nstem = input()\n{line}\nprint(data)\n")
