@@ -1,5 +1,7 @@
 """Keras and TensorFlow programs."""
 
+import pytest
+
 WARM = ("tensorflow", "keras")
 FIT = """
 import os, random, sys
@@ -101,3 +103,42 @@ model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1), Twice()])
     start = "model.optimizer.learning_rate = int.from_bytes(os.urandom(3), 'little') / 2**30\n" + PARTS["fit"]
     found = warm.difference(fit(model=model, options="jit_compile=True", fit=start), "--steps", "1")
     assert (found["cause"], found["op"], found["phase"]) == ("kernel", "TanhGrad", "backward")
+
+
+NOISY_STEP = """
+@tf.custom_gradient
+def noisy(y):
+    return y, lambda upstream: upstream + noise.normal([])
+
+class Model(keras.Sequential):
+    {decorator}
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((noisy(self(data[0])[:, 0]) - data[1]) ** 2)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        return {{"loss": loss}}
+
+noise = tf.random.Generator.from_non_deterministic_state()
+model = Model([keras.Input((4,)), keras.layers.Dense(1)])
+"""
+
+
+@pytest.mark.parametrize(
+    ("decorator", "options"),
+    [("", ""), ("@tf.function", ""), ("", "run_eagerly=True")],
+    ids=["graph", "inner", "eager"],
+)
+def test_gradients_that_alone_differ(warm, decorator, options):
+    found = warm.difference(fit(model=NOISY_STEP.format(decorator=decorator), options=options), "--steps", "1")
+    assert (found["step"], found["stage"]) == (1, "gradients")
+
+
+def test_single_batches_after_a_fit_reuse_its_graph_and_are_steps_too(warm):
+    both = """
+y, importance = x.sum(1), np.ones(16, "float32")
+model.fit(x, y, sample_weight=importance, epochs=2)
+y += np.random.default_rng({}).random()  # here
+assert list(model.train_on_batch(x, y, importance, return_dict=True)) == ["loss"]
+model.predict(x)"""
+    assert warm.identical(fit(fit=both.format(0)))["steps"] == 3
+    assert warm.difference(fit(fit=both.format("")))["step"] == 3

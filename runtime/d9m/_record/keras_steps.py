@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from d9m._record import digests
+from d9m._record import digests, keras_graphs
 from d9m._record.digests import Digest
 from d9m._record.patching import patch
 from d9m._record.recorder import Recorder
@@ -104,7 +104,8 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
     tf: Any = sys.modules.get("tensorflow") if keras.backend.backend() == "tensorflow" else None
     careful = recorder.log.careful
     started: weakref.WeakSet[Any] = weakref.WeakSet()
-    in_graphs: weakref.WeakKeyDictionary[Any, tuple[list[Any], int]] = weakref.WeakKeyDictionary()
+    in_graphs: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # Each one's weights.
+    counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # The steps that are accounted for.
 
     def apply(original: Callable[..., Any], optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
         # A loss-scaling optimizer wraps another, and a stateless scope holds JAX's tracers.
@@ -119,8 +120,10 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
         elif optimizer not in started:
             started.add(optimizer)
             careful(recorder.initial)(weights)
-        if thread.model is None and not is_eager:
-            careful(note_graph)(optimizer, weights)
+        if not is_eager:
+            in_graphs[optimizer] = weights
+            if thread.model is None:
+                careful(has_stepped)(optimizer)
         thread.is_applying = True
         try:
             result = original(optimizer, grads, trainable_variables)
@@ -133,14 +136,27 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
     def note_gradients(grads: Any, is_eager: bool) -> None:
         if is_eager:
             thread.start(recorder)
-            gradients.append(Digest(list(grads)).hex())
+            receive(grads)
         elif not thread.model.jit_compile and not tf.distribute.has_strategy():  # Neither can call back into Python.
-            tensors = [each for each in tf.nest.flatten(list(grads), expand_composites=True) if each is not None]
-            tf.numpy_function(lambda *arrays: gradients.append(Digest(arrays).hex()), tensors, [])
+            send(grads)
 
-    def note_graph(optimizer: Any, weights: list[Any]) -> None:
+    def receive(grads: Any) -> None:
+        gradients.append(Digest(list(grads)).hex())
+
+    def has_stepped(optimizer: Any) -> bool:
+        """Since it was last asked."""
         with tf.init_scope():
-            in_graphs[optimizer] = weights, int(optimizer.iterations.numpy())
+            before, counts[optimizer] = counts.get(optimizer), int(optimizer.iterations.numpy())
+        return before not in (None, counts[optimizer])
+
+    def fit(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`fit` records its own steps. Its graph outlives it, and `train_on_batch` may run that again."""
+        gradients.clear()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            for optimizer in list(in_graphs):
+                careful(has_stepped)(optimizer)
 
     def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(function, *args, **kwargs)
@@ -154,15 +170,17 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def look_for_steps() -> None:
         """The user's graph is left as it is, since it may be compiled or exported. Its optimizer counts its steps."""
-        for optimizer, (weights, seen) in list(in_graphs.items()):
-            if (count := int(optimizer.iterations.numpy())) != seen:
-                in_graphs[optimizer] = weights, count
+        for optimizer, weights in list(in_graphs.items()):
+            if has_stepped(optimizer):
+                gradients.clear()
                 recorder.end_step(weights, None)
 
     patch(keras.optimizers.Optimizer, "apply", apply)
     if "apply" in vars(keras.optimizers.LossScaleOptimizer):
         patch(keras.optimizers.LossScaleOptimizer, "apply", apply)
     if tf:
+        send = keras_graphs.tap(tf, recorder.log, receive)
+        patch(keras.Model, "fit", fit)
         patch(tf.__internal__.function.Function, "__call__", call)
         patch(tf.__internal__.function.Function, "_initialize_uninitialized_variables", initialise)
 
