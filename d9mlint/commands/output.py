@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 from typing import TextIO
 
 from d9mlint.report.outcome import Outcome
@@ -25,6 +26,8 @@ def show(outcome: Outcome, output_format: str, options: argparse.Namespace, stre
         _show_text(outcome, Terminal(stream), options, full=output_format == "full" and not options.diff)
     else:
         writer = importlib.import_module(f"d9mlint.report.{output_format}_format")  # Most runs need none of them.
+        if isinstance(stream, io.TextIOWrapper):  # Programs read these formats as UTF-8, whatever the locale.
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
         stream.write(writer.render_statistics(outcome) if options.statistics else writer.render(outcome))
 
 

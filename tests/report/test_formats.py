@@ -127,3 +127,10 @@ def test_a_very_long_line_is_cut_around_the_finding(tmp_path):
     line, marks = d9mlint(tmp_path).out.splitlines()[2:4]
     assert len(line) < 300
     assert line[marks.index("^") : len(marks)] == "random.random()"
+
+
+def test_an_annotation_names_its_file_whatever_the_locale(tmp_path):
+    (tmp_path / "模型.py").write_text(FLAKY, encoding="utf-8")
+    command = [sys.executable, "-m", "d9mlint", "--output-format", "github"]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
+    assert ",file=模型.py," in done.stdout.decode()
