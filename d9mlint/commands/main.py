@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from d9mlint import __version__
-from d9mlint.commands.parsing import Parser, seed
+from d9mlint.commands.parsing import Parser, names, seed
 from d9mlint.report.text import plain
 from d9mlint.source.errors import InputError, did_you_mean
 from d9mlint.source.settings import OUTPUT_FORMATS
@@ -115,8 +115,9 @@ def _check_parser() -> argparse.ArgumentParser:
     action.add_argument("--write-baseline", action="store_true", help="record today's findings in the baseline")
     add("--unsafe-fixes", action="store_true", default=None, help="also make fixes that may change or stop a run")
     add("--seed", type=seed, metavar="N", help="the seed that fixes write (default: 42)")
-    add("--select", type=_names, action="extend", metavar="RULE,..", help="check these rules only")
-    add("--ignore", type=_names, action="extend", metavar="RULE,..", help="leave these rules out")
+    rules = names("a rule's name")
+    add("--select", type=rules, action="extend", metavar="RULE,..", help="check these rules only")
+    add("--ignore", type=rules, action="extend", metavar="RULE,..", help="leave these rules out")
     add("--output-format", choices=OUTPUT_FORMATS, help="default: full")
     add("--statistics", action="store_true", help="count the findings by rule")
     add("--baseline", type=_path, metavar="FILE", help="neither report nor fix the findings that this file lists")
@@ -131,10 +132,3 @@ def _path(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("needs a path")
     return text
-
-
-def _names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    if not names:
-        raise argparse.ArgumentTypeError("needs a rule's name")
-    return names

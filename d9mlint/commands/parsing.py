@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from typing import NoReturn
 
 from d9mlint.source.errors import InputError, did_you_mean
@@ -20,6 +21,18 @@ class Parser(argparse.ArgumentParser):
             return did_you_mean(flag[1], self._option_string_actions)
         wrong = re.search(r"invalid choice: '(.*)' \(choose from (.*)\)", message)
         return did_you_mean(wrong[1], re.findall(r"[\w-]+", wrong[2])) if wrong else ""
+
+
+def names(needed: str) -> Callable[[str], list[str]]:
+    """A reader of names between commas, which says what is `needed` if there is none."""
+
+    def read(text: str) -> list[str]:
+        found = [name.strip() for name in text.split(",") if name.strip()]
+        if not found:
+            raise argparse.ArgumentTypeError(f"needs {needed}")
+        return found
+
+    return read
 
 
 def seed(text: str) -> int:

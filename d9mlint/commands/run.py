@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import d9mlint_rules
 from d9m import _policy, _startup
-from d9mlint.commands.parsing import Parser, seed
+from d9mlint.commands.parsing import Parser, names, seed
 from d9mlint.source.errors import InputError
 
 _XLA_FLAG = "--xla_gpu_deterministic_ops"
@@ -45,17 +45,11 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("--seed", type=seed, metavar="N", help="seed every global stream first (default: leave that to the program)")
     add("--mode", choices=_policy.MODES, default="raise", help="stop at the first offender (default), or list them all")
-    add("--allow", type=_names, action="extend", default=[], metavar="NAME,..", help="ops or kernels to accept")
+    ops = names("the name of an op or a kernel")
+    add("--allow", type=ops, action="extend", default=[], metavar="NAME,..", help="ops or kernels to accept")
     add("--no-substitute", dest="substitute", action="store_false", help="keep the framework's own kernels")
     add("--preview", action="store_true", help="judge ops on the CPU as if they ran on a GPU")
     return parser
-
-
-def _names(text: str) -> list[str]:
-    names = [name.strip() for name in text.split(",") if name.strip()]
-    if not names:
-        raise argparse.ArgumentTypeError("needs the name of an op or a kernel")
-    return names
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
