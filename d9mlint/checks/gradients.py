@@ -17,6 +17,8 @@ _OF_FIRST_INPUT = re.compile(r"interpolate|upsample\w*|\w*pool\dd|pad|gather|ind
 
 
 def is_harmless(facts: Facts, run: Run, op: Op) -> bool:
+    if op.row.op == "cross_entropy":
+        return _has_soft_targets(op)
     if op.row.phase == "forward":
         return op.row.op == "index_copy" and not _may_write_twice(op)
     if _has_constant_input(run, op) or (is_frozen(run, op) and not op.row.cudnn):  # cuDNN may still pick by timing.
@@ -56,6 +58,14 @@ def _may_write_twice(op: Op) -> bool:
     """A copy varies only where an index repeats, and programs use it to give each item a place of its own."""
     inputs = _inputs(op)
     return may_repeat(op.site.at(inputs[2]) if len(inputs) > 2 else op.site)
+
+
+def _has_soft_targets(op: Op) -> bool:
+    """Against probabilities, the loss is a product and a sum, and has no kernel of its own."""
+    match _inputs(op):
+        case [_, ast.Call(callee), *_]:
+            return dotted(callee).endswith((".float", ".softmax"))
+    return False
 
 
 def _takes_one_per_row(site: Site) -> bool:

@@ -294,3 +294,22 @@ def test_a_value_that_nothing_reads(tmp_path, program):
 def test_a_pattern_that_leaves_only_the_extension_open(tmp_path, listing, is_found):
     line = f"data = numpy.load({listing})" + "  # finding: unsorted-listing" * is_found
     assert_findings(tmp_path, f"from glob import glob\nimport numpy\nstem = input()\n{line}\nprint(data)\n")
+
+
+@pytest.mark.parametrize("loss", ["F.cross_entropy", "torch.nn.CrossEntropyLoss()"])
+@pytest.mark.parametrize(("target", "is_found"), [("y.float()", False), ("y.softmax(1)", False), ("y.long()", True)])
+def test_cross_entropy_against_probabilities(tmp_path, loss, target, is_found):
+    line = f"{loss}(weight.view(1, 1, 4, 4), {target}).backward()" + "  # finding: nondeterministic-op" * is_found
+    assert_findings(tmp_path, TORCH + MODE + line + "\n")
+
+
+def test_a_summary_for_data_is_not_trusted_for_features(tmp_path):
+    calls = "".join(f"    shrink(images, {size})\n" for size in range(60))
+    program = f"""
+def shrink(x, size):
+    return F.interpolate(x, size=size, mode="bicubic")  # finding: nondeterministic-op
+def main(images):
+{calls}    shrink(weight, 4).sum().backward()
+main(torch.from_numpy(array))
+"""
+    assert_findings(tmp_path, TORCH + MODE + program)

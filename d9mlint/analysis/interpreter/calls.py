@@ -145,13 +145,14 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
         if is_top_level or registers or (known.has_room_for(function) and not vm.has_read_enough_of(function)):
             known.counts.update((function, node))
             vm.reads += 1
-            if any(kind_of(value) == "batch" for value in arguments.values()):
-                vm.given_batches.add(node)
             summary = known.by_call[key] = vm.latest[node] = _read(vm, function, arguments)
+            vm.given_batches[node] = _batches_in(arguments)
         else:
             result, effects = vm.latest.get(node, (UNKNOWN, []))
-            if node in vm.given_batches and any(type(effect) is Op and effect.on_batch for effect in flatten(effects)):
-                effects = [Mark("tracks-data", site), *effects]  # This call may pass something other than data.
+            batches = vm.given_batches.get(node)
+            if batches and not batches <= _batches_in(arguments):
+                if any(type(effect) is Op and effect.on_batch for effect in flatten(effects)):
+                    effects = [Mark("tracks-data", site), *effects]  # The summary holds for loaded data only.
             summary = (variables.soften(result) if type(result) is Data else UNKNOWN), effects
     result, effects = summary
     if type(result) is Items and result.kind == "iterator" and result.site and result.site.node is node:
@@ -159,6 +160,11 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
     elif effects:
         vm.emit(Call(effects, site, function))
     return result
+
+
+def _batches_in(arguments: Arguments) -> set[int | str]:
+    given: list[tuple[int | str, Value]] = [*enumerate(arguments.positional), *arguments.keywords.items()]
+    return {key for key, value in given if kind_of(value) == "batch"}
 
 
 def _read(vm: Machine, function: Function, arguments: Arguments) -> tuple[Value, Effects]:

@@ -122,7 +122,7 @@ class Machine:
         self.using: set[Value] = set()
         self.tested: tuple[Site, Const] | None = None
         self.reached: set[ast.AST] = set()
-        self.given_batches: set[ast.AST] = set()  # Functions that were read with loaded data as an argument.
+        self.given_batches: dict[ast.AST, set[int | str]] = {}  # The arguments that were loaded data in `latest`.
         self.escaped: set[object] = set()  # Functions and method names that code we cannot read may call.
         self.operands: dict[ast.AST, set[str]] = {}  # See `ops.note_operand`.
         self.functions: dict[ast.AST, Function] = {}
