@@ -1,6 +1,5 @@
 """`d9mlint run`."""
 
-import argparse
 import os
 import shutil
 import signal

@@ -41,13 +41,14 @@ def tap(tf: Any, log: Log, receive: Callable[[Any], None]) -> Callable[[Any], No
             finally:
                 tracing.graph, tracing.outputs = None, []
 
+        step_on_next = original(model, traced)
+
         def run(iterator: Any) -> Any:
-            logs, outputs = function(iterator)
+            logs, outputs = step_on_next(iterator)
             for tensors in outputs:
                 receive(tensors)
             return logs
 
-        function = original(model, traced)
         return run
 
     trainer = getattr(sys.modules.get("keras.src.backend.tensorflow.trainer"), "TensorFlowTrainer", None)
