@@ -90,6 +90,17 @@ for tune in (False, True):
     with torch.no_grad():
         target = body(images)
     (body(images) - target).sum().backward()
+--- a part of it is trained
+import torchvision
+body = torchvision.models.resnet18(weights="DEFAULT")  # finding: determinism-off
+torch.nn.Linear(4, 2)(body.conv1(images)).sum().backward()
+with torch.no_grad():
+    print(body(images))
+--- it is trained through `forward`
+body = torch.nn.Sequential(torch.nn.Conv2d(1, 4, 3))  # finding: determinism-off
+torch.nn.Linear(4, 2)(body.forward(images)).sum().backward()
+with torch.no_grad():
+    print(body(images))
 --- the training is out of sight
 body = torch.nn.Conv2d(1, 4, 3)  # finding: determinism-off
 plugin.loss().backward()

@@ -36,6 +36,7 @@ _ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspe
 _SEEDS_ALL = re.compile(r"\.(seed_everything|set_seed|set_random_seed)$")
 # What an unknown library does with `seed=` may be to seed everything, but not in a function that makes data.
 _KEEPS_ITS_SEED = re.compile(r"^(make|load)(_|$)|sample|split|shuffle|layout|graph|Dataset$|Loader$|Sampler$|Env$")
+_BOOKKEEPING = re.compile(r"^(named|register|reset|save|zero)_|state_dict|modules|children|buffers|items|keys|values")
 _SORTED_LATER = re.compile(r"\.sort_(values|index)\(")
 
 
@@ -92,6 +93,8 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
         for value in arguments.values():
             vm.heap.add(base, ITEM, value)
         return UNKNOWN
+    if type(receiver) is Thing and receiver.type.startswith("torch.nn.") and not _BOOKKEEPING.search(name):
+        usage.use(vm, receiver, site)  # As in `model.forward(x)` or `model.features(x)`.
     if type(base) is Thing and vm.tables.library_of(base.type):
         return call(vm, f"{base.type}.{name}", arguments, site, receiver)
     if type(base) is Thing and base.type.partition(".")[0] not in sys.stdlib_module_names:
