@@ -49,6 +49,14 @@ def _read(digest: Digest, variable: Any) -> bool:
     return True
 
 
+def _values(keras: Any, weights: list[Any]) -> list[Any]:
+    if not hasattr(keras, "Variable") or keras.backend.backend() != "tensorflow":
+        return weights
+    from d9m._record.tf_steps import read_together
+
+    return read_together([weight.value for weight in weights])
+
+
 def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
     careful = recorder.log.careful
 
@@ -69,7 +77,7 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
             thread.is_starting = False
             seen = gradients.copy()
             gradients.clear()
-            recorder.end_step(self.model.trainable_weights, seen or None)
+            recorder.end_step(_values(keras, self.model.trainable_weights), seen or None)
 
     def fit(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         try:

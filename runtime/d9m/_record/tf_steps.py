@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, execute
 from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
@@ -53,6 +53,18 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
 
 def is_readable(value: Any) -> bool:
     return isinstance(value, _EagerTensor) and value._datatype_enum() not in _OPAQUE
+
+
+def read_together(variables: list[Any]) -> list[Any]:
+    """Their values, from one op in place of one each. Any but plain variables on one CPU come back as they are."""
+    if not context.executing_eagerly() or set(map(type, variables)) != {ResourceVariable}:
+        return variables
+    handles = [variable.handle for variable in variables]
+    device, *others = {handle.device for handle in handles}
+    if others or "CPU" not in device:
+        return variables
+    attributes = "N", len(handles), "dtypes", [variable.dtype.as_datatype_enum for variable in variables]
+    return list(execute.execute(b"_ReadVariablesOp", len(handles), handles, attributes, context.context()))
 
 
 def _read_tensor(digest: Digest, tensor: Any) -> bool:
