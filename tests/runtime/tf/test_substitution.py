@@ -63,6 +63,7 @@ def test_only_the_ops_concerned_change_and_all_come_back():
             *("CropAndResize", "Dilation2D", "MaxPool", "MaxPool3D", "MaxPoolWithArgmax", "ResizeNearestNeighbor"),
             *("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel"),
             *("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"),
+            "_create_op",  # It copies the ops that are vectorised.
         }
         raise KeyError
     assert not changed(before)
