@@ -49,16 +49,16 @@ def _read(digest: Digest, variable: Any) -> bool:
     return True
 
 
-def _values(keras: Any, weights: list[Any]) -> list[Any]:
+def _reader_of_weights(keras: Any) -> Callable[[list[Any]], list[Any]]:
     if not hasattr(keras, "Variable") or keras.backend.backend() != "tensorflow":
-        return weights
+        return list
     from d9m._record.tf_steps import read_together
 
-    return read_together([weight.value for weight in weights])
+    return lambda weights: read_together([weight.value for weight in weights])
 
 
 def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
-    careful = recorder.log.careful
+    careful, read = recorder.log.careful, _reader_of_weights(keras)
 
     class Steps(keras.callbacks.Callback):  # type: ignore[misc]
         has_begun = False
@@ -77,7 +77,7 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
             thread.is_starting = False
             seen = gradients.copy()
             gradients.clear()
-            recorder.end_step(_values(keras, self.model.trainable_weights), seen or None)
+            recorder.end_step(read(self.model.trainable_weights), seen or None)
 
     def fit(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -131,7 +131,8 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
         if not is_eager:
             in_graphs[optimizer] = weights
             if thread.model is None:
-                careful(has_stepped)(optimizer)
+                with tf.init_scope():
+                    careful(has_stepped)(optimizer)
         thread.is_applying = True
         try:
             result = original(optimizer, grads, trainable_variables)
@@ -153,8 +154,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def has_stepped(optimizer: Any) -> bool:
         """Since it was last asked."""
-        with tf.init_scope():
-            before, counts[optimizer] = counts.get(optimizer), int(optimizer.iterations.numpy())
+        before, counts[optimizer] = counts.get(optimizer), int(optimizer.iterations.numpy())
         return before not in (None, counts[optimizer])
 
     def fit(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
