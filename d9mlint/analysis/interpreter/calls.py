@@ -148,18 +148,23 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
             summary = known.by_call[key] = vm.latest[node] = _read(vm, function, arguments)
             vm.given_batches[node] = _batches_in(arguments)
         else:
-            result, effects = vm.latest.get(node, (UNKNOWN, []))
-            batches = vm.given_batches.get(node)
-            if batches and not batches <= _batches_in(arguments):
-                if any(type(effect) is Op and effect.on_batch for effect in flatten(effects)):
-                    effects = [Mark("tracks-data", site), *effects]  # The summary holds for loaded data only.
-            summary = (variables.soften(result) if type(result) is Data else UNKNOWN), effects
+            summary = _borrowed(vm, node, arguments, site)
     result, effects = summary
     if type(result) is Items and result.kind == "iterator" and result.site and result.site.node is node:
         result.deferred = Call(effects, site, function) if effects else None
     elif effects:
         vm.emit(Call(effects, site, function))
     return result
+
+
+def _borrowed(vm: Machine, node: ast.AST, arguments: Arguments, site: Site) -> tuple[Value, Effects]:
+    """The function's latest summary, less what holds only for the arguments that it was read with."""
+    result, effects = vm.latest.get(node, (UNKNOWN, []))
+    batches = vm.given_batches.get(node)
+    if batches and not batches <= _batches_in(arguments):
+        if any(type(effect) is Op and effect.on_batch for effect in flatten(effects)):
+            effects = [Mark("tracks-data", site), *effects]
+    return (variables.soften(result) if type(result) is Data else UNKNOWN), effects
 
 
 def _batches_in(arguments: Arguments) -> set[int | str]:

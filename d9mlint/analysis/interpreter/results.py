@@ -25,6 +25,7 @@ from d9mlint.source.files import Site
 _KINDS = frozenset({"int", "float", "str", "bytes", "path", "lines", "array", *TENSORS})
 _TRACKED = ("activation", "parameter")
 _MOVES = ("view", "reshape", "permute", "transpose", "flatten", "squeeze", "unsqueeze", "expand", "repeat")
+_KEEP_KIND = {"sparse": ("transpose", "detach"), "batch": _MOVES}
 
 
 def result_of(
@@ -55,8 +56,7 @@ def result_of(
         thing.name, thing.rows, thing.receiver = name, rows, receiver
         return thing
     if not returns and (kind := kind_of(receiver or UNKNOWN)) in TENSORS:
-        keeps = ("transpose", "detach") if kind == "sparse" else _MOVES if kind == "batch" else ()
-        returns = kind if name.rpartition(".")[2] in keeps else "tensor"
+        returns = kind if name.rpartition(".")[2] in _KEEP_KIND.get(kind, ()) else "tensor"
     if returns == "tensor" and any(kind_of(value) in _TRACKED for value in inputs):
         returns = "activation"
     return Data(returns, _rank(active, inputs))
