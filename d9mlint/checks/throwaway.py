@@ -5,6 +5,7 @@ import re
 
 from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import dotted
+from d9mlint.analysis.values import FunctionNode
 from d9mlint.checks.relevance import uses_of
 from d9mlint.source.files import Site, SourceFile
 
@@ -19,7 +20,6 @@ _OF_MODELS = ("summary", "load_weights", "save_weights", "load_state_dict", "eva
 _READ_ALL = ("locals", "vars", "eval", "exec")
 _DUMMY = re.compile(r"dummy_?(input|batch|x|image|data)s?$|^dummy$|warm_?up", re.IGNORECASE)
 _ESCAPES = (ast.Yield, ast.YieldFrom, ast.Lambda, ast.NamedExpr, ast.IfExp, ast.BoolOp)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _STEPS = 200
 
 
@@ -72,7 +72,7 @@ def is_throwaway(site: Site, *, trains: bool) -> bool:
 def _uses_reached(file: SourceFile, target: ast.Name) -> list[ast.Name]:
     """The uses of a variable that can see this assignment. Notebooks use a few names over and over."""
     uses, around = uses_of(file, target), list(file.ancestors(target))
-    if any(isinstance(node, _FUNCTIONS) for node in around):
+    if any(isinstance(node, FunctionNode) for node in around):
         return uses
     body = _in_sequence(file.tree.body)
     later = body[next(index for index, statement in enumerate(body) if statement in around) :]
@@ -80,7 +80,7 @@ def _uses_reached(file: SourceFile, target: ast.Name) -> list[ast.Name]:
     last = next(rebinding, later[-1])
     reached = []
     for use in uses:
-        functions = [node for node in file.ancestors(use) if isinstance(node, _FUNCTIONS)]
+        functions = [node for node in file.ancestors(use) if isinstance(node, FunctionNode)]
         if functions:
             if not any(_is_local(function, use.id) for function in functions):
                 reached.append(use)
@@ -120,7 +120,7 @@ def _is_overwritten(file: SourceFile, assignment: ast.Assign, name: str) -> bool
 
 def _is_private(file: SourceFile, name: ast.Name) -> bool:
     """Whether only its function's own code can read a variable."""
-    scope = next((node for node in file.ancestors(name) if isinstance(node, (*_FUNCTIONS, ast.ClassDef))), None)
+    scope = next((node for node in file.ancestors(name) if isinstance(node, FunctionNode | ast.ClassDef)), None)
     if not isinstance(scope, ast.FunctionDef):
         return False
     return not any(isinstance(n, ast.Global | ast.Nonlocal) or dotted(n) in _READ_ALL for n in ast.walk(scope))
@@ -137,7 +137,7 @@ def _mentions(tree: ast.AST, name: str) -> bool:
     return any(getattr(node, "id", "") == name or name in getattr(node, "names", ()) for node in ast.walk(tree))
 
 
-def _is_local(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, name: str) -> bool:
+def _is_local(function: FunctionNode, name: str) -> bool:
     if any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(function.args)):
         return False  # A default reads the outer variable.
     if any(isinstance(node, ast.arg) and node.arg == name for node in ast.walk(function.args)):

@@ -10,11 +10,11 @@ from itertools import takewhile
 
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.tables import Tables
+from d9mlint.analysis.values import FunctionNode
 from d9mlint.checks.finding import NAME_MARK
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 IMPORTS = (ast.Import, ast.ImportFrom)
 # These paths lead to the same functions for the analyzer, but not every function is there.
 _PARTIAL_ALIASES = ("compat", ".python.")
@@ -74,7 +74,7 @@ class Speller:
     def _is_unambiguous(self, local: str, qualified: str, statement: ast.stmt, site: Site) -> bool:
         if any(other != qualified for other in self._imported.get(local, ())):
             return False
-        scopes = [self._file.tree, *(n for n in self._file.ancestors(site.node) if isinstance(n, _FUNCTIONS))]
+        scopes = [self._file.tree, *(n for n in self._file.ancestors(site.node) if isinstance(n, FunctionNode))]
         if any(self._assigned[scope, local] for scope in scopes):
             return False
         return not any(star.lineno > statement.lineno and self._may_bind(star, local) for star in self._stars)
@@ -195,7 +195,7 @@ class Speller:
                 name = node.name
             else:
                 continue
-            scopes = (*_FUNCTIONS, ast.ClassDef, ast.Module)
+            scopes = (FunctionNode, ast.ClassDef, ast.Module)
             found[next(scope for scope in self._file.ancestors(node) if isinstance(scope, scopes)), name] += 1
         return found
 
