@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from check_shapes import SHAPES
 
-from d9mlint.cache.store import FOLDER
+from d9mlint.engine.store import FOLDER
 
 # Each tree is dropped at once, which is the fastest way to parse: keeping them makes the collector scan them.
 PARSE = """

@@ -1,4 +1,4 @@
-"""One module per rule: facts in, findings and fix intents out. The other modules here are what the rules share."""
+"""One module per rule: facts in, findings and fix intents out."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ RULES = (
 
 
 def run_checks(program: Program, is_suppressed: Callable[[Site | SourceFile, str], bool]) -> list[Finding]:
-    from d9mlint.checks.availability import runnable_fixes
-    from d9mlint.checks.facts import Facts
+    from d9mlint.checks.shared.availability import runnable_fixes
+    from d9mlint.checks.shared.facts import Facts
 
     facts, findings = Facts(program, is_suppressed), []
     for rule in filter(program.project.settings.enables, RULES):

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Reorder
 from d9mlint.analysis.values import Disorder
-from d9mlint.checks.exposure import exposures, reaching
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Finding, Fix, Replace, SetArgument, some
-from d9mlint.checks.kernels import is_ever_on, mend, settings_of
-from d9mlint.checks.wording import called
+from d9mlint.checks.shared.exposure import exposures, reaching
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.kernels import is_ever_on, mend, settings_of
+from d9mlint.checks.shared.wording import called
 
 _NOTE = "Results now come in the order that the work was given, so one slow task holds up those after it."
 

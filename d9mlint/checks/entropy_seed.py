@@ -8,12 +8,12 @@ from d9mlint.analysis.effects import Gate, Seed
 from d9mlint.analysis.flow import SEEDED, Visit, entropy_in
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, Entropy
-from d9mlint.checks.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
 from d9mlint.checks.finding import Edit, Finding, Fix, Replace, code, some
-from d9mlint.checks.generators import fixed_default, give_seed, seed_for
-from d9mlint.checks.placement import runs_at_most_once
-from d9mlint.checks.seeding import REPEATS, argument_of, at_start, fresh_seed
-from d9mlint.checks.wording import called
+from d9mlint.checks.shared.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
+from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
+from d9mlint.checks.shared.placement import runs_at_most_once
+from d9mlint.checks.shared.seeding import REPEATS, argument_of, at_start, fresh_seed
+from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site
 
 _HELP = "Use a fixed seed by default, and pass another one for a run that should differ"

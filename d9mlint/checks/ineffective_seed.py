@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from d9mlint.analysis.effects import Draw, Gate, Misuse, Seed
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
-from d9mlint.checks.facts import Cause, Facts, Gap, gate_of
 from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
-from d9mlint.checks.generators import accept_zero
-from d9mlint.checks.seeding import REPEATS, argument_of, at_start, beside_other_seeds
-from d9mlint.checks.wording import called, seed_call
+from d9mlint.checks.shared.facts import Cause, Facts, Gap, gate_of
+from d9mlint.checks.shared.generators import accept_zero
+from d9mlint.checks.shared.seeding import REPEATS, argument_of, at_start, beside_other_seeds
+from d9mlint.checks.shared.wording import called, seed_call
 
 
 def check(facts: Facts) -> Iterator[Finding]:

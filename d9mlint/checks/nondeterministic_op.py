@@ -8,13 +8,13 @@ from typing import NamedTuple
 from d9mlint.analysis.effects import Op
 from d9mlint.analysis.flow import SUBSTITUTE, UNKNOWN, Visit
 from d9mlint.analysis.program import Run
-from d9mlint.checks.availability import can_import_d9m, is_supported
-from d9mlint.checks.enabling import enable, lacks_tensorflow_seed
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Finding, Fix, some
-from d9mlint.checks.kernels import can_substitute, is_ever_on, is_layer, live_ops, switch_at, uses_gpu
-from d9mlint.checks.rewriting import rewrite
-from d9mlint.checks.wording import called
+from d9mlint.checks.shared.availability import can_import_d9m, is_supported
+from d9mlint.checks.shared.enabling import enable, lacks_tensorflow_seed
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.kernels import can_substitute, is_ever_on, is_layer, live_ops, switch_at, uses_gpu
+from d9mlint.checks.shared.rewriting import rewrite
+from d9mlint.checks.shared.wording import called
 
 _DEVICES = {"cuda": " on a GPU", "cpu": " on the CPU", "any": ""}
 _FIRST_TORCH_TO_RAISE = (1, 7)

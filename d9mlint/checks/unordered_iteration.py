@@ -7,10 +7,10 @@ from d9mlint.analysis.effects import Call, Hashed, Seed
 from d9mlint.analysis.flow import entropy_in
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Disorder, Items, Value, kind_of, spread
-from d9mlint.checks.exposure import exposures, is_builtin, list_call_around, reaching
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Finding, Fix, Replace, Wrap, code, some
-from d9mlint.checks.relevance import is_incidental
+from d9mlint.checks.shared.exposure import exposures, is_builtin, list_call_around, reaching
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.relevance import is_incidental
 
 _BASES = {
     "text": "of strings changes order between runs, as Python salts their hashes",

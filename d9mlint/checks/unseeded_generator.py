@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from d9mlint.analysis.effects import Draw, Import, Seed
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Finding, Fix, SetArgument, code, shown, some
-from d9mlint.checks.generators import fixed_default, give_seed, seed_for
-from d9mlint.checks.seeding import REPEATS
-from d9mlint.checks.wording import called
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
+from d9mlint.checks.shared.seeding import REPEATS
+from d9mlint.checks.shared.wording import called
 
 
 def check(facts: Facts) -> Iterator[Finding]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from d9mlint.checks.facts import Cause, Facts
 from d9mlint.checks.finding import Finding
-from d9mlint.checks.seeding import seed_fixes
-from d9mlint.checks.wording import called, seed_call
+from d9mlint.checks.shared.facts import Cause, Facts
+from d9mlint.checks.shared.seeding import seed_fixes
+from d9mlint.checks.shared.wording import called, seed_call
 
 
 def check(facts: Facts) -> Iterator[Finding]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import Disorder
-from d9mlint.checks.exposure import exposures, is_builtin, list_call_around, reaching
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Finding, Fix, Insert, Replace, Wrap, some
+from d9mlint.checks.shared.exposure import exposures, is_builtin, list_call_around, reaching
+from d9mlint.checks.shared.facts import Facts
 
 _NOTE = "Listings are now in name order: one that is sliced with no shuffle now splits by name."
 

@@ -6,10 +6,10 @@ from d9mlint.analysis.effects import Draw, Seed
 from d9mlint.analysis.flow import PROCESSES, SEEDED, Visit, Worker
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const
-from d9mlint.checks.facts import Cause, Facts, Gap
 from d9mlint.checks.finding import Finding, Fix, Replace, code, some
-from d9mlint.checks.placement import runs_at_most_once
-from d9mlint.checks.seeding import (
+from d9mlint.checks.shared.facts import Cause, Facts, Gap
+from d9mlint.checks.shared.placement import runs_at_most_once
+from d9mlint.checks.shared.seeding import (
     REPEATS,
     argument_of,
     at_start,
@@ -17,7 +17,7 @@ from d9mlint.checks.seeding import (
     fresh_seed,
     set_argument,
 )
-from d9mlint.checks.wording import called
+from d9mlint.checks.shared.wording import called
 
 _OWN_STREAM = "Seed each worker from the task's number or the rank, as `d9m.Seeder(seed).reseed(task)` does"
 _OWN_GENERATOR = "Give each thread a seeded generator of its own, such as `d9m.Seeder(seed).generator(task)`"

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from d9mlint.cache.analysing import Analyser
-from d9mlint.cache.stack import with_deep_stack
 from d9mlint.checks import RULES
 from d9mlint.checks.finding import Finding
 from d9mlint.commands.baselines import Baselines
 from d9mlint.commands.output import require_format, show
 from d9mlint.commands.piping import Pipe
 from d9mlint.commands.selection import Selection
+from d9mlint.engine.analysing import Analyser
+from d9mlint.engine.stack import with_deep_stack
 from d9mlint.report.location import range_of
 from d9mlint.report.outcome import Outcome, Reported
 from d9mlint.report.terminal import Terminal

@@ -491,7 +491,7 @@ def test_nothing_changes_where_training_could_not_use_the_equivalent(tmp_path, s
 
 
 def test_an_old_torch_beside_d9mlint_counts_where_the_project_pins_none(tmp_path, monkeypatch):
-    monkeypatch.setattr("d9mlint.checks.availability._installed", lambda name: (2, 4))
+    monkeypatch.setattr("d9mlint.checks.shared.availability._installed", lambda name: (2, 4))
     write(tmp_path, START + POOL + END)
     assert fix(tmp_path) == []
     (tmp_path / "requirements.txt").write_text("torch==2.9.0\n")

@@ -9,11 +9,11 @@ from d9mlint.analysis.flow import SUBSTITUTE, UNKNOWN, Status, Visit
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.tables import Row
-from d9mlint.checks.availability import is_supported
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Fix, Replace
-from d9mlint.checks.gradients import is_harmless
-from d9mlint.checks.seeding import argument_of, set_argument
+from d9mlint.checks.shared.availability import is_supported
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.gradients import is_harmless
+from d9mlint.checks.shared.seeding import argument_of, set_argument
 from d9mlint.source.files import Site
 
 _TO_CPU = re.compile(r"""\.cpu\(\)|\.to\(["']cpu["']\)""")

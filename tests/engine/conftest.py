@@ -1,6 +1,6 @@
 import pytest
 
-from d9mlint.cache import analysing
+from d9mlint.engine import analysing
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import Const, taint_of
 from d9mlint.checks.finding import Fix
-from d9mlint.checks.relevance import is_in_retry, is_incidental
-from d9mlint.checks.throwaway import is_throwaway
-from d9mlint.checks.timing import only_measures_time
-from d9mlint.checks.weights import is_overwritten, tries_out_a_model
+from d9mlint.checks.shared.relevance import is_in_retry, is_incidental
+from d9mlint.checks.shared.throwaway import is_throwaway
+from d9mlint.checks.shared.timing import only_measures_time
+from d9mlint.checks.shared.weights import is_overwritten, tries_out_a_model
 from d9mlint.source.files import Site, SourceFile
 
 T = TypeVar("T", bound=Hashable)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 
 from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.modules import Modules, Outline, Span, is_test, matches, unwatched
-from d9mlint.cache.skeletons import before_body, survey_of
-from d9mlint.cache.store import digest_of_text
+from d9mlint.engine.skeletons import before_body, survey_of
+from d9mlint.engine.store import digest_of_text
 from d9mlint.source.files import SourceFile
 
 

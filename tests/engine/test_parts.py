@@ -13,9 +13,9 @@ from harness import cases, d9mlint, findings, fix, write
 
 from d9mlint.analysis import parts
 from d9mlint.analysis.modules import matches
-from d9mlint.cache import parsed, watching, workers
-from d9mlint.cache.workers import Job
 from d9mlint.checks import RULES
+from d9mlint.engine import parsed, watching, workers
+from d9mlint.engine.workers import Job
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import open_projects
 

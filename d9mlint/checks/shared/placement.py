@@ -10,8 +10,8 @@ from d9mlint.analysis.entries import main_guard
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Insert
+from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.files import Site, SourceFile
 
 Visits = Sequence[Visit[Any]]

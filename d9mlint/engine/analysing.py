@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from d9mlint.analysis import parts
-from d9mlint.cache import keys, workers
-from d9mlint.cache.jobs import Record, analyse_part
-from d9mlint.cache.parsed import SoundTests, Surveys
-from d9mlint.cache.records import Decoder
-from d9mlint.cache.reusing import renewed
-from d9mlint.cache.store import MemoryStore, Storage, Store
-from d9mlint.cache.workers import Job
 from d9mlint.checks.finding import Finding
+from d9mlint.engine import keys, workers
+from d9mlint.engine.jobs import Record, analyse_part
+from d9mlint.engine.parsed import SoundTests, Surveys
+from d9mlint.engine.records import Decoder
+from d9mlint.engine.reusing import renewed
+from d9mlint.engine.store import MemoryStore, Storage, Store
+from d9mlint.engine.workers import Job
 from d9mlint.source.errors import InputError
 from d9mlint.source.project import Project
 from d9mlint.source.suppressions import Use

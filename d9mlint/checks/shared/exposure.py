@@ -8,7 +8,7 @@ from d9mlint.analysis.effects import Exposed
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import LOGGING, dotted
 from d9mlint.analysis.program import Run
-from d9mlint.checks.facts import Facts
+from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.files import Site
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from d9mlint.cache.stack import with_deep_stack
+from d9mlint.engine.stack import with_deep_stack
 
 PER_WORKER = 2**19  # Characters of code that repay a worker's start.
 _MOST_WORKERS = 7

@@ -10,8 +10,8 @@ import threading
 import pytest
 from harness import SEEDED_ELSEWHERE, commit_all, d9mlint, git, write
 
-from d9mlint.cache import store
-from d9mlint.cache.store import FOLDER, Store
+from d9mlint.engine import store
+from d9mlint.engine.store import FOLDER, Store
 
 UNSEEDED = SEEDED_ELSEWHERE.replace("random.seed(0)", "pass")
 

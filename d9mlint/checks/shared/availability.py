@@ -5,8 +5,8 @@ from functools import cache, partial
 from importlib.util import find_spec
 
 from d9mlint.analysis.tables import Row, Tables
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import NAME_MARK, Finding, Fix
+from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.requirements import Version, parse_version
 
 _DECLARE = "The code now imports `d9m`: add d9mlint to the project's dependencies."

@@ -7,8 +7,8 @@ import pytest
 from harness import ROOT
 
 from d9mlint.analysis.modules import outline_of
-from d9mlint.cache.skeletons import survey_of
-from d9mlint.cache.watching import WatchedFile
+from d9mlint.engine.skeletons import survey_of
+from d9mlint.engine.watching import WatchedFile
 from d9mlint.source.files import SourceFile
 
 TEXTS = {

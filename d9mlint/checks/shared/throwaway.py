@@ -6,7 +6,7 @@ import re
 from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import FunctionNode
-from d9mlint.checks.relevance import uses_of
+from d9mlint.checks.shared.relevance import uses_of
 from d9mlint.source.files import Site, SourceFile
 
 _PURE = re.compile(

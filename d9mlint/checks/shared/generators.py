@@ -6,10 +6,10 @@ from d9mlint.analysis.effects import Call, Gate, Seed, SeedVariable
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Edit, Fix, Insert, Replace, SetArgument, code
-from d9mlint.checks.placement import Place, with_variable
-from d9mlint.checks.seeding import REPEATS, fresh_seed, is_seeded_alike, seed_text, set_argument
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.placement import Place, with_variable
+from d9mlint.checks.shared.seeding import REPEATS, fresh_seed, is_seeded_alike, seed_text, set_argument
 from d9mlint.source.files import Site
 
 

@@ -6,8 +6,8 @@ import re
 from d9mlint.analysis.effects import Op
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
-from d9mlint.checks.facts import Facts
-from d9mlint.checks.origins import has_no_gradient, may_repeat
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.origins import has_no_gradient, may_repeat
 from d9mlint.source.files import Site
 
 _COLUMN = re.compile(r"(unsqueeze\(-?1\)|None\]|\(-1, 1\))\s*\)$")

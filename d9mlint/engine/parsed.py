@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from d9mlint.analysis.modules import is_test
-from d9mlint.cache import workers
-from d9mlint.cache.jobs import survey_files, syntax_errors
-from d9mlint.cache.skeletons import Survey
-from d9mlint.cache.sketches import whole
-from d9mlint.cache.store import Storage
-from d9mlint.cache.workers import Job
+from d9mlint.engine import workers
+from d9mlint.engine.jobs import survey_files, syntax_errors
+from d9mlint.engine.skeletons import Survey
+from d9mlint.engine.sketches import whole
+from d9mlint.engine.store import Storage
+from d9mlint.engine.workers import Job
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
 

@@ -9,9 +9,9 @@ from d9mlint.analysis.flow import SEEDED, Status, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.tables import Row, Stream
 from d9mlint.analysis.values import PER_WORKER, Const, kind_of, taint_of
-from d9mlint.checks.facts import Cause, Facts, Gap
 from d9mlint.checks.finding import Edit, Fix, Insert, Replace, SetArgument, code, shown, some
-from d9mlint.checks.placement import Place, precedes, start_of_program, with_variable
+from d9mlint.checks.shared.facts import Cause, Facts, Gap
+from d9mlint.checks.shared.placement import Place, precedes, start_of_program, with_variable
 from d9mlint.source.files import Site
 
 REPEATS = "Runs now repeat, so runs that should be independent need another seed."

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from d9mlint.analysis.modules import is_test, outline_of
-from d9mlint.cache.records import Encoder
-from d9mlint.cache.skeletons import Survey, survey_of
-from d9mlint.cache.sketches import Sketcher, whole
-from d9mlint.cache.store import digest_of_text
-from d9mlint.cache.watching import WatchedFile, WatchedNames
 from d9mlint.checks import RULES, run_checks
+from d9mlint.engine.records import Encoder
+from d9mlint.engine.skeletons import Survey, survey_of
+from d9mlint.engine.sketches import Sketcher, whole
+from d9mlint.engine.store import digest_of_text
+from d9mlint.engine.watching import WatchedFile, WatchedNames
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
@@ -65,7 +65,7 @@ def _analyse(
     part: Project, texts: dict[Path, str], surveys: Mapping[str, Survey] | None, errors: dict[str, str]
 ) -> Record:
     from d9mlint.analysis.program import Program  # A cached run has no need of the interpreter.
-    from d9mlint.cache.reach import with_reach
+    from d9mlint.engine.reach import with_reach
 
     def stand_in(file: SourceFile) -> SourceFile:
         if type(file) is not SourceFile:  # A notebook is a script, so it is read whole anyway.

@@ -8,7 +8,7 @@ from pathlib import Path
 import d9mlint
 import d9mlint_rules
 from d9mlint.analysis.disk import Disk
-from d9mlint.cache.store import digest, digest_of_text
+from d9mlint.engine.store import digest, digest_of_text
 from d9mlint.source.disk import read_bytes
 from d9mlint.source.errors import InputError
 from d9mlint.source.project import Project

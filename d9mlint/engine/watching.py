@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from d9mlint.analysis.modules import Definition, Outline, is_test, outline_of, statements
-from d9mlint.cache.skeletons import Survey, body_of, is_long, outermost_functions, outline_from, skeleton
+from d9mlint.engine.skeletons import Survey, body_of, is_long, outermost_functions, outline_from, skeleton
 from d9mlint.source.files import Located, SourceFile
 
 

@@ -9,11 +9,11 @@ from d9mlint.analysis.effects import Draw, Op
 from d9mlint.analysis.flow import PARTIAL, SUBSTITUTE, UNSEEDED, Visit, Worker
 from d9mlint.analysis.modules import is_main_test
 from d9mlint.analysis.program import Run
-from d9mlint.checks.availability import with_reminder
-from d9mlint.checks.facts import Facts
 from d9mlint.checks.finding import Fix, code
-from d9mlint.checks.kernels import can_substitute, is_ever_on, live_ops, switch_at
-from d9mlint.checks.placement import Place, start_of_program
+from d9mlint.checks.shared.availability import with_reminder
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.kernels import can_substitute, is_ever_on, live_ops, switch_at
+from d9mlint.checks.shared.placement import Place, start_of_program
 
 SLOWER = "Deterministic kernels can be slower than the default ones."
 
