@@ -218,16 +218,17 @@ def test_a_kill_after_any_call_leaves_the_old_file_or_the_new(tmp_path):
 
 
 INTERRUPTED = """
-import _thread, atexit, os, sys, threading
+import _thread, atexit, os, signal, sys, threading
 from d9mlint.commands.main import main
 from d9mlint.source import disk  # So that its exit handler runs after the one below.
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 exiting = threading.Event()
 atexit.register(exiting.set)
 
 def slow_disk(_):
     _thread.interrupt_main()
-    exiting.wait()
+    exiting.wait(60)
     threading.Event().wait(0.2)
 
 os.fsync = slow_disk
@@ -237,5 +238,5 @@ sys.exit(main(["--fix", "--no-cache"]))
 
 def test_ctrl_c_during_a_write_leaves_no_temporary_file(tmp_path):
     write(tmp_path, FLAKY)
-    assert subprocess.run([sys.executable, "-c", INTERRUPTED], cwd=tmp_path).returncode == 130
+    assert subprocess.run([sys.executable, "-c", INTERRUPTED], cwd=tmp_path, timeout=120).returncode == 130
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"main.py": FIXED}
