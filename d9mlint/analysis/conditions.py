@@ -8,7 +8,6 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from d9mlint.analysis.tables import Row
 from d9mlint.analysis.values import (
     ABSENT,
     ITEM,
@@ -29,6 +28,7 @@ from d9mlint.analysis.values import (
     rank_of,
     spread,
 )
+from d9mlint.tables.schema import Row
 
 COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,

@@ -6,9 +6,9 @@ the trees of an entry point.
 
 from dataclasses import dataclass, field
 
-from d9mlint.analysis.tables import Row, Stream
 from d9mlint.analysis.values import Const, Disorder, Function, Value
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Row, Stream
 
 
 class Effect:

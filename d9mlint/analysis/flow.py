@@ -30,8 +30,9 @@ from d9mlint.analysis.effects import (
     Switch,
     children,
 )
-from d9mlint.analysis.tables import Stream, Tables
 from d9mlint.analysis.values import Entropy, Items, Value, is_none, taint_of
+from d9mlint.tables.index import Tables
+from d9mlint.tables.schema import Stream
 
 E = TypeVar("E", bound=Effect, covariant=True)
 

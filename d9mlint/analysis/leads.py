@@ -8,12 +8,14 @@ import string
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from d9mlint.analysis.modules import Modules, span_of, unwatched
+from d9mlint.analysis.modules import Modules, span_of
 from d9mlint.source.files import SourceFile
+from d9mlint.source.searching import unwatched
 
 if TYPE_CHECKING:  # A cached run has no need of the tables.
-    from d9mlint.analysis.tables import Row, Tables
     from d9mlint.analysis.values import FunctionNode
+    from d9mlint.tables.index import Tables
+    from d9mlint.tables.schema import Row
 
 _MODELLED = ("set", "frozenset", "hash", "walk", "as_completed", "Thread", "Process", "Pool", "ThreadPool", "Parallel")
 _WORKERS = ("ThreadPoolExecutor", "ProcessPoolExecutor", "DataLoader", "spawn")

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from d9mlint.analysis.names import SEEDING, dotted
 from d9mlint.analysis.resolving import Resolver
 from d9mlint.source.files import SourceFile, first_row
 from d9mlint.source.project import Project
+from d9mlint.source.searching import matches, unwatched
 
 _CLAUSES = {ast.ExceptHandler, ast.match_case}
 _DEFINITIONS = {ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef}
@@ -27,11 +28,6 @@ _TEST_NAME = re.compile(r"test_.*|.*_test|tests")
 _TEST_CODE = re.compile(r"^(import .*\b|from )(pytest|unittest)\b|^\s*def test_|TestCase\)", re.MULTILINE)
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
-
-
-def unwatched(file: SourceFile) -> SourceFile:
-    """The file behind a stand-in of the cache's. Whatever is learnt from it must go into `cache.sketches`."""
-    return getattr(file, "original", file)
 
 
 def statements(body: list[ast.stmt], *, into_functions: bool = True) -> Iterator[ast.stmt]:
@@ -75,23 +71,6 @@ def is_test(file: SourceFile) -> bool:
     return path.name == "conftest.py" or bool(
         _TEST_NAME.fullmatch(path.stem) and _TEST_CODE.search(unwatched(file).text)
     )
-
-
-def matches(pattern: re.Pattern[str], file: SourceFile) -> bool:
-    text = unwatched(file).text
-    return any(word in text for word in _words_of(pattern)) and bool(pattern.search(text))
-
-
-@cache
-def _words_of(pattern: re.Pattern[str]) -> list[str]:
-    """A match holds one of these words. Looking for them is many times faster than a search that starts with `\\b`."""
-    bare, count = re.subn(r"\\[bBwWsSdDn\W]|\[\^?\]?(?:\\.|[^]\\])*\]", "#", pattern.pattern)[0], 1
-    while count:
-        bare, count = re.subn(r"\([^()]*\)", "#", bare)
-    if pattern.flags & (re.IGNORECASE | re.VERBOSE) or "\\" in bare:
-        return [""]
-    options = re.sub(r".(?:[?*]|\{[\d,]*\})", "#", bare).split("|")
-    return [max(re.findall(r"\w+", option), key=len, default="") for option in options]
 
 
 class Span(NamedTuple):

@@ -24,7 +24,6 @@ from d9mlint.analysis.models import (  # noqa: F401  They self-register.
 )
 from d9mlint.analysis.modules import Modules
 from d9mlint.analysis.names import SEED
-from d9mlint.analysis.tables import Stream, Tables
 from d9mlint.analysis.values import (
     Arguments,
     Class,
@@ -39,6 +38,8 @@ from d9mlint.analysis.values import (
 )
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.source.project import Project
+from d9mlint.tables.index import Tables
+from d9mlint.tables.schema import Stream
 
 _CONTEXTS_IN_PROGRAM = 12
 _CONTEXTS_IN_LIBRARY = 1

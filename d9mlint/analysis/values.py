@@ -12,7 +12,7 @@ from d9mlint.source.files import Site, SourceFile
 
 if TYPE_CHECKING:
     from d9mlint.analysis.effects import Draw, Effect, Gate
-    from d9mlint.analysis.tables import Row, Stream
+    from d9mlint.tables.schema import Row, Stream
 
 # A `batch` is a tensor that was loaded and not computed, so that no gradient flows into it.
 TENSORS = frozenset({"tensor", "batch", "activation", "indices", "parameter", "sparse"})

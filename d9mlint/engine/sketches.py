@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Iterable
 
 from d9mlint.analysis.leads import Leads
-from d9mlint.analysis.modules import Modules, Outline, Span, is_test, matches, unwatched
+from d9mlint.analysis.modules import Modules, Outline, Span, is_test
 from d9mlint.engine.skeletons import before_body, survey_of
 from d9mlint.engine.store import digest_of_text
 from d9mlint.source.files import SourceFile
+from d9mlint.source.searching import matches, unwatched
 
 
 def whole(file: SourceFile) -> str:

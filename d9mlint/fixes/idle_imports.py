@@ -6,11 +6,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from d9mlint.analysis.tables import Tables
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
 from d9mlint.source.splice import Splice
+from d9mlint.tables.index import Tables
 
 _READ_ANY_NAME = {"eval", "exec", "globals"}
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Fix
 from d9mlint.report.outcome import Reported
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.splice import Splice, in_order
+from d9mlint.tables.index import Tables
 
 
 class Edits(NamedTuple):

@@ -12,12 +12,12 @@ from check_shapes import call_lattice, import_cycle
 from harness import cases, d9mlint, findings, fix, write
 
 from d9mlint.analysis import parts
-from d9mlint.analysis.modules import matches
 from d9mlint.checks import RULES
 from d9mlint.engine import parsed, watching, workers
 from d9mlint.engine.workers import Job
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import open_projects
+from d9mlint.source.searching import matches
 
 DRAW = "import random\nprint(random.random())  # finding: unseeded-rng\n"
 THREE = f"# file: pyproject.toml\n# file: a/one.py\n{DRAW}# file: b/two.py\n{DRAW}# file: c/three.py\n{DRAW}"

@@ -10,10 +10,10 @@ from harness import cases, findings, fix, output, write
 import d9m
 from d9m.tf._versions import FLOOR as OLDEST_TENSORFLOW
 from d9m.torch._versions import FLOOR as OLDEST_TORCH
-from d9mlint.analysis.tables import _builtin
+from d9mlint.tables.loading import builtin
 
-ROWS = [row for library in _builtin() for row in library.rows if row.equivalent]
-TABLE = next(library for library in _builtin() if library.library == "d9m")
+ROWS = [row for library in builtin() for row in library.rows if row.equivalent]
+TABLE = next(library for library in builtin() if library.library == "d9m")
 SHORT_NAMES = TABLE.short_names
 
 PROGRAMS = """

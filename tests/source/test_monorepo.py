@@ -5,9 +5,9 @@ import sys
 import pytest
 from harness import commit_all, d9mlint, findings, fix, write
 
-from d9mlint.analysis.tables import Tables
 from d9mlint.checks import RULES
 from d9mlint.source.project import open_projects
+from d9mlint.tables.index import Tables
 
 FLAKY = "import os, random\nprint(os.listdir()[0], random.random())\n"
 MEMBERS = f"""\

@@ -1,9 +1,9 @@
 import pytest
 from harness import write
 
-from d9mlint.analysis.tables import Tables
 from d9mlint.checks import RULES
 from d9mlint.source.project import open_projects
+from d9mlint.tables.index import Tables
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from d9mlint.analysis.effects import Draw, Mark, MaybeSeed, Op, Reorder, Seed, S
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.names import SEED
-from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import (
     ABSENT,
     UNKNOWN,
@@ -21,6 +20,7 @@ from d9mlint.analysis.values import (
     spread,
 )
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Stream
 
 
 def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value | None, site: Site) -> list[Value]:

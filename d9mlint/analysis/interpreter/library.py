@@ -10,7 +10,6 @@ from d9mlint.analysis.interpreter import calls, emitting, results, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import MODELS, Invocation
 from d9mlint.analysis.names import SEED, SEEDING
-from d9mlint.analysis.tables import Row
 from d9mlint.analysis.values import (
     BASE,
     ITEM,
@@ -31,6 +30,7 @@ from d9mlint.analysis.values import (
     spread,
 )
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Row
 
 _ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspect.", "logging.", "typing.")
 _SEEDS_ALL = re.compile(r"\.(seed_everything|set_seed|set_random_seed)$")

@@ -13,7 +13,6 @@ from d9mlint.analysis.effects import Arm, Block, Branch, Effect, Effects, Expose
 from d9mlint.analysis.interpreter.heap import Heap, Writes
 from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.modules import Modules
-from d9mlint.analysis.tables import Tables
 from d9mlint.analysis.values import (
     UNKNOWN,
     Class,
@@ -29,6 +28,7 @@ from d9mlint.analysis.values import (
     spread,
 )
 from d9mlint.source.files import Located, Site
+from d9mlint.tables.index import Tables
 
 T = TypeVar("T")
 _CONTEXTS_AT_IMPORT = 4

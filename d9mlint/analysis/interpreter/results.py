@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from d9mlint.analysis.conditions import Bound
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.tables import Row
 from d9mlint.analysis.values import (
     ORDER,
     PER_WORKER,
@@ -21,6 +20,7 @@ from d9mlint.analysis.values import (
     rank_of,
 )
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Row
 
 _KINDS = frozenset({"int", "float", "str", "bytes", "path", "lines", "array", *TENSORS})
 _TRACKED = ("activation", "parameter")

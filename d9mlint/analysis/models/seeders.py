@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from d9mlint.analysis.effects import Seed
 from d9mlint.analysis.interpreter import calls, library, usage
 from d9mlint.analysis.models.registry import ON_USE, Invocation, model
-from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import (
     INT,
     NONE,
@@ -21,6 +20,7 @@ from d9mlint.analysis.values import (
     Value,
     spread,
 )
+from d9mlint.tables.schema import Stream
 
 _REGISTERED = "<registered>"
 

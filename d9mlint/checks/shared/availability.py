@@ -4,10 +4,11 @@ import re
 from functools import cache, partial
 from importlib.util import find_spec
 
-from d9mlint.analysis.tables import Row, Tables
 from d9mlint.checks.finding import NAME_MARK, Finding, Fix
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.requirements import Version, parse_version
+from d9mlint.tables.index import Tables
+from d9mlint.tables.schema import Row
 
 _DECLARE = "The code now imports `d9m`: add d9mlint to the project's dependencies."
 _NEEDS_TENSORFLOW_2 = re.compile(rf"{NAME_MARK}(tensorflow|keras|d9m)\.")

@@ -12,7 +12,6 @@ from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Op, Seed
 from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, SEEDED, UNKNOWN, UNSEEDED, Visit, Worker, entropy_in, is_fixed
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
-from d9mlint.analysis.tables import Stream
 from d9mlint.analysis.values import Const, taint_of
 from d9mlint.checks.finding import Fix
 from d9mlint.checks.shared.relevance import is_in_retry, is_incidental
@@ -20,6 +19,7 @@ from d9mlint.checks.shared.throwaway import is_throwaway
 from d9mlint.checks.shared.timing import only_measures_time
 from d9mlint.checks.shared.weights import is_overwritten, tries_out_a_model
 from d9mlint.source.files import Site, SourceFile
+from d9mlint.tables.schema import Stream
 
 T = TypeVar("T", bound=Hashable)
 # The arm that `if self.training` takes, or the one that `if not training` leaves.

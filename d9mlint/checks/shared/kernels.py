@@ -8,13 +8,13 @@ from d9mlint.analysis.effects import Mendable, Op, Switch
 from d9mlint.analysis.flow import SUBSTITUTE, UNKNOWN, Status, Visit
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
-from d9mlint.analysis.tables import Row
 from d9mlint.checks.finding import Edit, Fix, Replace
 from d9mlint.checks.shared.availability import is_supported
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import is_harmless
 from d9mlint.checks.shared.seeding import argument_of, set_argument
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Row
 
 _TO_CPU = re.compile(r"""\.cpu\(\)|\.to\(["']cpu["']\)""")
 _BACK = re.compile(r"""\.cuda\(|\.to\((?!["']cpu)""")

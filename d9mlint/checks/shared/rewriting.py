@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Op
-from d9mlint.analysis.equivalents import METHODS
 from d9mlint.analysis.modules import targets
 from d9mlint.analysis.names import dotted
 from d9mlint.checks.finding import Edit, Fix, Replace, Unbind, code
 from d9mlint.checks.shared.availability import can_import_d9m, is_supported, with_reminder
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.files import Site, SourceFile
+from d9mlint.tables.equivalents import METHODS
 
 _ROUNDING = "An equivalent gives its op's values up to rounding, and saved weights load as before."
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)

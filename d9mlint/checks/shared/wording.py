@@ -4,8 +4,8 @@ import ast
 
 from d9mlint.analysis.effects import LibraryEffect
 from d9mlint.analysis.names import dotted
-from d9mlint.analysis.tables import Stream
 from d9mlint.checks.finding import code, shown
+from d9mlint.tables.schema import Stream
 
 
 def called(effect: LibraryEffect) -> str:

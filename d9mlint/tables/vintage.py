@@ -2,9 +2,9 @@
 
 import re
 
-from d9mlint.analysis.modules import matches
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
+from d9mlint.source.searching import matches
 
 _REMOVED = (
     "Session|InteractiveSession|ConfigProto|placeholder|placeholder_with_default|contrib|layers|app|flags|logging|gfile"
