@@ -12,7 +12,7 @@ from d9mlint.source.project import Project
 from d9mlint.source.requirements import Version, parse_version
 from d9mlint.source.settings import place_of_settings
 from d9mlint.tables.equivalents import original_path
-from d9mlint.tables.loading import builtin, load
+from d9mlint.tables.loading import builtin, expand, load
 from d9mlint.tables.schema import Library, Row, Stream
 from d9mlint.tables.vintage import Vintage
 
@@ -121,7 +121,7 @@ class Tables:
     def _index(self, library: Library) -> None:
         self.aliases |= library.aliases
         self.short_names |= library.short_names
-        self.hooks |= {name: hooks for text, hooks in library.hooks.items() for name in _expand(text)}
+        self.hooks |= {name: hooks for text, hooks in library.hooks.items() for name in expand(text)}
         for name, stream in library.streams.items():
             usable = (s for s in stream.get("seed", ()) if self.matches(s.get("versions", ""), library))
             seed: dict[str, Any] = next(usable, {})

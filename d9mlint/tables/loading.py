@@ -39,8 +39,8 @@ def _read(path: Path) -> Library:
     library = Library(**_fields_of(Library, table, path, ("library", "modules")))
     for call in calls:
         row = Row(library, **_fields_of(Row, call, path, ("names", "basis")))
-        row.names = [name for text in row.names for name in _expand(text)]
-        row.except_ = [name for text in row.except_ for name in _expand(text)]
+        row.names = [name for text in row.names for name in expand(text)]
+        row.except_ = [name for text in row.except_ for name in expand(text)]
         library.rows.append(row)
     return library
 
@@ -67,10 +67,10 @@ def _keys(kind: type) -> dict[str, tuple[str, Any]]:
     return {name.rstrip("_").replace("_", "-"): (name, expected) for name, expected in types.items()}
 
 
-def _expand(text: str) -> Iterator[str]:
+def expand(text: str) -> Iterator[str]:
     found = re.search(r"\{([^{}]*)\}", text)
     if found is None:
         yield text
     else:
         for choice in found[1].split(","):
-            yield from _expand(text[: found.start()] + choice.strip() + text[found.end() :])
+            yield from expand(text[: found.start()] + choice.strip() + text[found.end() :])

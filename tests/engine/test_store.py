@@ -140,5 +140,5 @@ def test_two_runs_at_once_and_a_third_without_the_interpreter(tmp_path):
     (first, loaded), (second, too) = (run.communicate() for run in [start(), start()])
     third, later = start().communicate()
     assert "Found 1 problem" in first and first == second == third
-    heavy = {"d9mlint.analysis.program", "d9mlint.analysis.tables"}
+    heavy = {"d9mlint.analysis.program", "d9mlint.tables.index"}
     assert heavy.isdisjoint(later.split()) and heavy <= {*loaded.split(), *too.split()}
