@@ -6,6 +6,7 @@ the trees of an entry point.
 
 from dataclasses import dataclass, field
 
+from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.values import Const, Disorder, Function, Value
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Row, Stream
@@ -93,10 +94,16 @@ class Gate(Effect):
 
 
 @dataclass(eq=False, slots=True)
-class MaybeSeed(Effect):
-    """Code that cannot be read may have seeded these streams, or with none given, any."""
+class Doubt(Effect):
+    """Something that could not be seen. `subject` names it, and is the code at the site if it is empty.
 
-    streams: tuple[Stream, ...] = ()
+    It may have seeded the streams in `seeds`, or with True, any stream and mode.
+    """
+
+    site: Site
+    reason: Reason
+    subject: str = ""
+    seeds: tuple[Stream, ...] | bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -13,6 +13,7 @@ from d9mlint.analysis.effects import (
     Block,
     Branch,
     Call,
+    Doubt,
     Draw,
     Effect,
     Effects,
@@ -22,7 +23,6 @@ from d9mlint.analysis.effects import (
     Join,
     Loop,
     Mark,
-    MaybeSeed,
     Misuse,
     Scoped,
     Seed,
@@ -177,8 +177,10 @@ class _Walker:
                 tracked[layer] = tracked.get(layer) or "no-grad" not in context.scopes
             elif type(effect) is Join:
                 self._running = ()
-            elif type(effect) is MaybeSeed:
-                state = self._doubt(state, effect.streams or [*self._globals, "torch.mode", "tensorflow.mode"])
+            elif type(effect) is Doubt:
+                anything = (*self._globals, "torch.mode", "tensorflow.mode")
+                self._visit(effect, context, state)
+                state = self._doubt(state, anything if effect.seeds is True else effect.seeds or ())
             else:
                 state = self._leaf(self._visit(effect, context, state))
         return state

@@ -1,6 +1,6 @@
 """Reading and writing attributes."""
 
-from d9mlint.analysis.effects import MaybeSeed
+from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.interpreter import calls, imports, library, variables
 from d9mlint.analysis.interpreter.machine import Machine, Module
 from d9mlint.analysis.models import registries
@@ -84,12 +84,12 @@ def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
         if type(target) is Ref:
             library.assign(vm, vm.ref(f"{target.name}.{name}").name, value, site)
         elif type(target) is Method and type(target.receiver) is Thing and target.receiver.stream:
-            vm.emit(MaybeSeed((target.receiver.stream,)))  # As in `rng.bit_generator.state = saved`.
+            vm.doubt(site, Reason.SEED, seeds=(target.receiver.stream,))  # As in `rng.bit_generator.state = saved`.
         elif isinstance(target, Cell):
             if type(target) is Thing:
                 library.assign(vm, f"{target.type}.{name}", value, site)
                 if target.stream and any(row.seed_with.get("keyword") == name for row in target.rows):
-                    vm.emit(MaybeSeed((target.stream,)))  # As in `study.sampler = ...`.
+                    vm.doubt(site, Reason.SEED, seeds=(target.stream,))  # As in `study.sampler = ...`.
                     library.configure(vm, target, Arguments([], {name: value}))
                 if name == "random_state":
                     library.configure(vm, target, Arguments([], {name: value}))

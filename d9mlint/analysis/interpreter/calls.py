@@ -2,7 +2,8 @@
 
 import ast
 
-from d9mlint.analysis.effects import Call, Effects, Loop, Mark, MaybeSeed, Op, flatten
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Call, Effects, Loop, Mark, Op, flatten
 from d9mlint.analysis.interpreter import (
     attributes,
     contexts,
@@ -128,7 +129,7 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
         kept: list[Value] = [value if isinstance(value, Cell) else UNKNOWN for value in arguments.positional]
         arguments = Arguments(kept, {}, open=True)
     if len(vm.active) > _DEEPEST:
-        vm.emit(MaybeSeed())
+        vm.doubt(site, Reason.BUDGET, function.name, seeds=True)
         return UNKNOWN
     now, node = vm.now, function.node
     known = now.summaries

@@ -29,7 +29,7 @@ T = TypeVar("T")
 _SEEDS = re.compile(r"seed\w*\(|\w\([\w.\[\]'\"]*seed[\w\]'\"]*\)", re.IGNORECASE)
 
 
-class Doubt(NamedTuple):
+class OpenTest(NamedTuple):
     """An undecided test. `fallback` is its text if it asks whether a seed or a generator was given."""
 
     text: str
@@ -63,12 +63,12 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
     return True if isinstance(value, Function | Class | Instance | Thing | Partial) else None
 
 
-def doubt(vm: Machine, value: Value, node: ast.expr) -> Doubt:
+def doubt(vm: Machine, value: Value, node: ast.expr) -> OpenTest:
     text = vm.site(node).text
     is_fallback, is_optional = _wording(text)
     # A flag that the program sets itself, or a test in a loop, is the usual way to seed only once.
     once = (type(value) is Const and value.option is None) or vm.frame.loops > 0
-    return Doubt(text, is_fallback or is_optional or once, text if is_fallback else "")
+    return OpenTest(text, is_fallback or is_optional or once, text if is_fallback else "")
 
 
 @lru_cache(maxsize=4096)

@@ -1,7 +1,8 @@
 """The effects of one row of a table, for one call."""
 
 from d9mlint.analysis.conditions import Bound, Verdict
-from d9mlint.analysis.effects import Draw, Mark, MaybeSeed, Op, Reorder, Seed, Switch
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Draw, Mark, Op, Reorder, Seed, Switch
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.names import SEED
@@ -73,7 +74,7 @@ def _seed(vm: Machine, bound: Bound, verdict: Verdict, streams: tuple[Stream, ..
     if not streams:
         return
     if verdict is not Verdict.ALWAYS or (vm.now.fallback and (source is None or row.entropy)):
-        vm.emit(MaybeSeed(streams))
+        vm.doubt(site, Reason.SEED, seeds=streams)
     else:
         vm.emit(Seed(site, name, row, bound.arguments.node is site.node, streams, source, gate=vm.now.gate))
 

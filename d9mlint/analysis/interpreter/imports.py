@@ -3,11 +3,12 @@
 import ast
 from pathlib import Path
 
-from d9mlint.analysis.effects import Import, MaybeSeed
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Doubt, Import
 from d9mlint.analysis.interpreter import statements, variables
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Module, Situation
 from d9mlint.analysis.values import PATH, UNKNOWN, Const, Items, Scope, Value, text_of
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.files import Site, SourceFile, display
 
 _DEEPEST = 2000  # Modules that are being imported at once. Many more would overflow the stack.
 
@@ -23,22 +24,22 @@ def run_module(vm: Machine, scope: Scope, name: str) -> None:
             vm.frame = outer
 
 
-def load(vm: Machine, path: Path, site: Site | None) -> Module:
+def load(vm: Machine, path: Path, site: Site) -> Module:
     if path.name == "__init__.py":
         path = path.parent
     module = vm.loaded.get(path)
     if module is None:
         if vm.open_imports > _DEEPEST:
-            vm.emit(MaybeSeed())
+            vm.doubt(site, Reason.BUDGET, path.stem, seeds=True)
             return Module(path, loading=False)
         module = vm.loaded[path] = Module(path)
         source = path if path.suffix == ".py" else path / "__init__.py"
         if file := vm.modules.project.files.get(source):
             _read(vm, module, file)
         elif source in vm.modules.project.unreadable:
-            module.effects.append(MaybeSeed())
+            module.effects.append(Doubt(site, Reason.CODE, display(source), seeds=True))
         module.loading = False
-    if site and module.effects and not module.loading:
+    if module.effects and not module.loading:
         vm.emit(Import(module.effects, site))
     return module
 
@@ -46,7 +47,7 @@ def load(vm: Machine, path: Path, site: Site | None) -> Module:
 def load_chain(vm: Machine, name: str, level: int, site: Site) -> list[Module]:
     chain = vm.modules.resolve(site.file.path, name, level)
     if not chain and vm.modules.is_out_of_sight(site.file.path, name, level):
-        vm.emit(MaybeSeed())
+        vm.doubt(site, Reason.CODE, name, seeds=True)
     return [load(vm, path, site) for path in chain]
 
 

@@ -5,7 +5,8 @@ import re
 import sys
 
 from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
-from d9mlint.analysis.effects import Draw, Mark, MaybeSeed, Misuse, Op, Scoped
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Draw, Mark, Misuse, Op, Scoped
 from d9mlint.analysis.interpreter import calls, emitting, results, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import MODELS, Invocation
@@ -47,7 +48,7 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
     if not rows and vm.tables.library_of(name) is None:
         return _call_unlisted(vm, name, arguments, site)
     if not rows and _SEEDS_ALL.search(name):  # A path to the library's seed function that its table does not list.
-        vm.emit(MaybeSeed())
+        vm.doubt(site, Reason.SEED, seeds=True)
     judged = [(bound, bound.verdict()) for bound in (Bound(row, arguments, receiver) for row in rows)]
     active = [bound for bound, verdict in judged if verdict is not Verdict.NEVER]
     modelled = next((bound for bound in active if bound.row.does in MODELS), None)
@@ -103,7 +104,7 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
         return result
     vm.escaped.add(name)
     if vm.now.summaries.leads is None and vm.modules.may_seed(name):
-        vm.emit(MaybeSeed())
+        vm.doubt(site, Reason.SEED, seeds=True)
     return call_unknown(vm, name, arguments, site)
 
 
@@ -139,7 +140,7 @@ def call_object(vm: Machine, thing: Thing, arguments: Arguments, site: Site) -> 
 def call_unknown(vm: Machine, name: str, arguments: Arguments, site: Site) -> Value:
     """Code that we cannot read. If it sounds like seeding, nothing is reported that it may have prevented."""
     if vm.now.summaries.leads is None and SEEDING.search(name):
-        vm.emit(MaybeSeed())
+        vm.doubt(site, Reason.SEED, seeds=True)
     usage.hand_over(vm, arguments, site)
     return UNKNOWN
 
@@ -211,7 +212,7 @@ def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> 
     last = name.rpartition(".")[2]
     is_standard = name.partition(".")[0] in sys.stdlib_module_names
     if not (is_standard or _KEEPS_ITS_SEED.search(last)) and any(map(SEEDING.search, arguments.keywords)):
-        vm.emit(MaybeSeed())
+        vm.doubt(site, Reason.SEED, seeds=True)
     for value in arguments.values():
         if type(value) is Items:
             value.needs_set = True
@@ -220,7 +221,7 @@ def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> 
     if name.startswith(_ONLY_LOOK):
         return UNKNOWN
     if not is_standard and SEEDING.search(last):
-        vm.emit(MaybeSeed())
+        vm.doubt(site, Reason.SEED, seeds=True)
     usage.hand_over(vm, arguments, site, objects=not is_standard)
     return UNKNOWN
 

@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from d9mlint.analysis.effects import Arm, Block, Branch, Effect, Effects, Exposed, Gate, Loop
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Arm, Block, Branch, Doubt, Effect, Effects, Exposed, Gate, Loop
 from d9mlint.analysis.interpreter.heap import Heap, Writes
 from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.modules import Modules
@@ -29,6 +30,7 @@ from d9mlint.analysis.values import (
 )
 from d9mlint.source.files import Located, Site
 from d9mlint.tables.index import Tables
+from d9mlint.tables.schema import Stream
 
 T = TypeVar("T")
 _CONTEXTS_AT_IMPORT = 4
@@ -148,6 +150,11 @@ class Machine:
 
     def emit(self, effect: Effect) -> None:
         self.out.append(effect)
+
+    def doubt(self, site: Site, reason: Reason, subject: str = "", *, seeds: tuple[Stream, ...] | bool = False) -> None:
+        """Record what could not be seen. The user is told of it where a result depends on it."""
+        if seeds or self.now.summaries.leads is None:
+            self.out.append(Doubt(site, reason, subject, seeds))
 
     def expose(self, disorder: Disorder | None, site: Site) -> None:
         if disorder is not None:

@@ -2,7 +2,8 @@
 
 import ast
 
-from d9mlint.analysis.effects import Hashed, Mark, MaybeSeed
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Hashed, Mark
 from d9mlint.analysis.interpreter import attributes, library, ordering, sequences, usage
 from d9mlint.analysis.models import registries
 from d9mlint.analysis.models.registry import Invocation, model
@@ -189,7 +190,7 @@ def _type(call: Invocation) -> Value:
 @model("builtins.exec", "builtins.eval", "runpy.run_path", "runpy.run_module")
 def _execute(call: Invocation) -> Value:
     if not call.name.endswith("eval"):
-        call.vm.emit(MaybeSeed(tuple(stream.base for stream in call.vm.tables.streams.values())))
+        call.vm.doubt(call.site, Reason.CODE, seeds=tuple(stream.base for stream in call.vm.tables.streams.values()))
     return UNKNOWN
 
 
