@@ -18,7 +18,7 @@ from torch_cases import Case, cases
 from torch_models import MODELS, trainer
 
 import d9m
-from d9m.torch._ops import routing
+from d9m._ops.torch import routes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Mode = Callable[[], AbstractContextManager[Any]]
@@ -141,8 +141,8 @@ def main() -> None:
     options = parser.parse_args()
     options.rounds, options.repeats = (1, 2) if options.small else (7, 20)
     warnings.simplefilter("ignore", UserWarning)
-    routing.DEVICES.add(DEVICE)
-    routing.USE_TRITON = DEVICE == "cuda" and not options.portable
+    routes.DEVICES.add(DEVICE)
+    routes.USE_TRITON = DEVICE == "cuda" and not options.portable
 
     def wanted(name: str) -> bool:
         return not options.words or any(word in name for word in options.words)

@@ -80,7 +80,7 @@ def _options(item: pytest.Item) -> dict[str, Any]:
     """A nearer marker's options win over a farther one's, and those over the flags. `allow` adds up."""
     options = _flags(item.config)
     for marker in reversed(list(item.iter_markers(_MARKER))):
-        from d9m import _allow
+        from d9m._guard import allow as _allow
 
         unknown = [name for name in marker.kwargs if name not in _KEYWORDS]
         if unknown or len(marker.args) + ("seed" in marker.kwargs) > 1:
@@ -91,9 +91,10 @@ def _options(item: pytest.Item) -> dict[str, Any]:
 
 
 def _checked(options: dict[str, Any]) -> tuple[int | None, Any]:
-    from d9m import _guard, _policy
+    from d9m._core import options as _policy
+    from d9m._guard import api
 
-    seed = None if options["seed"] is None else _guard._checked(options["seed"])
+    seed = None if options["seed"] is None else api._checked(options["seed"])
     return seed, _policy.checked(options["mode"], options["allow"], options["substitute"], options["preview"])
 
 
@@ -108,13 +109,13 @@ def _open_guard(item: pytest.Item) -> None:
     except (TypeError, ValueError) as error:
         raise pytest.fail.Exception(f"`@pytest.mark.{_MARKER}`: {error}", pytrace=False) from None
 
-    from d9m import _process
+    from d9m._guard import process
 
     _heard[item] = []
     stack = ExitStack()
     item.addfinalizer(stack.close)  # It runs after those of the fixtures that follow.
     stack.enter_context(_listening(_heard[item]))
-    stack.callback(_process.close_scope, _process.open_scope(seed, policy, imposing=True))
+    stack.callback(process.close_scope, process.open_scope(seed, policy, imposing=True))
 
 
 @contextmanager
@@ -146,7 +147,7 @@ def _listening(heard: list[str]) -> Iterator[None]:
 
 def _judge(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Change a phase's outcome before pytest reads it, so that `xfail` and `--pdb` work as for any failure."""
-    from d9m._translate import translate
+    from d9m._guard.refusals import translate
 
     text = "\n\n".join(f"d9m.NondeterminismWarning: {each}" for each in _heard[item])
     if call.excinfo is not None:

@@ -12,7 +12,7 @@ SUITE = """
 # file: test_suite.py
 import multiprocessing, random, unittest, warnings
 import numpy as np, pytest, d9m
-from d9m import _scopes
+from d9m._core import scopes as _scopes
 
 deterministic = pytest.mark.deterministic
 seen = []
@@ -195,7 +195,7 @@ def test_flags_reach_every_test_and_its_own_guards(tmp_path):
         """
         # file: test_flags.py
         import random, pytest, d9m
-        from d9m import _scopes
+        from d9m._core import scopes as _scopes
 
         @pytest.mark.parametrize("turn", [1, 2])
         def test_all(turn):

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Mapping
 
 import d9mlint_rules
-from d9m import _policy, _startup
+from d9m import _startup
+from d9m._core import options as _policy
 from d9mlint.commands.parsing import Parser, names, seed
 from d9mlint.source.errors import InputError
 
@@ -29,7 +30,9 @@ def main(arguments: list[str]) -> int:
         raise InputError(str(error)) from None
 
     settings = {"seed": options.seed, "policy": policy._asdict(), "rules": d9mlint_rules.__file__}
-    environment = _startup.environment(_with_early_settings(os.environ, options.seed), "d9m._run:start", settings)
+    environment = _startup.environment(
+        _with_early_settings(os.environ, options.seed), "d9m._guard.launch:start", settings
+    )
     return _become(command, environment)
 
 

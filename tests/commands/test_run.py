@@ -101,7 +101,7 @@ def test_options_reach_child_pythons_and_the_programs_own_guard(tmp_path):
         """
         import random, subprocess, sys, d9m
         with d9m.guard(allow=["kernel:own"]):
-            print(random.random(), tuple(d9m._scopes.current().policy), flush=True)
+            print(random.random(), tuple(d9m._core.scopes.current().policy), flush=True)
         if len(sys.argv) == 1:
             subprocess.run([sys.executable, "main.py", "child"])
         """,
@@ -144,7 +144,7 @@ def test_each_rank_of_torchrun_is_guarded(tmp_path):
         tmp_path,
         """
         import os, pathlib, random, sys
-        guards = sys.modules["d9m._scopes"].OPEN
+        guards = sys.modules["d9m._core.scopes"].OPEN
         pathlib.Path("rank" + os.environ["RANK"]).write_text(f"{len(guards)} {random.random()}")
         """,
     )

@@ -8,8 +8,8 @@ import pytest
 from harness import cases, findings, fix, output, write
 
 import d9m
-from d9m.tf._versions import FLOOR as OLDEST_TENSORFLOW
-from d9m.torch._versions import FLOOR as OLDEST_TORCH
+from d9m._adapters.tf.versions import FLOOR as OLDEST_TENSORFLOW
+from d9m._adapters.torch.versions import FLOOR as OLDEST_TORCH
 from d9mlint.tables.loading import builtin
 
 ROWS = [row for library in builtin() for row in library.rows if row.equivalent]

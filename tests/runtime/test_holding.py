@@ -139,7 +139,7 @@ def test_an_import_that_is_under_way_as_the_last_guard_ends_asks_every_finder(mo
 def test_children_get_the_options_and_seeds_of_their_own(run):
     source = """
         import multiprocessing, random, sys, d9m
-        from d9m import _scopes
+        from d9m._core import scopes as _scopes
 
         def report(pipe):
             scope = _scopes.current()
@@ -201,7 +201,7 @@ def test_a_spawned_loader_worker_and_each_rank_are_guarded(run, tmp_path):
 def test_the_summary_of_enable_comes_once_as_the_program_ends(run):
     result = run("""
         import d9m
-        from d9m import _errors, _report
+        from d9m._core import errors as _errors, report as _report
 
         for _ in range(2):
             d9m.enable(mode="warn")

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from d9m._imports import ImportWatcher
+from d9m._core.imports import ImportWatcher
 from d9m._record import leftovers, machine
 from d9m._record.log import Log
 from d9m._record.recorder import Recorder

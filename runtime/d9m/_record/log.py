@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, ParamSpec
 
-from d9m._frames import here
+from d9m._core.frames import here
 
 _P = ParamSpec("_P")
 

@@ -15,7 +15,7 @@ from tensorflow.python.framework import config, op_callbacks, op_def_registry, r
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import tf_stack
 
-from d9m._frames import site_among
+from d9m._core.frames import site_among
 from d9m._record import values
 from d9m._record.digests import Digest
 from d9m._record.log import Place

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from types import FrameType, ModuleType
 from typing import Any
 
-from d9m._frames import Owner, owner
-from d9m._imports import ImportWatcher
+from d9m._core.frames import Owner, owner
+from d9m._core.imports import ImportWatcher
 from d9m._record import streams, values
 from d9m._record.patching import patch
 from d9m._record.recorder import Recorder

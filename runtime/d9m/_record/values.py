@@ -16,7 +16,7 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from d9m._frames import Owner, owner
+from d9m._core.frames import Owner, owner
 from d9m._record import streams
 from d9m._record.digests import Digest, is_jax_array
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from d9m._adapters import DRAWS_ON_IMPORT
-from d9m._imports import ImportWatcher
+from d9m._adapters.registry import DRAWS_ON_IMPORT
+from d9m._core.imports import ImportWatcher
 from d9m._seeder import keras_streams, tf_streams, torch_streams
 from d9m._seeder.generators import PYTHON, RANDOM_STATE, Kind
 from d9m._seeder.keys import Key, material

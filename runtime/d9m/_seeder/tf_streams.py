@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+from d9m._adapters.tf.streams import _seed_generator
 from d9m._seeder.generators import PYTHON, TENSORFLOW, Kind
 from d9m._seeder.keys import Key, number
-from d9m.tf._streams import _seed_generator
 
 _used: set[int | None] = set()  # The global seeds that cached kernels may have been made with.
 

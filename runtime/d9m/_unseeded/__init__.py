@@ -6,7 +6,7 @@ cannot be known, it counts as seeded.
 
 import sys
 
-from d9m._scopes import Hook
+from d9m._core.scopes import Hook
 from d9m._unseeded import numpy_streams, python_streams, torch_streams, workers
 
 HOOKS = [

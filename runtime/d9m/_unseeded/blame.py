@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from d9m._frames import Owner, Site, owner
+from d9m._core.frames import Owner, Site, owner
 
 
 def _modules(names: str) -> tuple[str, ...]:

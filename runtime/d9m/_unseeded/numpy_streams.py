@@ -15,8 +15,8 @@ from contextlib import ExitStack
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from d9m._dynamo import uncompiled
-from d9m._settings import set_attribute, wrap
+from d9m._core.patches import set_attribute, wrap
+from d9m._core.uncompiled import uncompiled
 from d9m._unseeded import blame, lineage, verdicts, watches
 from d9m._unseeded.verdicts import Verdict
 

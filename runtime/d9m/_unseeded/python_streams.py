@@ -15,9 +15,9 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from d9m import _scopes
-from d9m._dynamo import uncompiled
-from d9m._settings import set_item, wrap
+from d9m._core import scopes
+from d9m._core.patches import set_item, wrap
+from d9m._core.uncompiled import uncompiled
 from d9m._unseeded import blame, lineage, twister, verdicts, watches
 from d9m._unseeded.verdicts import Verdict
 
@@ -115,7 +115,7 @@ def _around_seed(original: Callable[..., None]) -> Callable[..., None]:
     def seed(self: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
         original(self, a, *args, **kwargs)
         _release(self)
-        if a is None and _scopes.OPEN:
+        if a is None and scopes.OPEN:
             _took_entropy(self)
 
     return seed
@@ -154,7 +154,7 @@ def _after_fork() -> None:
     """Python has just reseeded the child's global stream from entropy, unless the guard has a seed to give it."""
     global _entropy
     _entropy = None
-    if _scopes.OPEN:
+    if scopes.OPEN:
         _release(_GLOBAL)
         _watch_global()
 

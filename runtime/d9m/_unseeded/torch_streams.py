@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from d9m._dynamo import uncompiled
-from d9m._settings import wrap
+from d9m._adapters.torch.versions import is_recent
+from d9m._core.patches import wrap
+from d9m._core.uncompiled import uncompiled
 from d9m._unseeded import blame, verdicts, watches
-from d9m.torch._versions import is_recent
 
 _STREAM = "PyTorch"
 _LEAST_ENTROPY = 2**40  # PyTorch takes 64 bits, and 53 for CUDA.

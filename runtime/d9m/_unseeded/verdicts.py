@@ -3,9 +3,9 @@
 import sys
 from typing import Any, NamedTuple
 
-from d9m import _report, _scopes
-from d9m._frames import Site
-from d9m._messages import Place
+from d9m._core import report, scopes
+from d9m._core.frames import Site
+from d9m._core.messages import Place
 from d9m._unseeded.blame import Cause
 
 _SEED_CALLS = {"Python": "random.seed(n)", "NumPy": "np.random.seed(n)", "PyTorch": "torch.manual_seed(n)"}
@@ -69,11 +69,11 @@ def give(verdict: Verdict) -> None:
     if worker() is not None:
         withheld.setdefault(verdict, False)
     else:
-        _report.caution(verdict.heading, verdict.why, verdict.remedy, Place(verdict.site))
+        report.caution(verdict.heading, verdict.why, verdict.remedy, Place(verdict.site))
 
 
 def is_given(verdict: Verdict) -> bool:
-    scope = _scopes.current()
+    scope = scopes.current()
     return scope is None or verdict in withheld or (verdict.heading, verdict.site[:2]) in scope.told
 
 

@@ -3,7 +3,7 @@
 import abc
 import weakref
 
-from d9m import _scopes
+from d9m._core import scopes
 from d9m._unseeded import blame, verdicts
 from d9m._unseeded.verdicts import Verdict
 
@@ -49,4 +49,4 @@ def release_all(stream: str) -> None:
 
 
 def guard_has_seed() -> bool:
-    return any(scope.seed is not None for scope in _scopes.OPEN)
+    return any(scope.seed is not None for scope in scopes.OPEN)

@@ -13,8 +13,8 @@ from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from d9m import _scopes
-from d9m._settings import wrap
+from d9m._core import scopes
+from d9m._core.patches import wrap
 from d9m._unseeded import blame, lineage, verdicts
 from d9m._unseeded.verdicts import Verdict
 
@@ -120,7 +120,7 @@ def _drawn_from(states: list[tuple[str, Any, lineage.State]]) -> Iterator[_Start
 
 def _deliver(batch: object, news: list[_Start | Verdict]) -> object:
     """This may run in the thread that pins memory, which a warning that is made an error would kill."""
-    if _scopes.OPEN:
+    if scopes.OPEN:
         _inbox.extend(news)
     return batch
 

@@ -1,8 +1,8 @@
-"""Deterministic equivalents of TensorFlow's and Keras's ops, under the same paths, and the guard's adapter for both.
+"""Deterministic equivalents of TensorFlow's and Keras's ops, under the same paths.
 
 Importing this package does not import TensorFlow. Using one of its public modules does.
 """
 
-from d9m._lazy import submodules
+from d9m._core.lazy import submodules
 
 __getattr__ = submodules(__name__, "compat", "image", "keras", "linalg", "math", "nn", "quantization", "sparse")

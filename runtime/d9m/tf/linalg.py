@@ -1,5 +1,5 @@
 """Deterministic equivalents for `tf.linalg`."""
 
-from d9m.tf._functions import svd
+from d9m._ops.tf.functions import svd
 
 __all__ = ["svd"]

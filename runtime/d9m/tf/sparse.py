@@ -1,5 +1,5 @@
 """Deterministic equivalents for `tf.sparse`."""
 
-from d9m.tf._functions import sparse_dense_matmul
+from d9m._ops.tf.functions import sparse_dense_matmul
 
 __all__ = ["sparse_dense_matmul"]

@@ -1,4 +1,4 @@
-"""Deterministic equivalents of PyTorch's ops, under the same paths, and the guard's adapter for PyTorch.
+"""Deterministic equivalents of PyTorch's ops, under the same paths.
 
 Importing this package does not import torch. Using one of its public names does.
 """
@@ -6,13 +6,13 @@ Importing this package does not import torch. Using one of its public names does
 import importlib
 from typing import Any
 
-from d9m._lazy import submodules as _submodules
+from d9m._core.lazy import submodules as _submodules
 
 _submodule = _submodules(__name__, "Tensor", "nn", "sparse")
 
 
 def __getattr__(name: str) -> Any:
-    if not name.startswith("_") and name in (functions := importlib.import_module(f"{__name__}._functions")).__all__:
+    if not name.startswith("_") and name in (functions := importlib.import_module("d9m._ops.torch.functions")).__all__:
         globals().update({each: getattr(functions, each) for each in functions.__all__})
         return globals()[name]
     return _submodule(name)

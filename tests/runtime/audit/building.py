@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from d9m._audit import machine, tools
+from d9m._kernels import machine, tools
 
 HERE = Path(__file__).parent
 NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(f"{each}/bin" for each in tools.toolkits()))

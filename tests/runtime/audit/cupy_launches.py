@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import d9m
-from d9m._audit import machine
+from d9m._kernels import machine
 
 SOURCE = """
 __device__ int state;

@@ -8,14 +8,14 @@ import pytest
 from runtime.audit import building
 from runtime.audit.building import CUPTI_HEADERS, HERE, needs_cupti_headers, needs_no_gpu, needs_triton, nvcc
 
-from d9m._audit import cupti
+from d9m._adapters.cuda import cupti
 
 pytestmark = [needs_cupti_headers, needs_triton]
 
 PRELUDE = """
 import contextlib, ctypes, os, sys, warnings
 import d9m
-from d9m._audit import machine
+from d9m._kernels import machine
 
 PATH = os.path.join(os.environ["FOLDER"], "extension.so")
 sys.path.append(os.environ["FOLDER"])
@@ -175,7 +175,7 @@ def test_no_error_is_lost(check):
 def test_with_pytorch(check):
     check("""
         import torch
-        from d9m._audit import cupti, deferred
+        from d9m._adapters.cuda import cupti, deferred
         from d9m.torch import _checks
 
         # A CUDA build would bring the real CUPTI, and make the audit wait as it does further down.
@@ -230,7 +230,7 @@ def test_with_pytorch(check):
 def test_where_it_cannot_run_one_warning_says_why(check):
     check(
         """
-        from d9m._audit import cupti, tools
+        from d9m._adapters.cuda import cupti; from d9m._kernels import tools
         library = ctypes.CDLL(PATH)
 
         def warning():
@@ -259,7 +259,7 @@ def test_where_it_cannot_run_one_warning_says_why(check):
 
 @needs_no_gpu
 def test_the_real_cupti_refuses_without_a_driver(run):
-    result = run("from d9m._audit import cupti\ncupti.Subscription(print)", status=1)
+    result = run("from d9m._adapters.cuda import cupti\ncupti.Subscription(print)", status=1)
     assert "Unreadable: CUPTI refused to subscribe, with status" in result.stderr
 
 
@@ -269,7 +269,7 @@ def test_with_no_nvidia_gpu_cuda_code_is_not_read(check):
         with d9m.guard():
             import extension
             extension.sum(True)
-            assert "d9m._audit.images" not in sys.modules
+            assert "d9m._kernels.images" not in sys.modules
         with d9m.guard(preview=True):
             extension.sum(True)
         machine.has_amd_gpu = lambda: True  # As on a laptop with AMD's graphics.

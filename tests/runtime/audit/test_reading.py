@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from runtime.audit.building import HERE, needs_nvcc, needs_triton, nvcc
 
-from d9m._audit import cache, images, known, names, tools
+from d9m._kernels import cache, images, known, names, tools
 
 ADDS = b"""
 .version 8.0

@@ -13,7 +13,7 @@ import triton_cases as cases
 from triton.backends.compiler import GPUTarget
 
 import d9m
-from d9m._audit import machine
+from d9m._kernels import machine
 
 launched = []
 
@@ -81,7 +81,7 @@ def users_kernels():
 
 
 def our_kernels():
-    from d9m.torch._triton import sums
+    from d9m._ops.torch.triton import sums
 
     launched.clear()
     with d9m.guard():
@@ -143,7 +143,7 @@ def inductors_kernels():
             passes(launch(tuner("*i32", static)))
         with d9m.guard(mode="warn"), pytest.warns(d9m.NondeterminismWarning, match="`total`"):
             passes(launch(early))
-            assert sum(d9m._scopes.current().offences.values()) == 1
+            assert sum(d9m._core.scopes.current().offences.values()) == 1
     assert triton_heuristics.CachingAutotuner.run is run
 
     old = tuner("*fp32", False)

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from d9m._adapters import STREAMS
+from d9m._adapters.registry import STREAMS
 from d9m._seeder import streams
 
 

@@ -13,8 +13,8 @@ from runtime.tf.op_table import ROWS, Draw, assert_close, evaluate
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
 import d9m
-from d9m import _tables
-from d9m.tf import _hazards
+from d9m._adapters.tf import hazards
+from d9m._core import tables
 
 keras = tf.keras
 IMAGES = Draw(0).floats(2, 6, 6, 2)
@@ -71,9 +71,9 @@ def fit(*layers, x=IMAGES, **options):
 
 
 def test_each_refusal_in_the_tables_is_foretold_and_each_foretold_one_is_in_the_tables():
-    rows = [row for row in _tables.rows("tensorflow") if "refusal" in row]
+    rows = [row for row in tables.rows("tensorflow") if "refusal" in row]
     raised_by_python, mended_by_2_8 = {"fractional_max_pool", "sample_distorted_bounding_box"}, {"segment sum"}
-    foretold = {_hazards.offence_of(hazard).op for hazard in _hazards.HAZARDS if hazard.refusal}
+    foretold = {hazards.offence_of(hazard).op for hazard in hazards.HAZARDS if hazard.refusal}
     assert foretold == {row["op"] for row in rows} - raised_by_python - mended_by_2_8
 
 
@@ -312,7 +312,7 @@ def test_a_silent_op_varies_if_it_is_allowed_and_otherwise_raises(function, how,
 @either_way
 def test_a_long_weighted_count_on_the_cpu_raises_and_a_short_one_repeats(how):
     def short():
-        return tf.math.bincount(COUNTED[: _hazards._ONE_THREAD], WEIGHTS[: _hazards._ONE_THREAD]).numpy().tobytes()
+        return tf.math.bincount(COUNTED[: hazards._ONE_THREAD], WEIGHTS[: hazards._ONE_THREAD]).numpy().tobytes()
 
     with d9m.guard(substitute=False), tf.device("/CPU:0"):
         assert len({short() for _ in range(20)}) == 1

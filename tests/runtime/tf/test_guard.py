@@ -6,7 +6,7 @@ from tensorflow.python.framework.config import is_op_determinism_enabled as is_o
 from tensorflow.python.ops import stateful_random_ops
 
 import d9m
-from d9m.tf._switches import variables_for
+from d9m._adapters.tf.switches import variables_for
 
 
 @pytest.fixture(autouse=True)

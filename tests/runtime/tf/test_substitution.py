@@ -10,7 +10,7 @@ from runtime.tf.op_table import ROWS, Case, Draw, assert_close, evaluate, record
 from tensorflow.python.framework import ops
 
 import d9m
-from d9m.tf._hazards import HAZARDS
+from d9m._adapters.tf.hazards import HAZARDS
 
 pytestmark = pytest.mark.usefixtures("plain_kernels")
 SUBSTITUTED = [row for row in ROWS if row.substituted]

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import d9m
-from d9m.torch._ops import overrides, routing
+from d9m._adapters.torch import overrides
+from d9m._ops.torch import routes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -26,7 +27,7 @@ def find(root, path):
 @contextlib.contextmanager
 def our_code(triton=False):
     """Send the tensors of this machine through our code, although the CPU's kernels need no replacing."""
-    with mock.patch.multiple(routing, DEVICES={DEVICE}, USE_TRITON=triton):
+    with mock.patch.multiple(routes, DEVICES={DEVICE}, USE_TRITON=triton):
         yield
 
 

@@ -43,7 +43,7 @@ def ways(row, triton):
 def test_the_table_has_every_public_function():
     public = [f"nn.functional.{name}" for name in d9m.torch.nn.functional.__all__]
     public += [f"{module}.{name}" for module in ("Tensor", "sparse") for name in getattr(d9m.torch, module).__all__]
-    assert {row.path for row in ROWS} == {*public, *d9m.torch._functions.__all__}
+    assert {row.path for row in ROWS} == {*public, *d9m._ops.torch.functions.__all__}
 
 
 @each_row

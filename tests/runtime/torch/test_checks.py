@@ -16,8 +16,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import d9m
-from d9m import _tables
-from d9m.torch._hazards import HAZARDS
+from d9m._adapters.torch.hazards import HAZARDS
+from d9m._core import tables
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(beta|Sparse|sparse|deprecated)")
 
@@ -135,7 +135,7 @@ def test_a_preview_leaves_a_datasets_code_alone():
 
 
 def test_each_op_that_the_tables_say_raises_or_varies_has_a_hazard():
-    rows = [row for row in _tables.rows("torch") if "<" not in row.get("versions", "")]
+    rows = [row for row in tables.rows("torch") if "<" not in row.get("versions", "")]
     refusals = [f"{hazard.refusal} does not have a deterministic" for hazard in HAZARDS]
     raising = [each for row in rows if row["strict"] == "raises" for each in row["refusal"]]
     assert len(raising) > 30

@@ -11,7 +11,7 @@ from runtime.torch.table import ROWS
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import d9m
-from d9m.torch._ops import overrides
+from d9m._adapters.torch import overrides
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -44,7 +44,7 @@ def test_the_guard_that_opened_last_decides():
 def test_everything_is_put_back_after_an_error(run):
     run("""
         import contextlib, torch, d9m
-        from d9m.torch._ops import overrides
+        from d9m._adapters.torch import overrides
 
         def state():
             tables = [torch._C._dispatch_dump(f"aten::{entry.op}") for entry in overrides.REPLACEMENTS]

@@ -14,7 +14,7 @@ def test_every_kernel_compiles_for_a_gpu_and_has_no_float_atomics(run, tmp_path)
         import re, torch, triton, d9m
         from triton.backends.compiler import GPUTarget
         from triton.runtime.jit import JITFunction, mangle_type
-        from d9m.torch._ops import routing
+        from d9m._ops.torch import routes as routing
         import d9m.torch.nn.functional as D
 
         def compile_only(self, *args, grid, warmup, **options):
@@ -65,7 +65,7 @@ def test_every_kernel_compiles_for_a_gpu_and_has_no_float_atomics(run, tmp_path)
 
 @needs_triton
 def test_a_large_grid_sample_is_summed_in_parts(monkeypatch):
-    monkeypatch.setattr("d9m.torch._triton.grid._SCRATCH", 1)
+    monkeypatch.setattr("d9m._ops.torch.triton.grid._SCRATCH", 1)
     x, grid = torch.randn(2, 5, 4, 4, requires_grad=True), torch.randn(2, 20, 20, 2, requires_grad=True)
     arguments = (x, grid), {"align_corners": False}
     with our_code(triton=True):
@@ -96,7 +96,7 @@ def test_without_triton_the_ops_warn_once_and_take_the_portable_path(run):
         """
         import sys, torch, d9m
         sys.modules["triton"] = None
-        from d9m.torch._ops import routing
+        from d9m._ops.torch import routes as routing
         routing.DEVICES.add("cpu")
         x = torch.ones(1, 1, 2, requires_grad=True)
         d9m.torch.nn.functional.adaptive_avg_pool1d(x, 4).sum().backward()

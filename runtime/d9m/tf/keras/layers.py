@@ -1,6 +1,6 @@
 """Deterministic equivalents for `keras.layers`."""
 
-from d9m.tf import _layers
+from d9m._ops.tf import layers
 
-__all__ = _layers.NAMES
-__getattr__ = _layers.layer
+__all__ = layers.NAMES
+__getattr__ = layers.layer

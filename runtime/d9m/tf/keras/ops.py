@@ -1,7 +1,7 @@
 """Deterministic equivalents for `keras.ops`, which Keras 3 added."""
 
-from d9m.tf import _layers
+from d9m._ops.tf import layers
 
 __all__ = ["bincount"]
 
-bincount = _layers.bincount()
+bincount = layers.bincount()

@@ -1,6 +1,6 @@
 """Deterministic equivalents of layers in `torch.nn`."""
 
-from d9m.torch._ops.layers import (
+from d9m._ops.torch.layers import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AdaptiveAvgPool3d,

@@ -1,11 +1,11 @@
 """Deterministic equivalents of functions in `torch.nn.functional`."""
 
-from d9m.torch._ops.bags import embedding_bag
-from d9m.torch._ops.ctc import ctc_loss
-from d9m.torch._ops.grid import grid_sample
-from d9m.torch._ops.losses import cross_entropy, nll_loss
-from d9m.torch._ops.padding import pad
-from d9m.torch._ops.pooling import (
+from d9m._ops.torch.bags import embedding_bag
+from d9m._ops.torch.ctc import ctc_loss
+from d9m._ops.torch.grid import grid_sample
+from d9m._ops.torch.losses import cross_entropy, nll_loss
+from d9m._ops.torch.padding import pad
+from d9m._ops.torch.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -19,8 +19,8 @@ from d9m.torch._ops.pooling import (
     lp_pool3d,
     max_pool3d,
 )
-from d9m.torch._ops.resampling import interpolate, upsample, upsample_bilinear
-from d9m.torch._ops.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
+from d9m._ops.torch.resampling import interpolate, upsample, upsample_bilinear
+from d9m._ops.torch.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -1,5 +1,5 @@
 """Deterministic equivalents for `tf.compat.v1.image`."""
 
-from d9m.tf._functions import resize_nearest_neighbor
+from d9m._ops.tf.functions import resize_nearest_neighbor
 
 __all__ = ["resize_nearest_neighbor"]

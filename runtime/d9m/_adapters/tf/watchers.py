@@ -1,0 +1,107 @@
+"""Wrap the functions that run or trace a hazardous op. No other op passes through here."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.ops.parallel_for import pfor
+
+from d9m._adapters.tf import graphs, origins, verdicts
+from d9m._adapters.tf.hazards import BY_OP, HAZARDS, Hazard, Kernels, offence_of
+from d9m._core import report
+from d9m._core.wrappers import Function, patch, patch_op
+from d9m._ops.tf.kernel import call_of, is_dispatched
+from d9m._ops.tf.tensors import under_xla
+
+_CPU = "/device:CPU:0"
+
+
+def check_ops(undo: ExitStack) -> None:
+    for op, hazards in BY_OP.items():
+        if hazards[0].watched:
+            patch_op(op, functools.partial(_checking, hazards), undo, innermost=True)
+    patch(pfor, "_create_op", _checking_copies, undo)
+
+
+def note_forward_ops(undo: ExitStack) -> None:
+    for op in dict.fromkeys(hazard.forward for hazard in HAZARDS if hazard.forward):
+        patch_op(op, functools.partial(_noting, op), undo, innermost=True)
+
+
+def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
+    """The op goes first, so that bad arguments get TensorFlow's own error."""
+    eager = [hazard for hazard in hazards if hazard.kernels is not Kernels.XLA]
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = native(*args, **kwargs)
+        except tf.errors.OpError as error:
+            hazard = next((each for each in eager if each.refusal and each.refusal in error.message), None)
+            if hazard is None:
+                raise
+            report.offend(offence_of(hazard), origins.of_running(hazard), error)
+            with tf.device(_CPU):  # The switch is one for all threads, so it stays on.
+                return native(*args, **kwargs)
+        options, output = verdicts.policy(), _first(result)
+        if options is None or is_dispatched(output):
+            return result
+        if not tf.executing_eagerly():
+            _note_traced(hazards, output.op)
+            return result
+        for hazard in verdicts.reached(eager, context.context().device_name, options):
+            if (hazard.silent or options.preview) and hazard.when(call_of(hazard.op, native, args, kwargs)):
+                report.offend(offence_of(hazard), origins.of_running(hazard))
+                break
+        return result
+
+    return checked
+
+
+def _checking_copies(native: Function) -> Function:
+    """`jacobian` and `vectorized_map` make each op again, without its function and without its device."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        op = native(*args, **kwargs)
+        if (hazards := BY_OP.get(op.type)) and hazards[0].watched:
+            _note_traced(hazards, op)
+        return op
+
+    return checked
+
+
+def _note_traced(hazards: Sequence[Hazard], op: Any) -> None:
+    """Nothing is reported yet: the op may never run, or may run in an input pipeline."""
+    if not (met := graphs.met_by(op, hazards)):
+        return
+    may_use_gpu = met[0].kernels is Kernels.GPU and not verdicts.is_cpu(op.device) and not under_xla()
+    move = may_use_gpu and verdicts.is_excused(offence_of(met[0]))
+    graphs.note(op, verdicts.Suspect(met, origins.of_running(met[0]), op.device, watched=True, moved=move))
+    if move:
+        op._set_device(tf.DeviceSpec.from_string(op.device).replace(device_type="CPU", device_index=0))
+
+
+def _noting(op: str, native: Function) -> Function:
+    first = op_def_registry.get(op).input_arg[0].name
+
+    def noted(*args: Any, **kwargs: Any) -> Any:
+        given = args[0] if args else kwargs.get(first)
+        eager = tf.executing_eagerly()
+        if is_dispatched(given) or (eager and not (execute.must_record_gradient() and hasattr(given, "dtype"))):
+            return native(*args, **kwargs)
+        if eager:  # The tape must keep the tensor that has the note, and not another made from the same variable.
+            given = tf.convert_to_tensor(given)
+            args, kwargs = ((given, *args[1:]), kwargs) if args else (args, {**kwargs, first: given})
+        result = native(*args, **kwargs)
+        if not is_dispatched(output := _first(result)):
+            origins.note_forward(op, given if eager else output.op.inputs[0], output)
+        return result
+
+    return noted
+
+
+def _first(result: Any) -> Any:
+    return result[0] if isinstance(result, tuple | list) else result

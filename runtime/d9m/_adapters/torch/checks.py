@@ -1,0 +1,107 @@
+"""Judge a call of a hazardous operator: raise, warn, or let it run. This does not import torch."""
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from d9m._adapters.torch import hazards, mode, origins, refusals
+from d9m._adapters.torch.hazards import Hazard
+from d9m._core import frames, report, scopes, tables
+from d9m._core.errors import NondeterminismError, Refusal
+from d9m._core.messages import Place
+from d9m._core.options import Policy
+
+_state = threading.local()
+
+
+def is_excused() -> bool:
+    """Whether this thread is inside an op that has been allowed or warned of, so that its kernels need no report."""
+    return getattr(_state, "excused", False)
+
+
+def policy() -> Policy | None:
+    """The options for the running op. Autograd's thread follows the thread that ran the forward pass."""
+    origin = origins.of_running_node() if len(scopes.OPEN) > 1 else None
+    scope = scopes.current(origin.thread if origin else None)
+    return scope.policy if scope else None
+
+
+def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    options = policy()
+    if options is None or is_excused():
+        return run()
+    if _is_foretold(hazard, on_gpu, options) and hazard.when(*args, **kwargs):
+        if hazard.refusal:
+            offend(hazard, args, refusals.foretold(hazard.refusal))
+            return _excused(run)
+        result = _excused(run)  # First, since our kernels leave bad arguments to torch's, whose error says more.
+        offend(hazard, args, None)
+        return result
+    try:
+        with mode.lock:
+            return run()
+    except RuntimeError as error:
+        if isinstance(error, NondeterminismError) or (refusal := refusals.recognise(error)) is None:
+            raise
+        offend(hazard, args, refusal, error)
+    return _excused(run)
+
+
+def check_custom(hazard: Hazard, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """An extension's operator is made of other ops and kernels, and allowing it allows those."""
+    options = policy()
+    if options and not is_excused() and not set(options.allow).isdisjoint(hazards.names(hazard)):
+        return _excused(run)
+    return check(hazard, True, run, args, kwargs)
+
+
+def is_previewed(options: Policy) -> bool:
+    """A dataset's code runs on the CPU on any machine."""
+    if not options.preview:
+        return False
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":
+        frame = frame.f_back
+    return frame is None
+
+
+def _is_foretold(hazard: Hazard, on_gpu: bool, options: Policy) -> bool:
+    if on_gpu:
+        return bool(hazard.silent)
+    if (options.substitute and hazard.substituted) or not (hazard.refusal or hazard.silent):
+        return False
+    origin = origins.of_running_node() if hazard.forward else None
+    return is_previewed(options) and not (origin and origin.detoured)
+
+
+def offend(hazard: Hazard, args: tuple[Any, ...], refusal: Refusal | None, cause: Exception | None = None) -> None:
+    place = origins.complete(Place(frames.here()), hazard.forward, args[0] if args else None)
+    if refusal is None:
+        what = "gradient" if "backward" in hazard.ops else "result"
+        offence = tables.silent("torch", hazard.silent, f"may give another {what} on each run on CUDA")
+    elif hazard.ops == "put_":  # It is an op of its own, and the backward pass of `take`.
+        node = sys.modules["torch"]._C._current_autograd_node()
+        offence = tables.explain(refusal, None, backward=type(node).__name__.startswith("TakeBackward"))
+    else:
+        offence = tables.explain(refusal, place.cause, backward=bool(hazard.forward))
+    names = tuple(dict.fromkeys([*offence.names, *hazards.names(hazard)]))
+    report.offend(offence._replace(names=names), place, cause)
+
+
+def _excused(run: Callable[[], Any]) -> Any:
+    """Run a kernel that torch may refuse, with `warn_only` for just that long."""
+    results = []
+
+    def call(element: float) -> float:
+        results.append(run())
+        return element
+
+    with mode.relaxed():
+        _state.excused = True
+        try:
+            # Torch holds its warning back until one of its own functions returns. This one calls ours and returns.
+            sys.modules["torch"].zeros(1, device="cpu").apply_(call)
+        finally:
+            _state.excused = False
+    return results[0]

@@ -1,0 +1,117 @@
+"""Find the line of the user's own code that led to a call or an error."""
+
+import enum
+import functools
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+from traceback import FrameSummary, walk_stack, walk_tb
+from types import FrameType
+from typing import NamedTuple
+
+_QUOTED_FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
+_GENERATED = re.compile(
+    r"^<(?!stdin>|string>|i?python-input)|__autograph_generated_file|torchinductor_|[/\\]c[a-z2-7]{51}\.py$"
+)
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
+_FRAMEWORKS = frozenset({"cupy", "keras", "tensorflow", "tf_keras", "torch", "triton"})
+
+
+class Owner(enum.Enum):
+    """Whose code a file holds."""
+
+    USER = enum.auto()
+    LIBRARY = enum.auto()  # Installed. It may be the user's own program.
+    PLUMBING = enum.auto()  # A framework, the standard library, generated code, or ours.
+
+
+class Site(NamedTuple):
+    """A line of the user's."""
+
+    file: str
+    line: int
+    function: str
+    called: tuple[str, ...] = ()  # The functions that were running inside that line, the innermost first.
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        return f"{short_path(self.file)}:{self.line}"
+
+
+def here(frame: FrameType | None = None) -> Site | None:
+    """The user's line that is running. This reads no file, and takes a few microseconds."""
+    frame = frame or sys._getframe(1)
+    called: list[str] = []
+    installed = None
+    while frame is not None:
+        code = frame.f_code
+        kind = owner(code.co_filename)
+        if kind is Owner.USER:
+            return Site(code.co_filename, frame.f_lineno, code.co_name, tuple(called))
+        if kind is Owner.LIBRARY and installed is None:
+            installed = Site(code.co_filename, frame.f_lineno, code.co_name, tuple(called))
+        called.append(code.co_name)
+        frame = frame.f_back
+    return installed
+
+
+def site_among(frames: Sequence[FrameSummary]) -> Site | None:
+    """The user's line in a stack that has its outermost frame first."""
+    found = users_frame(frames)
+    if found is None:
+        return None
+    inner = frames[max(index for index, frame in enumerate(frames) if frame is found) + 1 :]
+    return Site(found.filename, found.lineno or 0, found.name, tuple(frame.name for frame in reversed(inner)))
+
+
+def leading_to(error: BaseException) -> list[FrameSummary]:
+    """The frames that led to `error`, outermost first."""
+    live = list(walk_tb(error.__traceback__))
+    if live and (caller := live[0][0].f_back) is not None:
+        live[:0] = reversed(list(walk_stack(caller)))
+    frames = [FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in live]
+
+    # An op in a TensorFlow graph, or in a worker, fails far from its line. The error then quotes that stack as text.
+    text = str(error)
+    if type(error.__cause__).__name__.endswith("RemoteTraceback"):
+        text += str(error.__cause__)
+    return frames + quoted_in(text)
+
+
+def quoted_in(text: str) -> list[FrameSummary]:
+    return [FrameSummary(file, int(line), name) for file, line, name in _QUOTED_FRAME.findall(text)]
+
+
+def users_frame(frames: Sequence[FrameSummary]) -> FrameSummary | None:
+    """The innermost frame of the user's. If the whole program is installed, the innermost outside the framework."""
+    for kind in Owner.USER, Owner.LIBRARY:
+        for frame in reversed(frames):
+            if owner(frame.filename) is kind:
+                return frame
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def owner(filename: str) -> Owner:
+    path = Path(filename)
+    if _GENERATED.search(filename) or path.is_relative_to(Path(__file__).parents[1]):
+        return Owner.PLUMBING
+    if not _INSTALLED.isdisjoint(path.parts):
+        return Owner.LIBRARY if _FRAMEWORKS.isdisjoint(path.parts) else Owner.PLUMBING
+    if path.is_relative_to(sysconfig.get_path("stdlib")) or path.parent == Path(sysconfig.get_path("scripts")):
+        return Owner.PLUMBING
+    return Owner.USER
+
+
+def short_path(filename: str) -> str:
+    try:
+        return str(Path(filename).relative_to(os.getcwd()))
+    except (OSError, ValueError):
+        return filename

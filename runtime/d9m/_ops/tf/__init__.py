@@ -1,0 +1,1 @@
+"""TensorFlow's deterministic ops, one file per family."""

@@ -1,0 +1,52 @@
+"""Our kernels, as torch's dispatcher sees them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import torch
+
+from d9m._core.uncompiled import uncompiled
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Replacement(NamedTuple):
+    op: str
+    kernel: Callable[..., Any]
+    layouts: tuple[str, ...]  # Prefixes of dispatch keys.
+    cpu_too: bool
+
+
+REPLACEMENTS: list[Replacement] = []
+
+_library = torch.library.Library("d9m", "FRAGMENT")
+
+
+def replaces(*ops: str, layouts: tuple[str, ...] = ("",), cpu_too: bool = False) -> Callable[[Function], Function]:
+    """Note that under the guard, a function takes the place of these aten ops' kernels.
+
+    It takes an op's inputs and returns new tensors, also where the op works in place or has `out=` arguments. It
+    returns `NotImplemented` to leave a call to torch's kernel.
+    """
+
+    def decorate(kernel: Function) -> Function:
+        REPLACEMENTS.extend(Replacement(op, kernel, layouts, cpu_too) for op in ops)
+        return kernel
+
+    return decorate
+
+
+def opaque(schema: str, fake: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Make a function an op, so that `torch.compile` calls it and does not turn it back into atomic additions.
+
+    `fake` returns empty results with the right strides. `torch.library.custom_op` would import the compiler.
+    """
+
+    def decorate(kernel: Function) -> Function:
+        name = kernel.__name__.lstrip("_")
+        _library.define(name + schema, tags=[torch.Tag.cudagraph_unsafe])  # Some wait for the GPU.
+        _library.impl(name, uncompiled(kernel), "CompositeExplicitAutograd")
+        torch.library.register_fake(f"d9m::{name}", fake, lib=_library)
+        return cast(Function, getattr(torch.ops.d9m, name).default)
+
+    return decorate
