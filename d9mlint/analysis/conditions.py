@@ -3,7 +3,7 @@
 import ast
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -23,6 +23,7 @@ from d9mlint.analysis.values import (
     Ref,
     Thing,
     Value,
+    is_none,
     kind_of,
     present,
     rank_of,
@@ -94,11 +95,25 @@ class Bound:
         """The arguments that the row's `when` reads."""
         return [self.get(name) for name in _names(self.row.condition)]
 
-    def verdict(self) -> Verdict:
+    def unread(self) -> list[str]:
+        """The options in the row's `when` of which nothing is known."""
+        return [name for name in _option_names(self.row.condition) if any(map(_is_unread, spread(self.get(name))))]
+
+    def is_spelled(self, name: str) -> bool:
+        """Whether the call is seen to pass a parameter, as against possibly in an unknown `**kwargs`."""
+        position = self.row.positional.index(name) if name in self.row.positional else None
+        return self.arguments.get(position, name) is not None
+
+    def likely_verdict(self) -> Verdict:
+        """With each unread option at its default. What is passed in place of a None is taken to be something else."""
+        defaults = {name: self._default(name) for name in self.unread() if name in self.row.defaults}
+        return self.verdict({k: v for k, v in defaults.items() if not (is_none(v) and self.is_spelled(k))})
+
+    def verdict(self, assumed: Mapping[str, Value] = {}) -> Verdict:
         if not self.row.when:
             return Verdict.ALWAYS
         names = _names(self.row.condition)
-        options = (map(self._spelled_out, _options(self.get(name))) for name in names)
+        options = (map(self._spelled_out, _options(assumed.get(name) or self.get(name))) for name in names)
         choices = itertools.islice(itertools.product(*options), 64)
         results = {_truth(_evaluate(self.row.condition, dict(zip(names, c, strict=True)))) for c in choices}
         if True in results:
@@ -138,6 +153,18 @@ def constructor_arguments(thing: Thing) -> Arguments:
 def _names(condition: ast.expr) -> tuple[str, ...]:
     found = (node.id for node in ast.walk(condition) if isinstance(node, ast.Name))
     return tuple(name for name in dict.fromkeys(found) if name not in ("rank", "sparse", "tracked"))
+
+
+@cache
+def _option_names(condition: ast.expr) -> tuple[str, ...]:
+    """Those that are compared or tested, as against the tensors whose rank or kind is asked."""
+    calls = (node for node in ast.walk(condition) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
+    tensors = {argument.id for call in calls for argument in call.args if isinstance(argument, ast.Name)}
+    return tuple(name for name in _names(condition) if name not in tensors)
+
+
+def _is_unread(value: Value) -> bool:
+    return type(value) is Method or (type(value) is Data and value.kind in ("", "str", "bool"))
 
 
 def _options(value: Value) -> tuple[Value, ...]:

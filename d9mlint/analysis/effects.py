@@ -68,8 +68,11 @@ class Mendable(LibraryEffect):
 
 @dataclass(eq=False, slots=True)
 class Switch(Mendable):
+    """An unknown `position` is an option's to choose, or else `is_unread`."""
+
     switch: str
     position: str
+    is_unread: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -97,13 +100,15 @@ class Gate(Effect):
 class Doubt(Effect):
     """Something that could not be seen. `subject` names it, and is the code at the site if it is empty.
 
-    It may have seeded the streams in `seeds`, or with True, any stream and mode.
+    It may have seeded the streams in `seeds`, or with True, any stream and mode. `row` is one that may or may not hold.
+    With no `reason` the user is not told, since a rule answers for it.
     """
 
     site: Site
-    reason: Reason
+    reason: Reason | None
     subject: str = ""
     seeds: tuple[Stream, ...] | bool = False
+    row: Row | None = None
 
 
 @dataclass(eq=False, slots=True)

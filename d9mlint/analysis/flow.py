@@ -89,7 +89,10 @@ class Context(NamedTuple):
 
 
 class Status(NamedTuple):
-    """A stream's or a switch's state, the visit that caused it, and the conditions under which a stream is seeded."""
+    """A stream's or a switch's state, the visit that caused it, and the conditions under which a stream is seeded.
+
+    What makes a stream unknown is a doubt, a call that was not walked, or a seed behind a test that was not decided.
+    """
 
     kind: str
     cause: Visit[Any] | None = None
@@ -160,7 +163,8 @@ class _Walker:
         self._globals = [stream for stream in tables.streams.values() if stream.same_as is None]
         self._initial = initial
         self._index = 0
-        self._walks: Counter[tuple[int, bool]] = Counter()
+        self._walks: Counter[object] = Counter()
+        self._lapsed: tuple[State | None, frozenset[Stream]] = None, frozenset()
         self._seeded_by: dict[int, set[Stream]] = {}
         self._imports: dict[object, list[Context]] = {}
         self._saved: dict[object, Status] = {}
@@ -179,8 +183,8 @@ class _Walker:
                 self._running = ()
             elif type(effect) is Doubt:
                 anything = (*self._globals, "torch.mode", "tensorflow.mode")
-                self._visit(effect, context, state)
-                state = self._doubt(state, anything if effect.seeds is True else effect.seeds or ())
+                visit = self._visit(effect, context, state)
+                state = self._doubt(state, anything if effect.seeds is True else effect.seeds or (), visit)
             else:
                 state = self._leaf(self._visit(effect, context, state))
         return state
@@ -199,8 +203,9 @@ class _Walker:
     def _count(self, node: ast.AST, context: Context) -> None:
         self.trace.counts[node] += 2 if context.loops or context.worker else 1
 
-    def _doubt(self, state: State, keys: Iterable[Stream | str]) -> State:
-        changes = {key: _NOT_KNOWN for key in keys if self._status(state, key).kind not in (SEEDED, UNKNOWN, "on")}
+    def _doubt(self, state: State, keys: Iterable[Stream | str], cause: Visit[Any]) -> State:
+        unknown = Status(UNKNOWN, cause)
+        changes = {key: unknown for key in keys if self._status(state, key).kind not in (SEEDED, UNKNOWN, "on")}
         return state | changes if changes else state
 
     def _leaf(self, visit: Visit[Effect]) -> State:
@@ -250,13 +255,13 @@ class _Walker:
             inner = context._replace(stack=(*context.stack, block), loops=0, scopes=context.scopes - {"no-grad"})
             return self.walk(block.body, inner, state)
         if type(block) is Call:
-            self._visit(block, context, state)
+            visit = self._visit(block, context, state)
             recurs = any(type(effect) is Loop and effect.is_recursion for effect in block.body[:1])
             self._count(block.function.node, context._replace(loops=1) if recurs else context)
             key = (id(block.body), "no-grad" in context.scopes)
             self._walks[key] += 1
-            if self._walks[key] > (_MOST_VISITS if self._initial.kind == UNSEEDED else _MOST_VISITS_IN_LIBRARY):
-                return self._doubt(state, self._seeded(block.body))
+            if self._is_spent(key, state):
+                return self._doubt(state, self._seeded(block.body), visit)
             return self.walk(block.body, context._replace(stack=(*context.stack, block)), state)
         if type(block) is Loop:
             before = self._running
@@ -279,6 +284,18 @@ class _Walker:
             self._running = ()
             return state
         return after
+
+    def _is_spent(self, key: tuple[int, bool], state: State) -> bool:
+        """A program's summary is walked once more for each new set of global streams that are not seeded."""
+        if self._initial.kind != UNSEEDED:
+            return self._walks[key] > _MOST_VISITS_IN_LIBRARY
+        if self._walks[key] <= _MOST_VISITS:
+            return False
+        if self._lapsed[0] is not state:
+            lapsed = (stream for stream in self._globals if self._status(state, stream).kind not in (SEEDED, UNKNOWN))
+            self._lapsed = state, frozenset(lapsed)
+        self._walks[key, self._lapsed[1]] += 1
+        return self._walks[key, self._lapsed[1]] > 1
 
     def _seeded(self, body: Effects) -> set[Stream]:
         """The streams that a summary seeds, other than those that it makes."""
@@ -363,8 +380,11 @@ def _join(found: list[tuple[str, Status]], lenient: bool) -> Status:
     by_kind: dict[str, Status] = {status.kind: status for _, status in reversed(found)}
     if len(by_kind) == 1:
         return found[0][1]
-    if UNKNOWN in by_kind or DERIVED in by_kind or (lenient and SEEDED in by_kind):
-        return Status(UNKNOWN)
+    if UNKNOWN in by_kind or DERIVED in by_kind:
+        return by_kind.get(UNKNOWN, _NOT_KNOWN)
+    if lenient and SEEDED in by_kind:
+        condition = next(condition for condition, status in found if status.kind == SEEDED)
+        return Status(UNKNOWN, by_kind[SEEDED].cause, frozenset([condition]))
     if ENTROPY in by_kind:
         return by_kind[ENTROPY]
     conditions = {condition for condition, status in found if condition and status.kind == SEEDED}

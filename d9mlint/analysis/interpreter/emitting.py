@@ -2,12 +2,13 @@
 
 from d9mlint.analysis.conditions import Bound, Verdict
 from d9mlint.analysis.doubts import Reason
-from d9mlint.analysis.effects import Draw, Mark, Op, Reorder, Seed, Switch
+from d9mlint.analysis.effects import Doubt, Draw, Mark, Op, Reorder, Seed, Switch
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.names import SEED
 from d9mlint.analysis.values import (
     ABSENT,
+    INT,
     UNKNOWN,
     Arguments,
     Const,
@@ -30,6 +31,9 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         return []
     row = bound.row
     where = (site, name, row, bound.arguments.node is site.node)
+    unread = bound.unread() if verdict is Verdict.UNKNOWN and vm.now.summaries.leads is None else []
+    if unread and (row.draws or row.op) and not row.generator:
+        verdict = _despite(vm, bound, unread, name, site)
     literals = {key: v.site for key in row.mend if type(v := bound.get(key)) is Const and v.site}
     if row.generator and type(subject) is Thing:
         _make_generator(vm, bound, verdict, subject)
@@ -37,11 +41,11 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         subject.stream = vm.tables.streams[row.stream]
     if row.seeds:
         _seed(vm, bound, verdict, _streams(vm, row.seeds, subject), name, site)
-    for switch, position in row.sets.items():
+    if row.sets and (not unread or any(map(bound.is_spelled, unread))):  # Unknown `**kwargs` are no sign of a switch.
         is_option = any(type(v) is Const and v.option for v in bound.deciding())
-        vm.emit(
-            Switch(*where, literals, switch, position if verdict is Verdict.ALWAYS and not is_option else "unknown")
-        )
+        for switch, position in row.sets.items():
+            known = position if verdict is Verdict.ALWAYS and not is_option else "unknown"
+            vm.emit(Switch(*where, literals, switch, known, bool(unread)))
     for mark in row.marks:
         if verdict.possible or mark in ("gpu", "loads-weights", "tracks-data"):
             vm.emit(Mark(mark, site, row.library.framework, row))
@@ -59,6 +63,16 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
     for value in sent:
         workers.send(vm, value, row.workers, site)
     return [*sent, *map(bound.get, row.reseeds), *filter(None, [bound.seed()])]
+
+
+def _despite(vm: Machine, bound: Bound, unread: list[str], name: str, site: Site) -> Verdict:
+    """A draw or op that hangs on unread options counts if their defaults give it, and is otherwise in doubt."""
+    if bound.likely_verdict().possible:
+        return Verdict.SOMETIMES
+    if spelled := next(filter(bound.is_spelled, unread), None):
+        callee = name.removesuffix(".__call__").rpartition(".")[2]
+        vm.emit(Doubt(site, Reason.OPTION, f"{callee}({spelled}=)", row=bound.row))
+    return Verdict.UNKNOWN
 
 
 def _streams(vm: Machine, names: list[str], subject: Value | None) -> tuple[Stream, ...]:
@@ -85,8 +99,11 @@ def _make_generator(vm: Machine, bound: Bound, verdict: Verdict, thing: Thing, a
         thing.stream = source.stream
         return
     thing.stream = Stream()
-    if not verdict.possible or (source is None and (row.generator == "fixed" or vm.now.fallback)):
-        source = UNKNOWN
+    if source is None and row.generator == "fixed":
+        source = INT
+    elif not verdict.possible or (source is None and vm.now.fallback):
+        is_given = source is not None and not is_none(source)
+        source = INT if is_given or not (vm.now.fallback or bound.unread()) else UNKNOWN
     direct = bound.arguments.node is thing.site.node
     vm.emit(Seed(thing.site, thing.name, row, direct, (thing.stream,), source, True, vm.now.gate, attribute))
     parts = {"self": thing}

@@ -7,7 +7,7 @@ import sys
 from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Draw, Mark, Misuse, Op, Scoped
-from d9mlint.analysis.interpreter import calls, emitting, results, usage
+from d9mlint.analysis.interpreter import calls, emitting, results, unseen, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import MODELS, Invocation
 from d9mlint.analysis.names import SEED, SEEDING
@@ -33,10 +33,7 @@ from d9mlint.analysis.values import (
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Row
 
-_ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspect.", "logging.", "typing.")
 _SEEDS_ALL = re.compile(r"\.(seed_everything|set_seed|set_random_seed)$")
-# What an unknown library does with `seed=` may be to seed everything, but not in a function that makes data.
-_KEEPS_ITS_SEED = re.compile(r"^(make|load)(_|$)|sample|split|shuffle|layout|graph|Dataset$|Loader$|Sampler$|Env$")
 _BOOKKEEPING = re.compile(r"^(named|register|reset|save|zero)_|state_dict|modules|children|buffers|items|keys|values")
 _SORTED_LATER = re.compile(r"\.sort_(values|index)\(")
 
@@ -46,7 +43,7 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
         return model(Invocation(vm, name, arguments, site, receiver, None))
     rows = vm.tables.rows(name)
     if not rows and vm.tables.library_of(name) is None:
-        return _call_unlisted(vm, name, arguments, site)
+        return unseen.call_unlisted(vm, name, arguments, site)
     if not rows and _SEEDS_ALL.search(name):  # A path to the library's seed function that its table does not list.
         vm.doubt(site, Reason.SEED, seeds=True)
     judged = [(bound, bound.verdict()) for bound in (Bound(row, arguments, receiver) for row in rows)]
@@ -83,6 +80,7 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
 def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> Value:
     if name.endswith("_") and (name == "requires_grad_" or not all(type(v) is Const for v in arguments.values())):
         alter(vm, receiver, site)
+    unseen.call_method(vm, receiver, name, arguments, site)
     types = receiver.cls.foreign if type(receiver) is Instance else receiver.foreign if type(receiver) is Class else []
     base = receiver.slots.get(BASE) if type(receiver) is Instance else receiver
     if type(base) is Thing:
@@ -206,24 +204,6 @@ def _call_listed_method(
     subject = base or receiver
     result = call(vm, name, arguments, site, subject)
     return receiver if result is subject else result
-
-
-def _call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> Value:
-    last = name.rpartition(".")[2]
-    is_standard = name.partition(".")[0] in sys.stdlib_module_names
-    if not (is_standard or _KEEPS_ITS_SEED.search(last)) and any(map(SEEDING.search, arguments.keywords)):
-        vm.doubt(site, Reason.SEED, seeds=True)
-    for value in arguments.values():
-        if type(value) is Items:
-            value.needs_set = True
-    if last[:1].isupper():
-        return Thing(name, site, arguments)
-    if name.startswith(_ONLY_LOOK):
-        return UNKNOWN
-    if not is_standard and SEEDING.search(last):
-        vm.doubt(site, Reason.SEED, seeds=True)
-    usage.hand_over(vm, arguments, site, objects=not is_standard)
-    return UNKNOWN
 
 
 def _orders_result(name: str, active: list[Bound], site: Site) -> bool:

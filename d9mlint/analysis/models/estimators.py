@@ -1,6 +1,5 @@
 """TensorFlow's Estimator, which builds a new graph for each call and seeds it from its `RunConfig` alone."""
 
-from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Doubt, Draw, Scoped, Seed, flatten
 from d9mlint.analysis.interpreter import library, usage
 from d9mlint.analysis.models.registry import Invocation, model
@@ -15,7 +14,7 @@ def _train(call: Invocation) -> Value:
         graph = Scoped([], "detached")
         with vm.inside(graph):
             # A global seed would not reach this graph, so none must be asked for.
-            vm.doubt(call.site, Reason.SEED, seeds=(stream,))
+            vm.emit(Doubt(call.site, None, seeds=(stream,)))
             source = call.get("input_fn" if call.receiver else "train_spec")
             for part in (source, estimator.arguments.get(0, "model_fn") or UNKNOWN):
                 usage.use(vm, part, call.site)

@@ -1,0 +1,80 @@
+"""Calls of code that cannot be read: what they leave in doubt, and whether they train."""
+
+import ast
+import re
+import sys
+
+from d9mlint.analysis.doubts import Reason, is_inert
+from d9mlint.analysis.effects import Mark
+from d9mlint.analysis.interpreter import usage
+from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.names import SEEDING, dotted
+from d9mlint.analysis.values import UNKNOWN, Arguments, Data, Instance, Items, Method, Thing, Value
+from d9mlint.source.files import Site
+
+UNSEEN = Data()  # What a library with no table returned.
+TRAINS = re.compile(r"fit|learn|train|fit_one_cycle|fine_?tune|(run|start|do)_training|train_(model|loop)")
+
+_ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspect.", "logging.", "typing.")
+# What an unknown library does with `seed=` may be to seed everything, but not in a function that makes data.
+_KEEPS_ITS_SEED = re.compile(r"^(make|load)(_|$)|sample|split|shuffle|layout|graph|Dataset$|Loader$|Sampler$|Env$")
+_REPORTS = re.compile(r"(log|plot|print|show|report|track|notify|save|write)(_|$)|.*(Logger|Writer|Bar|Progress)$")
+_A_NETWORK = re.compile(r"model|net|module|^self$|coder|head|backbone|generator|discriminator|critic|actor", re.I)
+_WEIGHTS = ("parameters", "named_parameters")
+
+
+def call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> Value:
+    """A function or class of a library that has no table."""
+    top, last = name.partition(".")[0], name.rpartition(".")[2]
+    is_standard, is_class = top in sys.stdlib_module_names, last[:1].isupper()
+    # Something that is named for reporting, and gives nothing back to the program, has no part in its result.
+    only_reports = _REPORTS.match(last) and (is_class or isinstance(site.parent, ast.Expr))
+    is_unseen = not (is_standard or is_inert(name) or only_reports)
+    if is_unseen:
+        takes_seed = any(map(SEEDING.search, arguments.keywords)) and not _KEEPS_ITS_SEED.search(last)
+        may_seed = takes_seed or (not is_class and bool(SEEDING.search(last)))
+        if vm.modules.resolve(site.file.path, top):  # The project's own package lacks the module.
+            vm.doubt(site, Reason.CODE, name, seeds=may_seed)
+        else:
+            vm.doubt(site, Reason.LIBRARY, top, seeds=may_seed)
+    for value in arguments.values():
+        if type(value) is Items:
+            value.needs_set = True
+    if is_class:
+        return Thing(name, site, arguments)
+    if name.startswith(_ONLY_LOOK):
+        return UNKNOWN
+    usage.hand_over(vm, arguments, site, objects=not is_standard)
+    if is_unseen and TRAINS.fullmatch(last):
+        vm.emit(Mark("trains-unseen", site))
+    return UNSEEN if is_unseen else UNKNOWN
+
+
+def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> None:
+    """A method that neither the project nor a table describes."""
+    if vm.now.summaries.leads or not (name in _WEIGHTS or TRAINS.fullmatch(name)):
+        return
+    is_foreign = _is_foreign(vm, receiver)
+    if not (is_foreign or type(receiver) is Method or (type(receiver) is Data and not receiver.kind)):
+        return
+    if name in _WEIGHTS:
+        vm.emit(Mark("unseen-model", site, "foreign" if is_foreign else ""))
+    elif not _only_sets_mode(name, arguments, site):
+        if not is_foreign:
+            vm.doubt(site, Reason.CODE)
+        usage.hand_over(vm, arguments, site, objects=True)
+        vm.emit(Mark("trains-unseen", site))
+
+
+def _is_foreign(vm: Machine, value: Value) -> bool:
+    names = [value.type] if type(value) is Thing else value.cls.foreign if type(value) is Instance else []
+    tops = {name.partition(".")[0] for name in names if not is_inert(name)} - sys.stdlib_module_names
+    return value is UNSEEN or any(vm.tables.library_of(top) is None for top in tops)
+
+
+def _only_sets_mode(name: str, arguments: Arguments, site: Site) -> bool:
+    """`model.train()`, as against `trainer.train()`."""
+    callee = dotted(site.node.func).split(".") if isinstance(site.node, ast.Call) else []
+    owner = callee[-2] if len(callee) > 1 else ""
+    is_bare = len(arguments.positional) < 2 and arguments.keywords.keys() <= {"mode"}
+    return name == "train" and is_bare and (not owner or bool(_A_NETWORK.search(owner)))
