@@ -8,7 +8,7 @@ import string
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from d9mlint.analysis.modules import Modules, span_of
+from d9mlint.analysis.modules import Modules, is_test, span_of
 from d9mlint.source.files import SourceFile
 from d9mlint.source.searching import unwatched
 
@@ -24,10 +24,15 @@ _WORDS_ONLY = bytes(byte if chr(byte) in f"{string.ascii_letters}{string.digits}
 _OTHER_LEADS = re.compile(r"""\{(?:[^{}:]*? for |\s*["'][^"'\n]*["'],)|\.seed = |["']cuda""")
 
 
-def lead_names(tables: Tables) -> set[str]:
-    """The last parts of the names whose calls could be reported."""
-    rows = (row for library in tables.libraries.values() for row in library.rows if _can_report(row))
+def lead_names(tables: Tables, modules: Modules) -> set[str]:
+    """The last parts of the names whose calls could be reported, in the libraries that the project imports."""
+    files = (file for file in modules.project.files.values() if not is_test(file))
+    imports = {name for file in files for node in modules.outline(file).imports for name in _top_modules(node)}
+    used = tables.used_by(imports)
+    rows = (row for library in used for row in tables.entries(library).rows if _can_report(row))
     names = {name.rpartition(".")[2] for row in rows for name in (n.removesuffix(".__call__") for n in row.names)}
+    others = (library for library in tables.libraries.values() if library not in used)
+    names.update(name[2:] for library in others for name in library.foreign if name.startswith("?."))
     return {name for name in (*names, *_MODELLED, *_WORKERS) if name not in _TOO_COMMON}
 
 
@@ -67,6 +72,11 @@ class Leads:
             calls.update(alias.asname or "" for alias in aliases if alias.name in self.names)
             self._by_file[file] = calls if calls or _OTHER_LEADS.search(text) else None
         return self._by_file[file]
+
+
+def _top_modules(node: ast.Import | ast.ImportFrom) -> list[str]:
+    names = [node.module or ""] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+    return [name.partition(".")[0] for name in names]
 
 
 def _called(text: str) -> set[str]:

@@ -69,7 +69,7 @@ class Program:
         self.project = project
         self.tables = Tables(project)
         self.modules = Modules(project, self.tables.by_module)
-        self.leads = Leads(self.modules, lead_names(self.tables))
+        self.leads = Leads(self.modules, lead_names(self.tables, self.modules))
         self._vm = Machine(self.modules, self.tables)
         self.runs = [self._run(entry) for entry in find_entries(self.modules)]
         self.runs += self._run_the_rest()

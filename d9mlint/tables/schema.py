@@ -1,6 +1,7 @@
 """The format of a table. docs/libraries.md describes each key."""
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,15 @@ class Library:
     switch: list[dict[str, Any]] = field(default_factory=list)
     supports: dict[str, str] = field(default_factory=dict)
     short_names: dict[str, str] = field(default_factory=dict)
-    rows: list["Row"] = field(default_factory=list)
+    bases: dict[str, list[str]] = field(default_factory=dict)
+    exports: dict[str, list[str]] = field(default_factory=dict)
+    positions: dict[str, list[str]] = field(default_factory=dict)
+    foreign: frozenset[str] = field(default=frozenset(), init=False)  # Its rows' names that are outside its modules.
+    read_rows: Callable[[], list["Row"]] = field(default_factory=lambda: list, init=False)
+
+    @cached_property
+    def rows(self) -> list["Row"]:
+        return self.read_rows()
 
 
 @dataclass(eq=False)
@@ -44,6 +53,7 @@ class Row:
     draws: str = ""
     at: str = ""
     purpose: str = ""
+    may: bool | str = False
     generator: bool | str = False
     derive_from: str = "numpy"
     seed_with: dict[str, str] = field(default_factory=dict)

@@ -71,6 +71,7 @@ def define_class(vm: Machine, node: ast.ClassDef) -> None:
         elif not (type(base) is Ref and base.name in _NO_BEHAVIOUR):
             cls.foreign.append(base.name if type(base) is Ref else "?")
             cls.written[cls.foreign[-1]] = base.written if type(base) is Ref else None
+            cls.foreign += vm.tables.bases(cls.foreign[-1])
     outer = vm.frame
     vm.frame = Frame(Scope(outer.scope.file, outer.scope), cls=cls, enclosing=outer.enclosing or outer.scope)
     try:

@@ -111,7 +111,7 @@ def _attribute(vm: Machine, node: ast.Attribute) -> Value:
 def _call(vm: Machine, node: ast.Call) -> Value:
     if type(node.func) is ast.Attribute:
         receiver = evaluate(vm, node.func.value)
-        if f"?.{node.func.attr}" in vm.tables.replaceable:
+        if vm.tables.has_equivalent(f"?.{node.func.attr}"):
             ops.note_operand(vm, node, receiver)
         if type(receiver) is not Ref:
             return calls.call_method(vm, receiver, node.func.attr, arguments_of(vm, node), vm.site(node))

@@ -11,7 +11,7 @@ from d9mlint.source.files import Site
 
 def located(vm: Machine, ref: Ref, node: ast.expr) -> Ref:
     """An op keeps the place where it was first named, however far it is then passed."""
-    return Ref(ref.name, vm.site(node)) if ref.written is None and ref.name in vm.tables.replaceable else ref
+    return Ref(ref.name, vm.site(node)) if ref.written is None and vm.tables.has_equivalent(ref.name) else ref
 
 
 def call(vm: Machine, callee: Ref, arguments: Arguments, site: Site) -> Value:
