@@ -3,7 +3,7 @@
   description: Report what makes two runs of a training script differ.
   entry: d9mlint check
   language: python
-  types_or: [python, jupyter]
+  types_or: [python, jupyter, yaml, json, toml]
   require_serial: true
   minimum_pre_commit_version: 2.9.2
 
@@ -12,6 +12,6 @@
   description: Rewrite what makes two runs of a training script differ.
   entry: d9mlint check --fix
   language: python
-  types_or: [python, jupyter]
+  types_or: [python, jupyter, yaml, json, toml]
   require_serial: true
   minimum_pre_commit_version: 2.9.2

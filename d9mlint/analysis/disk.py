@@ -2,44 +2,58 @@
 
 import contextlib
 import os
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-_LARGEST = 2**20  # Bytes. A larger file is data, not settings.
+from d9mlint.source.documents import Document, Documents
+from d9mlint.source.errors import InputError
 
 
 class Disk:
-    def __init__(self) -> None:
+    def __init__(self, documents: Documents | None = None) -> None:
         self.answers: dict[tuple[str, str], Any] = {}
+        self._documents = documents or Documents()
+        self._questions: dict[str, Callable[[str], object]] = {
+            "is-file": os.path.isfile,
+            "names": _names,
+            "documents": self._matching,
+            "document": lambda path: self._documents[Path(path)].content,
+        }
 
     def is_file(self, path: Path | str) -> bool:
         return bool(self.ask("is-file", str(path)))
 
     def text(self, path: Path) -> str | None:
-        """None for a file that is missing, unreadable or large."""
-        text: str | None = self.ask("text", str(path))
+        text: str | None = self.ask("document", str(path))
         return text
 
     def names(self, folder: Path) -> list[str]:
         """What a folder holds, in order. Hidden names and `__pycache__` are left out."""
         return list(self.ask("names", str(folder)) or ())
 
-    def ask(self, question: str, path: str) -> Any:
-        key = (question, path)
+    def documents(self, pattern: str) -> list[Path]:
+        """The project's settings files whose whole paths match. A `*` stands for any text, and nothing else does."""
+        return list(self.ask("documents", pattern))
+
+    def document(self, path: Path) -> Document:
+        """Raises `InputError` for one that cannot be read."""
+        self.ask("document", str(path))
+        return self._documents[path]
+
+    def ask(self, question: str, subject: str) -> Any:
+        key = (question, subject)
         if key not in self.answers:
             self.answers[key] = None
-            with contextlib.suppress(OSError, ValueError):
-                self.answers[key] = _QUESTIONS[question](path)
+            with contextlib.suppress(OSError, ValueError, InputError):
+                self.answers[key] = self._questions[question](subject)
         return self.answers[key]
 
-
-def _text(path: str) -> str | None:
-    is_small = os.path.isfile(path) and os.path.getsize(path) <= _LARGEST
-    return Path(path).read_text(encoding="utf-8-sig", errors="replace") if is_small else None
+    def _matching(self, pattern: str) -> list[Path]:
+        pattern = pattern.replace("[", "[[]").replace("?", "[?]")
+        return [path for path in self._documents.paths if fnmatchcase(path.as_posix(), pattern)]
 
 
 def _names(folder: str) -> list[str]:
     return sorted(name for name in os.listdir(folder) if not name.startswith(".") and name != "__pycache__")
-
-
-_QUESTIONS = {"is-file": os.path.isfile, "text": _text, "names": _names}

@@ -96,7 +96,7 @@ class Outline:
 class Modules(Resolver):
     def __init__(self, project: Project, libraries: Collection[str] = ()) -> None:
         super().__init__(project, libraries)
-        self.disk = Disk()
+        self.disk = Disk(project.documents)
         self.searches: dict[re.Pattern[str], list[SourceFile]] = {}
         self._outlines: dict[SourceFile, Outline] = {}
         self._imports: dict[SourceFile, set[Path]] = {}

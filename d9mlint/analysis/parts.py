@@ -85,4 +85,5 @@ def _imports(file: SourceFile) -> Iterator[tuple[str, int]]:
 
 def _only(project: Project, paths: set[Path]) -> Project:
     files = {path: project.files[path] for path in sorted(paths - project.unreadable, key=lambda path: path.parts)}
-    return replace(project, files=files, unreadable=project.unreadable & paths, named=project.named & paths)
+    named = project.named & {*paths, *project.documents.paths}
+    return replace(project, files=files, unreadable=project.unreadable & paths, named=named)

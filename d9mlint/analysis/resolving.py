@@ -72,7 +72,7 @@ class Resolver:
         found: dict[str, list[Path]] = {}
         for path, folder in self._folder_of.items():
             module, around = (folder, folder.parent) if path.name == "__init__.py" else (path, folder)
-            if module.suffix != ".ipynb" and not self.is_package(around):
+            if path.suffix == ".py" and not self.is_package(around):
                 found.setdefault(module.stem, []).append(module)
         return found
 

@@ -49,6 +49,7 @@ class _Check:
         if options.baseline is not None:
             self._overrides["baseline"] = os.path.abspath(options.baseline)
         self._written: set[Path] = set()
+        self._has_code = False  # A hook may name only a settings file that the code does not read.
 
     def run(self) -> int:
         for _ in range(_MOST_PASSES):  # In a monorepo, a fix in one project may change what another one finds.
@@ -65,7 +66,7 @@ class _Check:
         options, outcome = self._options, self._outcome
         if self._pipe and options.fix:
             self._pipe.echo()
-        if not (outcome.checked or outcome.errors):
+        if not (outcome.checked or outcome.errors or self._has_code):
             print("warning: no Python files found", file=sys.stderr)
         if options.write_baseline:
             self._baselines.write(self._complain)
@@ -83,6 +84,7 @@ class _Check:
         outcome, found = self._outcome, []
         outcome.checked = 0
         self._baselines.forget_findings()
+        self._has_code = any(project.files and project.named.isdisjoint(project.files) for project in projects)
         analyser.prepare(projects)
         for project in projects:
             with self._reporting_errors(project):
@@ -108,7 +110,7 @@ class _Check:
         fixed = fix_project(project, findings, selection.findings)
         unsaved = {}
         for path, new in fixed.project.files.items():
-            if new is not (old := project.files[path]) and new.content != old.content:
+            if new is not (old := project.file(path)) and new.content != old.content:
                 try:
                     self._save(old, new)
                 except InputError as error:

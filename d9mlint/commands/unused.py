@@ -15,7 +15,7 @@ from d9mlint.source.suppressions import UNUSED, Suppression, Use, is_judged, rea
 def unused_suppressions(project: Project, paths: Collection[Path], used: Collection[Use]) -> Iterator[Finding]:
     """A comment for a rule that is not being checked may well be needed, and is let be."""
     for path in sorted(path for path in paths if not project.settings.ignores_in(path, UNUSED)):
-        file = project.files[path]
+        file = project.file(path)
         for comment in read_suppressions(file, RULES, lambda _: None):
             if (path, comment.row, comment.rule) not in used and is_judged(comment.rule, project.settings):
                 yield _finding(file, comment)

@@ -30,6 +30,7 @@ class Analysis:
     findings: list[Finding] = field(default_factory=list)
     used: set[Use] = field(default_factory=set)
     errors: dict[Path, InputError] = field(default_factory=dict)
+    documents: set[Path] = field(default_factory=set)  # The settings files that were read.
 
 
 class Analyser:
@@ -42,7 +43,7 @@ class Analyser:
 
     def prepare(self, projects: Sequence[Project]) -> None:
         """Do the work for several projects at once, so that it is shared between the cores."""
-        plans = {id(project): _Plan(project, self._store_of(project), self._trees) for project in projects}
+        plans = {id(project): _Plan(project.sorted_out(), self._store_of(project), self._trees) for project in projects}
         tasks = [task for plan in plans.values() for task in plan.tasks]
         largest = max(tasks, key=lambda task: task.size, default=None)
         if largest and largest.surveys and 2 * largest.size > sum(task.size for task in tasks):
@@ -99,7 +100,7 @@ class _Plan:
         self._known: list[Analysis] = []
         self._parts = parts.parts_of(project)
         for part in self._parts:
-            if not part.named.isdisjoint(part.files):
+            if part.files and not part.named <= part.unreadable:
                 self._look_up(part)
 
     def finish(self) -> Analysis:
@@ -108,6 +109,7 @@ class _Plan:
             analysis.findings += one.findings
             analysis.used |= one.used
             analysis.errors |= one.errors
+            analysis.documents |= one.documents
         self._store.prune(2 * len(self._parts) + 1)
         if len(self._parts) > 1:  # The order of a run's fixes must not depend on which parts were stored.
             analysis.findings.sort(key=lambda finding: finding.site.file.path)
@@ -125,9 +127,9 @@ class _Plan:
         self.tasks.append(_Task(part, key, self._store))
 
     def _read(self, record: Record, part: Project) -> Analysis:
-        findings = Decoder(list(part.files.values()), record["findings"], trees=self._trees).findings()
+        findings = Decoder(part, record["findings"], trees=self._trees).findings()
         used = {(Path(path), row, rule) for path, row, rule in record["used"]}
-        return Analysis(findings, used, _as_errors(record["errors"]))
+        return Analysis(findings, used, _as_errors(record["errors"]), set(map(Path, record["documents"])))
 
 
 def _as_errors(messages: dict[str, str]) -> dict[Path, InputError]:

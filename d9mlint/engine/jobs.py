@@ -84,6 +84,7 @@ def _analyse(
         "findings": encoder.findings(with_reach(program, run_checks(program, suppressions.covers))),
         "used": sorted((str(path), row, rule) for path, row, rule in suppressions.used),
         "errors": errors,
+        "documents": [key[1] for key, text in program.modules.disk.answers.items() if key[0] == "document" and text],
     }
     if surveys is not None:
         new = (f for f in sources if type(f) is WatchedFile and f.path in files and texts[f.path] not in surveys)

@@ -32,7 +32,13 @@ def with_reach(program: Program, findings: list[Finding]) -> list[Finding]:
         seeding = {run.entry.file.path, *(visit.effect.site.file.path for visit in visits)}
         return seeding, frozenset(program.files_of(run.entry))
 
+    @cache
+    def settings_of(run: Run) -> set[Path]:
+        return {Path(mark.effect.detail) for mark in run.trace.marks("settings")}
+
     def detached(finding: Finding) -> Finding:
+        if finding.run and finding.run.entry:
+            finding = replace(finding, related=finding.related | settings_of(finding.run))
         if not (finding.run and finding.run.entry and finding.rule in _ABOUT_SEEDING):
             return replace(finding, run=None)
         seeding, imported = files_of(finding.run)

@@ -10,6 +10,7 @@ from typing import Any
 from d9mlint.checks import finding
 from d9mlint.checks.finding import Finding
 from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.project import Project
 
 _CLASSES = {name: kind for name, kind in vars(finding).items() if is_dataclass(kind) and isinstance(kind, type)}
 _CONTAINERS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
@@ -17,7 +18,7 @@ _POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 
 class Encoder:
-    """A file is its number in the part, and a node the way to it from the top of the file's tree."""
+    """A file is its number in the part, or a settings file its path, and a node the way to it in the file's tree."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.files: set[SourceFile] = set()  # Those that the records point into.
@@ -35,12 +36,12 @@ class Encoder:
         if type(value) is Site:
             self.files.add(value.file)
             node = self._share(value.node)
-            self._table[node] = ["node", self._numbers[value.file.path], self._way_to(value), _likeness(value.node)]
-            return ["site", self._numbers[value.file.path], node]
+            self._table[node] = ["node", self._name(value.file.path), self._way_to(value), _likeness(value.node)]
+            return ["site", self._name(value.file.path), node]
         if isinstance(value, ast.AST):
             return ["shared", self._share(value)]
         if isinstance(value, Path):
-            return ["path", self._numbers.get(value, str(value))]
+            return ["path", self._name(value)]
         if type(value) is frozenset:  # An entry point's findings all have the one set of its imports.
             if value not in self._shared:
                 number = self._share(value)
@@ -50,6 +51,9 @@ class Encoder:
             return [type(value).__name__, *map(self._encode, value)]
         assert _CLASSES[type(value).__name__] is type(value)
         return [type(value).__name__, *(self._encode(getattr(value, field.name)) for field in fields(value))]
+
+    def _name(self, path: Path) -> int | str:
+        return self._numbers.get(path, str(path))
 
     def _share(self, value: object) -> int:
         if value not in self._shared:
@@ -71,8 +75,9 @@ class Encoder:
 class Decoder:
     """Without `trees`, nothing is parsed, and each node is a likeness that is good only for saying where it is."""
 
-    def __init__(self, files: Sequence[SourceFile], record: dict[str, Any], *, trees: bool) -> None:
-        self._files = files
+    def __init__(self, part: Project, record: dict[str, Any], *, trees: bool) -> None:
+        self._part = part
+        self._files = list(part.files.values())
         self._record = record
         self._trees = trees
         self._shared: dict[int, Any] = {}
@@ -87,7 +92,7 @@ class Decoder:
         if kind == "path":
             return Path(rest[0]) if type(rest[0]) is str else self._files[rest[0]].path
         if kind == "site":
-            return Site(self._files[rest[0]], self._decode(["shared", rest[1]]))
+            return Site(self._file(rest[0]), self._decode(["shared", rest[1]]))
         if kind == "shared":
             if rest[0] not in self._shared:
                 self._shared[rest[0]] = self._decode(self._record["shared"][rest[0]])
@@ -98,10 +103,13 @@ class Decoder:
             return _CONTAINERS[kind](map(self._decode, rest))
         return _CLASSES[kind](*map(self._decode, rest))
 
-    def _node(self, file: int, way: list[int] | None, likeness: list[Any] | None) -> ast.AST:
+    def _file(self, name: int | str) -> SourceFile:
+        return self._files[name] if isinstance(name, int) else self._part.documents[Path(name)]
+
+    def _node(self, file: int | str, way: list[int] | None, likeness: list[Any] | None) -> ast.AST:
         if way is None or not self._trees:
             return _from_likeness(likeness) if likeness else ast.Pass()
-        node: ast.AST = self._files[file].tree
+        node: ast.AST = self._file(file).tree
         for step in way:
             node = next(islice(ast.iter_child_nodes(node), step, None))
         return node

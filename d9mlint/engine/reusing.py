@@ -16,7 +16,7 @@ from d9mlint.source.project import Project
 
 def renewed(record: Record, part: Project) -> Record | None:
     """The record itself if no file has changed, a copy for the new texts if no change matters, and otherwise None."""
-    disk = Disk()
+    disk = Disk(part.documents)
     if any((Path(path) in part.named) != answer for path, answer in record["named"]):
         return None
     if any(digest_of_answer(disk.ask(question, path)) != answer for question, path, answer in record["disk"]):

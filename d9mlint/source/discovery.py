@@ -1,14 +1,18 @@
-"""Which project a path belongs to, and which Python files that project has."""
+"""Which project a path belongs to, and which files that project has."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from d9mlint.source.documents import FORMATS
 from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.files import display, working_directory
 
 SUFFIXES = (".py", ".ipynb")
+_MOST_DOCUMENTS = 500  # In one folder. More are data.
+_SHEBANG = re.compile(rb"#![^\n]*?\bpython[\d.]*(\s|$)")
 _SKIPPED = {
     ".d9mlint_cache",
     ".git",
@@ -50,8 +54,8 @@ def repository_top() -> Path:
     return next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), here)
 
 
-def python_files(folder: Path, complain: Complain) -> list[Path]:
-    """The Python files and notebooks below a folder. The folder is taken even if it would be skipped from above."""
+def source_files(folder: Path, complain: Complain) -> list[Path]:
+    """The code and settings files below a folder. The folder is taken even if it would be skipped from above."""
     ignored = _ignored_by_git(folder)
 
     def walk(directory: Path) -> Iterator[Path]:
@@ -60,6 +64,9 @@ def python_files(folder: Path, complain: Complain) -> list[Path]:
         except OSError as error:
             complain(InputError(f"{display(directory)}: cannot read: {error.strerror}"))
             return
+        documents = tuple(FORMATS)
+        is_data = sum(entry.name.endswith(documents) for entry in entries) > _MOST_DOCUMENTS
+        suffixes = SUFFIXES if is_data else (*SUFFIXES, *documents)
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 path = Path(entry.path)
@@ -67,7 +74,7 @@ def python_files(folder: Path, complain: Complain) -> list[Path]:
                     if os.path.exists(path / ".git"):
                         ignored.update(_ignored_by_git(path))
                     yield from walk(path)
-            elif _is_source(entry) and Path(entry.path) not in ignored:
+            elif _is_source(entry, suffixes) and Path(entry.path) not in ignored:
                 yield Path(entry.path)
 
     return list(walk(folder))
@@ -85,11 +92,24 @@ def git(folder: Path, *arguments: str) -> str | None:
     return os.fsdecode(done.stdout) if done.returncode == 0 else None
 
 
-def _is_source(entry: os.DirEntry[str]) -> bool:
+def _is_source(entry: os.DirEntry[str], suffixes: tuple[str, ...]) -> bool:
     """A broken link counts, so that it is reported. Emacs makes one on purpose, and macOS leaves `._` files about."""
-    if not entry.name.endswith(SUFFIXES) or entry.name.startswith((".#", "._")):
+    if "." not in entry.name:
+        return _is_script(entry.path)
+    if not entry.name.endswith(suffixes) or entry.name.startswith((".#", "._")):
         return False
     return entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path) or not os.path.exists(entry.path)
+
+
+def _is_script(path: str) -> bool:
+    """As pre-commit tells a Python file that has no suffix: it is executable, and its first line names Python."""
+    if not (os.access(path, os.X_OK) and os.path.isfile(path)):
+        return False
+    try:
+        with open(path, "rb") as stream:
+            return bool(_SHEBANG.match(stream.readline(200)))
+    except OSError:
+        return False
 
 
 def _is_foreign(folder: Path) -> bool:

@@ -50,10 +50,15 @@ def read_source(path: Path, data: bytes | None = None) -> SourceFile:
     """`data` stands in for what is on the disk."""
     data = read_code(path) if data is None else data
     if path.suffix == ".ipynb":
-        encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
+        encoding = utf_8_of(data)
         return Notebook(path, decode(path, data, encoding), encoding)
     encoding = _declared_encoding(path, data)
     return SourceFile(path, decode(path, data, encoding, "save the file as UTF-8 or declare its encoding"), encoding)
+
+
+def utf_8_of(data: bytes) -> str:
+    """The codec that writes a byte order mark back only if there was one."""
+    return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
 
 
 def decode(path: Path, data: bytes, encoding: str = "utf-8-sig", remedy: str = "save the file as UTF-8") -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, pairwise
 from typing import NamedTuple
 
+from d9mlint.source.entries import MAX_NESTING, MAX_VALUES, TOO_DEEP, TOO_MANY, Entry, KeyPath, Span, Unreadable, placed
 from d9mlint.source.splice import Splice
 
 _DECODER = json.JSONDecoder()
@@ -15,20 +16,41 @@ _CHARACTER = re.compile(r'\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u\w{4}|\\.|[^
 
 def members(document: str, start: int) -> dict[str | int, int]:
     """Where each value starts, in the object or array at or after an offset."""
-    return dict(_members(document, _skip(document, start)))
+    return {key: span.start for key, span in _members(document, _skip(document, start))}
 
 
-def _members(document: str, start: int) -> Iterator[tuple[str | int, int]]:
+def json_entries(document: str) -> Entry:
+    if document.count(",") > MAX_VALUES:
+        raise Unreadable(TOO_MANY)
+    try:
+        value = json.loads(document)
+    except ValueError as error:
+        raise Unreadable(f"not valid JSON: {error}") from None
+    except RecursionError:
+        raise Unreadable(TOO_DEEP) from None
+    start = _skip(document, 0)
+    return placed(value, dict(_spans(document, (), Span(start, start, len(document.rstrip())))))
+
+
+def _spans(document: str, path: KeyPath, span: Span) -> Iterator[tuple[KeyPath, Span]]:
+    yield path, span
+    if document[span.start] in "[{" and len(path) <= MAX_NESTING:
+        for key, inner in _members(document, span.start):
+            yield from _spans(document, (*path, key), inner)
+
+
+def _members(document: str, start: int) -> Iterator[tuple[str | int, Span]]:
     position = _skip(document, start + 1)
     for index in count():
         if document[position] in "]}":
             return
-        key = index
+        key, first = index, position
         if document[start] == "{":
             key, end = _DECODER.raw_decode(document, position)
             position = _skip(document, end)
-        yield key, position
-        position = _skip(document, _DECODER.raw_decode(document, position)[1])
+        end = _DECODER.raw_decode(document, position)[1]
+        yield key, Span(first, position, end)
+        position = _skip(document, end)
 
 
 def _skip(document: str, position: int) -> int:

@@ -7,7 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from d9mlint.source.discovery import SUFFIXES, is_root, project_root, python_files
+from d9mlint.source.discovery import SUFFIXES, is_root, project_root, source_files
+from d9mlint.source.documents import is_document
 from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.monorepo import Monorepo
 from d9mlint.source.requirements import Version, console_scripts
@@ -23,7 +24,10 @@ class Piped(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`paths` are sorted. They include the `named` ones, and packages that it imports from others in its monorepo."""
+    """`paths` are sorted. They include the `named` ones, and packages that it imports from others in its monorepo.
+
+    `documents` are the files that may hold the program's settings. They can be `named` too.
+    """
 
     root: Path
     settings: Settings
@@ -31,6 +35,7 @@ class Layout:
     console_scripts: list[str]
     paths: list[Path]
     named: frozenset[Path]
+    documents: list[Path]
 
 
 def layouts(
@@ -81,11 +86,12 @@ class _Planner:
         if not is_folder:
             own.add(path)
             return
-        self._listings[path] = python_files(path, self._complain)
+        self._listings[path] = source_files(path, self._complain)
         owners = {path: root}
-        for file in self._listings[path]:
-            if not settings.excludes(file):
-                self._named.setdefault(_owner(file.parent, owners), set()).add(file)
+        for file in sorted(self._listings[path], key=is_document):
+            owner = _owner(file.parent, owners)
+            if not settings.excludes(file) and (owner in self._named or not is_document(file)):
+                self._named.setdefault(owner, set()).add(file)
 
     def layouts(self) -> Iterator[Layout]:
         self._monorepo.add(self._named)
@@ -95,14 +101,16 @@ class _Planner:
                 yield self._layout(root, settings, kept)
 
     def _layout(self, root: Path, settings: Settings, named: set[Path]) -> Layout:
-        own = {*(self._listings.get(root) or python_files(root, lambda _: None)), *named}
+        own = {*(self._listings.get(root) or source_files(root, lambda _: None)), *named}
+        documents = sorted(filter(is_document, own))
+        own.difference_update(documents)
         requirements = self._monorepo.requirements(root)
         paths = sorted({*own, *self._monorepo.borrowed(root, own, requirements)})
         links = {path for path in named if os.path.islink(path) and self._is_read_as_itself(path, own)}
         if settings.folder != root:
             settings = replace(settings, entry_points=[*_own_entry_points(settings, own)])
         scripts = console_scripts(root, self._monorepo.manifest(root))
-        return Layout(root, settings, requirements, scripts, paths, frozenset(named - links))
+        return Layout(root, settings, requirements, scripts, paths, frozenset(named - links), documents)
 
     def _is_read_as_itself(self, link: Path, own: Collection[Path]) -> bool:
         """Whether a link's target is checked and fixed under its own name."""

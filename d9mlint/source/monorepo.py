@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from d9mlint.source.discovery import git, has_manifest, python_files
+from d9mlint.source.discovery import git, has_manifest, source_files
 from d9mlint.source.disk import read_code
 from d9mlint.source.errors import InputError
 from d9mlint.source.requirements import Version, distribution_name, is_workspace, read_requirements
@@ -67,7 +67,7 @@ class Monorepo:
             for name in _imported_names(pending.pop()) - taken:
                 taken.add(name)
                 if len(modules := offered.get(name, [])) == 1:
-                    files = python_files(modules[0], lambda _: None) if modules[0].is_dir() else modules
+                    files = source_files(modules[0], lambda _: None) if modules[0].is_dir() else modules
                     new = [file for file in files if file.suffix == ".py"]
                     found.update(new)
                     pending += new

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from d9mlint.report.location import range_of
+from d9mlint.source.documents import Document
 from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.files import Site, SourceFile, first_row
 from d9mlint.source.settings import ALL_RULES, Settings, require_rules
@@ -73,21 +74,20 @@ def is_judged(rule: str, settings: Settings) -> bool:
 
 def read_suppressions(file: SourceFile, rules: Collection[str], complain: Complain) -> list[Suppression]:
     found = []
-    for comment in _comments(file) if "d9mlint:" in file.text else ():
-        row, column = comment.start
-        for marker in _MARKER.finditer(comment.string):
+    comments = file.comments() if isinstance(file, Document) else _comments(file)
+    for row, column, comment in comments if "d9mlint:" in file.text else ():
+        for marker in _MARKER.finditer(comment):
             names = _names(marker, rules, file.place(row), complain)
             span = (column + marker.start(), column + marker.end())
             found += [Suppression(name, row, *span, marker["word"] == "ignore-file") for name in names]
     return found
 
 
-def _comments(file: SourceFile) -> Iterator[tokenize.TokenInfo]:
+def _comments(file: SourceFile) -> Iterator[tuple[int, int, str]]:
     lines = (line.rstrip("\r\n") + "\n" for line in file.lines)
     with contextlib.suppress(tokenize.TokenError, SyntaxError, ValueError):
-        yield from (
-            token for token in tokenize.generate_tokens(lambda: next(lines, "")) if token.type == tokenize.COMMENT
-        )
+        tokens = tokenize.generate_tokens(lambda: next(lines, ""))
+        yield from ((*token.start, token.string) for token in tokens if token.type == tokenize.COMMENT)
 
 
 def _names(marker: re.Match[str], rules: Collection[str], place: str, complain: Complain) -> list[str]:
