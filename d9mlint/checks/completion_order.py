@@ -21,7 +21,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         name = disorder.name.rpartition(".")[2]
         if not name and not any(worker.many and worker.spawn.site == disorder.site for worker in run.trace.workers):
             continue  # One worker at a time keeps its own order.
-        subject = f"`{name}()` gives results" if name else "These workers add their results"
+        subject = f"`{name}()` gives results" if "." in disorder.name else "These workers add their results"
         edit = _in_order(disorder)
         yield Finding(
             disorder.site,

@@ -3,37 +3,82 @@
 import ast
 from collections.abc import Iterator
 
-from d9mlint.analysis.effects import Call, Hashed, Seed
+from d9mlint.analysis.effects import Call, Exposed, Hashed, Seed
 from d9mlint.analysis.flow import entropy_in
+from d9mlint.analysis.interpreter import ordering
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Disorder, Items, Value, kind_of, spread
-from d9mlint.checks.finding import Edit, Finding, Fix, Replace, Wrap, code, some
+from d9mlint.checks.finding import Edit, Finding, Fix, Replace, Wrap, some
 from d9mlint.checks.shared.exposure import exposures, is_builtin, list_call_around, reaching
 from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.relevance import is_incidental
 
 _BASES = {
     "text": "of strings changes order between runs, as Python salts their hashes",
     "enum": "of objects that hash by text changes order between runs",
+    "unknown": "changes order between runs if its items are strings",
     "address": "of objects that hash by address changes order between runs",
 }
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for run, visit in exposures(facts, "set"):
+    # Items that are not known may be numbers, whose order repeats. Those that get numbered seldom are.
+    found = [(r, v) for r, v in exposures(facts, "set") if v.effect.disorder.name != "unknown" or _numbers(v.effect)]
+    numberings = {(r, v.context.stack, v.effect.disorder.site) for r, v in found if v.effect.disorder.name == "unknown"}
+    for run, visit in found:
         disorder = visit.effect.disorder
         if disorder.name == "address" or not _fixes_hash_seed(run):
-            advice = (
-                "Iterate over `sorted()` of it" if disorder.name == "text" else "Use `dict.fromkeys` in place of `set`"
-            )
+            # Two sets of the same labels are numbered alike within a run, and two dicts need not be.
+            is_alone = len(numberings) == 1 and run.entry is not None and not visit.context.loops
+            advice, fix = _remedy(disorder, is_alone)
             yield Finding(
                 disorder.site,
                 f"This set {_BASES[disorder.name]}{reaching(visit.effect)}",
                 advice + (_too_late(run) if disorder.name != "address" else ""),
-                some(_sort(disorder) or _keep_order(disorder)),
+                some(fix),
             ).concerning(run, visit)
     for run in facts.runs:
         yield from () if _fixes_hash_seed(run) else _hashes(run)
+
+
+def _numbers(exposed: Exposed) -> bool:
+    """Whether each item is given its position as an id."""
+    site = exposed.site
+    match site.node:
+        case ast.Call(ast.Attribute(_, "index")):
+            return True
+        case ast.Call(ast.Name("zip"), arguments):
+            ranges = (argument.func for argument in arguments if isinstance(argument, ast.Call))
+            return any(dotted(callee).endswith(("range", "count")) for callee in ranges)
+        case ast.Call(ast.Name("enumerate")) if isinstance(site.parent, ast.For):
+            counter = next(iter(getattr(site.parent.target, "elts", ())), site.parent.target)
+            return any(_stores(node, dotted(counter)) for node in ast.walk(site.parent))
+        case ast.Call(ast.Name("enumerate")):
+            return True
+        case ast.For() as loop:
+            counters = {dotted(node.target) for node in ast.walk(loop) if isinstance(node, ast.AugAssign)} - {""}
+            return any(ordering.gives_next_number(node, counters) for node in ast.walk(loop))
+    return False
+
+
+def _stores(node: ast.AST, counter: str) -> bool:
+    match node:
+        case ast.Assign([ast.Subscript(_, key)], value):
+            return counter in (dotted(key), dotted(value.left if isinstance(value, ast.BinOp) else value))
+    return False
+
+
+def _remedy(disorder: Disorder, is_alone: bool) -> tuple[str, Fix | None]:
+    keep_order = "Use `dict.fromkeys` in place of `set`"
+    if disorder.name in ("address", "enum"):
+        return keep_order, _keep_order(disorder)
+    if disorder.item and _is_sortable(disorder.item):
+        return "Iterate over `sorted()` of it", _sort(disorder) or _keep_order(disorder)
+    if disorder.name == "unknown" and is_alone and (fix := _keep_order(disorder)):
+        return keep_order, fix
+    return "Iterate over `sorted(items, key=str)`, which takes missing values too", _sort(disorder, "key=str")
 
 
 def _hashes(run: Run) -> Iterator[Finding]:
@@ -44,14 +89,10 @@ def _hashes(run: Run) -> Iterator[Finding]:
         callers = [frame.site for frame in visit.context.stack if isinstance(frame, Call)]
         if site in seeds or is_incidental(site, callers, is_hash=True):
             continue
-        fixes = []
-        if visit.effect.textual and isinstance(site.node, ast.Call) and site.text.startswith("hash("):
-            text = site.at(site.node.args[0])
-            is_atom = isinstance(text.node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.JoinedStr)
-            checksum = code("{zlib.crc32}({text}.encode())", text=text.text if is_atom else f"({text.text})")
-            fixes.append(Fix("Use a checksum, which is not salted", (Replace(site, checksum),)))
+        stable = stable_hash(site, is_text=True) if visit.effect.textual else None
+        fixes = [Fix("Use a checksum, which is not salted", (Replace(site, stable),))] if stable else []
         message = "`hash()` of text differs between runs, as Python salts it"
-        yield Finding(site, message, "Use `zlib.crc32` or `hashlib`" + _too_late(run), fixes).concerning(run, visit)
+        yield Finding(site, message, "Use a digest from `hashlib`" + _too_late(run), fixes).concerning(run, visit)
 
 
 def _fixes_hash_seed(run: Run) -> bool:
@@ -74,12 +115,14 @@ def _is_sortable(value: Value, depth: int = 0) -> bool:
     return kind_of(value) in ("str", "bytes", "path", "int", "float")
 
 
-def _sort(disorder: Disorder) -> Fix | None:
+def _sort(disorder: Disorder, key: str = "") -> Fix | None:
     site = disorder.site
-    if not (disorder.is_written and disorder.item and _is_sortable(disorder.item) and is_builtin("sorted", site)):
+    if not (disorder.is_written and is_builtin("sorted", site)) or (key and not is_builtin("str", site)):
         return None
     name = list_call_around(site)
-    edit: Edit = Replace(name, "sorted") if name else Wrap(site, "sorted")
+    edit: Edit = Wrap(site, "sorted", key)
+    if name and isinstance(site.parent, ast.Call):
+        edit = Replace(site.at(site.parent), f"sorted({site.text}, {key})") if key else Replace(name, "sorted")
     return Fix("Sort the set", (edit,), "Sets are now walked in sorted order, so ids made from one change once.")
 
 

@@ -90,6 +90,10 @@ def _sort_walk(disorder: Disorder) -> Fix | None:
             lines = [line for line in (f"{folders}.sort()", f"{files}.sort()") if line not in site.statement.text]
             if lines and folders != files:
                 return Fix("Sort the walk", (*edits, Insert(site.at(body[0]), tuple(lines))), _NOTE)
+        case ast.Call(ast.Name("next"), [_]) as first if is_builtin("sorted", site):
+            match site.file.parent(first):
+                case ast.Subscript(_, ast.Constant(1 | 2)) as names:
+                    return Fix("Sort the listing", (Wrap(site.at(names), "sorted"),), _NOTE)
         case ast.comprehension(ast.Tuple([_, _, _])) if is_builtin("sorted", site):
             walk = f"sorted((root, sorted(dirs), sorted(files)) for root, dirs, files in {site.text})"
             return Fix("Sort the walk", (Replace(site, walk),), _NOTE)

@@ -407,8 +407,8 @@ UNFIXED = """
 import os
 sorted = True
 print(os.listdir()[0])
---- items that cannot be compared
-print(list({"a", None} | {"b"}))
+--- the file has its own `sorted`
+print(list({"a", None} | {"b"}), sorted := 0)
 --- objects in a set that is used as one
 class Node:
     pass

@@ -47,6 +47,10 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
             return Items("list", STR)
         if value.kind == "sparse" and name in ("T", "mT"):
             return value
+        if value.kind == "parameter" and name in ("data", "grad"):
+            return Data("tensor", value.rank)
+        if value.kind == "texts" and name in ("values", "T", "str"):
+            return value
         if value.kind == "path":
             return _PATH_PARTS.get(name, UNKNOWN)
         return Data("", None, value.taint) if type(value.taint) is Entropy else UNKNOWN

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from d9mlint.analysis.effects import Gate
+from d9mlint.analysis.interpreter import ordering
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.names import DEVICE, OPTIONAL, RANDOMNESS, SEED, dotted
 from d9mlint.analysis.values import (
@@ -98,13 +99,18 @@ def behind(vm: Machine, action: Callable[[], T], *, gate: Gate | None = None, fa
 
 
 def narrow(vm: Machine, test: ast.expr, outcome: bool) -> None:
-    """Drop None from a variable where the test has ruled it out."""
+    """Drop from a variable what the test has ruled out: None, or a second item."""
     match test:
         case ast.UnaryOp(ast.Not(), operand):
             narrow(vm, operand, not outcome)
         case ast.Compare(ast.Name() as subject, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
             if outcome == isinstance(op, ast.IsNot):
                 narrow(vm, subject, True)
+        case ast.Compare():
+            ordering.narrow_to_one(vm, test, outcome)
+        case ast.BoolOp(op, operands) if outcome == isinstance(op, ast.And):
+            for operand in operands:
+                ordering.narrow_to_one(vm, operand, outcome)
         case ast.Name(name) if outcome:
             value = vm.frame.scope.slots.get(name)
             if type(value) is Union:

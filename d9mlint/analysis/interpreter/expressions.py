@@ -245,8 +245,8 @@ def _comprehension(vm: Machine, node: Comprehension) -> Value:
     source = evaluate(vm, node.generators[0].iter)
     vm.frame.scope = Scope(outer.file, outer)
     try:
-        with vm.repeatedly() as loop:
-            disorder = _fill(vm, node, made, node.generators, source)
+        with vm.repeatedly() as loop, ordering.stepping(vm) as step:
+            disorder = _fill(vm, node, made, node.generators, source) or step.disorder
     finally:
         vm.frame.scope = outer
     if disorder and made.kind != "set":

@@ -69,6 +69,14 @@ class Walk(NamedTuple):
 
 
 @dataclass(slots=True)
+class Step:
+    """One pass of a loop. Its order is that of its items, or of a queue that it takes from."""
+
+    since: int
+    disorder: Disorder | None
+
+
+@dataclass(slots=True)
 class Summaries:
     """The result and effects of each call so far. A function is read anew for at most `limit` sets of arguments.
 
@@ -96,6 +104,7 @@ class Situation:
     depth: int = 0  # Calls that were open when this situation began.
     importing: bool = False
     walks: tuple[Walk, ...] = ()
+    step: Step | None = None
     looping: int = 0
     thread: object = None
     dataset: Value = UNKNOWN  # The dataset of the DataLoader worker that is being read.

@@ -39,7 +39,7 @@ _ARITHMETIC: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-_DOMINANCE = ("activation", "tensor", "batch", "array", "path", "str", "bytes", "float")
+_DOMINANCE = ("activation", "tensor", "batch", "array", "path", "str", "bytes", "float", "number")
 
 
 def binary(op: ast.operator, left: Value, right: Value) -> Value:

@@ -22,7 +22,8 @@ from d9mlint.analysis.values import (
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Row
 
-_KINDS = frozenset({"int", "float", "str", "bytes", "path", "lines", "array", *TENSORS})
+_KINDS = frozenset({"int", "float", "str", "bytes", "path", "lines", "array", "module", *TENSORS})
+_COUNTS = ("dim", "numel", "nelement", "element_size")
 _TRACKED = ("activation", "parameter")
 _MOVES = ("view", "reshape", "permute", "transpose", "flatten", "squeeze", "unsqueeze", "expand", "repeat")
 _KEEP_KIND = {"sparse": ("transpose", "detach"), "batch": _MOVES}
@@ -64,8 +65,11 @@ def result_of(
 
 def of_method(receiver: Data, name: str, arguments: Arguments) -> Value | None:
     """A method of an array or a tensor that no row describes."""
-    if name in ("item", "tolist", "size", "dim", "numel"):
-        return Data("int" if receiver.kind == "indices" or name in ("dim", "numel") else "", None, receiver.taint)
+    if name in ("item", "tolist") and (receiver.kind in TENSORS or receiver.kind == "array"):
+        number = Data("int" if receiver.kind == "indices" else "number", None, receiver.taint)
+        return number if name == "item" else Items("list", number)
+    if name in ("item", "tolist", "size", *_COUNTS):
+        return Data("int" if receiver.kind == "indices" or name in _COUNTS else "", None, receiver.taint)
     if receiver.kind in TENSORS:
         if receiver.kind == "sparse" and name == "t":
             return receiver

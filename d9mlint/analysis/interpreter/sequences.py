@@ -67,7 +67,7 @@ def iterate(vm: Machine, value: Value, site: Site) -> tuple[Value, Disorder | No
     kind = kind_of(value)
     if kind in ("str", "lines"):
         return STR, None
-    return (Data(kind) if kind == "array" or kind in TENSORS else UNKNOWN), None
+    return (Data(kind) if kind in ("array", "texts") or kind in TENSORS else UNKNOWN), None
 
 
 def get_item(vm: Machine, container: Value, key: Value, site: Site) -> Value:
@@ -76,7 +76,7 @@ def get_item(vm: Machine, container: Value, key: Value, site: Site) -> Value:
     if type(container) is Data:
         if container.kind in TENSORS:
             return library.index_tensor(vm, container, key, site)
-        if container.kind in ("str", "bytes", "array") or type(container.taint) is Entropy:
+        if container.kind in ("str", "texts", "bytes", "array") or type(container.taint) is Entropy:
             return Data(container.kind, None, container.taint)
         return UNKNOWN
     if type(container) is Items:

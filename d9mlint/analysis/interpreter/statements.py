@@ -21,7 +21,7 @@ from d9mlint.analysis.interpreter import (
     sequences,
     variables,
 )
-from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.interpreter.machine import Machine, Step
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.modules import is_main_test, statements, targets
 from d9mlint.analysis.names import dotted
@@ -153,17 +153,23 @@ def _for(vm: Machine, node: ast.For | ast.AsyncFor) -> Outcome:
         return Outcome.NEXT
     with vm.repeatedly() as loop:
         item, disorder = sequences.iterate(vm, source, vm.site(node.iter))
+        if disorder and disorder.name.endswith("walk") and isinstance(node.body[-1], ast.Break | ast.Return):
+            disorder = disorder if "topdown" in disorder.site.text else None  # The top folder always comes first.
         variables.assign(vm, node.target, item)
-        with ordering.walking(vm, disorder, item):
+        with ordering.stepping(vm, disorder, item) as step:
             _repeat(vm, node.body, [dotted(part) for part in getattr(node.target, "elts", [node.target])])
-    if disorder and ordering.loop_depends_on_order(vm, node, disorder, loop.body):
-        vm.expose(disorder, vm.site(node))
-    return _optional(vm, node.orelse)
+    return _after_loop(vm, node, step, loop.body)
 
 
 def _while(vm: Machine, node: ast.While) -> Outcome:
-    with vm.repeatedly():
+    with vm.repeatedly() as loop, ordering.stepping(vm) as step:
         _repeat(vm, [ast.copy_location(ast.Expr(node.test), node.test), *node.body])
+    return _after_loop(vm, node, step, loop.body)
+
+
+def _after_loop(vm: Machine, node: ast.For | ast.AsyncFor | ast.While, step: Step, effects: Effects) -> Outcome:
+    if step.disorder and ordering.loop_depends_on_order(vm, node, step.disorder, effects):
+        vm.expose(step.disorder, vm.site(node))
     return _optional(vm, node.orelse)
 
 
@@ -279,6 +285,7 @@ def _expression(vm: Machine, node: ast.Expr) -> Outcome | None:
 def _assert(vm: Machine, node: ast.Assert) -> None:
     with vm.inside(Scoped([], "assert")):
         expressions.evaluate(vm, node.test)
+    deciding.narrow(vm, node.test, True)
 
 
 def _return(vm: Machine, node: ast.Return) -> Outcome:

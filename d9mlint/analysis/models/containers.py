@@ -1,7 +1,7 @@
 """Methods of lists, sets and dicts."""
 
 from d9mlint.analysis.effects import Mark
-from d9mlint.analysis.interpreter import library, sequences
+from d9mlint.analysis.interpreter import library, ordering, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import iterables
 from d9mlint.analysis.values import (
@@ -35,8 +35,8 @@ def call_method(vm: Machine, items: Items, name: str, arguments: Arguments, site
 
 
 def _of_list(vm: Machine, items: Items, name: str, arguments: Arguments, site: Site) -> Value | None:
-    if name in ("append", "appendleft", "insert", "put") and arguments.positional:
-        sequences.append(vm, items, arguments.positional[-1])
+    if name in ("append", "appendleft", "insert", "put", "put_nowait") and arguments.positional:
+        sequences.append(vm, items, arguments.positional[0 if name == "put" else -1])
     elif name == "extend":
         sequences.append(vm, items, *sequences.iterate(vm, arguments.first, sequences.argument_site(site, arguments)))
     elif name == "sort":
@@ -44,8 +44,11 @@ def _of_list(vm: Machine, items: Items, name: str, arguments: Arguments, site: S
             order.settled |= order.source is items
             vm.heap.store(items, ORDER, NONE)
         vm.heap.add(items, ITEM, items.item)
-    elif name in ("pop", "popleft", "index", "get"):
-        vm.out += [Mark("reads-queue", site)] if name == "get" else []
+    elif name in ("get", "get_nowait"):
+        vm.emit(Mark("reads-queue", site))
+        ordering.take(vm, items, site)
+        return items.item
+    elif name in ("pop", "popleft", "index"):
         vm.expose(items.order, site)
         vm.heap.add(items, ITEM, items.item)
         return INT if name == "index" else items.item

@@ -4,6 +4,7 @@ import ast
 
 from d9mlint.analysis.interpreter import calls, ordering, sequences
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import columns
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
@@ -47,7 +48,7 @@ def _list(call: Invocation) -> Value:
     return Items(kind, *_source(call))
 
 
-@model("queue.Queue", "queue.SimpleQueue")
+@model("queue.Queue", "queue.SimpleQueue", "queue.LifoQueue")
 def _queue(call: Invocation) -> Value:
     return Items("list")
 
@@ -66,7 +67,8 @@ def _array(call: Invocation) -> Value:
         return Items("list", first.item, first.order)
     for option in spread(first):
         call.vm.expose(option.order if type(option) is Items else None, call.site)
-    return Data("array")
+    typed = columns.of_type(call.arguments.get(1, "dtype"))
+    return typed or (columns.TEXTS if columns.holds_text(first) else Data("array"))
 
 
 @model("builtins.set", "builtins.frozenset")
@@ -128,7 +130,7 @@ def _range(call: Invocation) -> Value:
 def _sorted(call: Invocation) -> Value:
     item, disorder = _source(call)
     if call.name.startswith("numpy") and kind_of(item) not in ("str", "path"):
-        return Data("array")
+        return columns.TEXTS if columns.holds_text(item) else Data("array")
     return Items("list", item, disorder if leaves_ties(call.vm, disorder, item, call.arguments, call.site) else None)
 
 
@@ -166,7 +168,7 @@ def _sum(call: Invocation) -> Value:
     kind = kind_of(item)
     if call.name != "builtins.sum":  # These round once, so the order of the terms does not matter.
         return FLOAT
-    if kind in ordering.ROUNDED:
+    if ordering.is_rounded(item, disorder):
         call.vm.expose(disorder, call.site)
     return Data("int" if kind == "bool" else kind if kind in ("int", *ordering.ROUNDED) else "")
 
@@ -180,6 +182,8 @@ def _any(call: Invocation) -> Value:
 @model("builtins.next")
 def _next(call: Invocation) -> Value:
     item, disorder = _source(call)
+    if disorder and disorder.name.endswith("walk") and disorder.site.parent is call.site.node:
+        return item  # The top folder always comes first.
     if disorder:
         disorder.stepped = True
         if disorder.kind != "set" or (

@@ -1,7 +1,11 @@
 """Methods of strings, paths and files: enough to know that the items of a set are text."""
 
+import ast
+
 from d9mlint.analysis.interpreter import sequences
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import columns
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
     BOOL,
     PATH,
@@ -20,12 +24,18 @@ from d9mlint.source.files import Site
 # Only text has these, so the receiver need not be known.
 _TO_TEXT = {"lower", "upper", "strip", "lstrip", "rstrip", "casefold", "capitalize", "read_text", "hexdigest"}
 _TO_TEXTS = {"splitlines", "readlines", "rsplit"}
+_SAME_CELLS = {"tolist", "to_list", "to_numpy", "unique", "dropna", "fillna", "copy", "flatten", "ravel", "reshape"}
 _OF_TEXT = {"replace", "format", "title", "zfill", "removeprefix", "removesuffix", "translate", "read", "readline"}
 
 
 def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> Value | None:
     kind, taint = kind_of(receiver), taint_of(receiver, *arguments.values())
-    is_text = kind in ("str", "lines", "bytes")
+    is_text = kind in ("str", "texts", "lines", "bytes")
+    if name == "astype" and (typed := columns.of_type(arguments.get(0, "dtype"))):
+        return typed
+    is_column = isinstance(site.node, ast.Call) and dotted(site.node.func).endswith(f".str.{name}")  # In pandas.
+    if (kind == "texts" and name in _SAME_CELLS) or ((is_column or kind == "texts") and name in _TO_TEXT | _OF_TEXT):
+        return columns.TEXTS
     if type(receiver) is Const and kind == "str" and name in ("lower", "upper", "strip") and not arguments.values():
         return receiver.derive(getattr(receiver.value, name)())
     if name in _TO_TEXT or (is_text and name in _OF_TEXT):

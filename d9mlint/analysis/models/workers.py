@@ -12,7 +12,9 @@ from d9mlint.analysis.models.registry import ON_USE, Invocation, model
 from d9mlint.analysis.names import SEED
 from d9mlint.analysis.values import (
     INT,
+    ITEM,
     NONE,
+    ORDER,
     PER_WORKER,
     UNKNOWN,
     Arguments,
@@ -36,26 +38,46 @@ from d9mlint.source.files import Site
 FORK = "<fork>"
 _KINDS = {"processes": "pool", "threads": "thread", "map": "map"}
 _NUMBER = Data("int", None, PER_WORKER)
+_SHARED = "<shared>"  # In a container that processes share. None until one of them writes to it.
+_MAKE_QUEUES = [f"{p}multiprocessing{part}" for p in ("", "torch.") for part in ("", ".Context", ".Manager")]
 _FIRST_TORCH_TO_SEED_NUMPY_IN_WORKERS = (1, 9)
 
 
 @contextmanager
 def _in_worker(vm: Machine, spawn: Spawn) -> Iterator[None]:
-    now, outer = vm.now, vm.now.thread
+    now, outer = vm.now, (vm.now.thread, vm.now.step)
     racing = spawn.kind == "thread" and (spawn.many or now.looping > 0)
-    now.thread = spawn if spawn.kind == "thread" else outer
+    now.thread, now.step = spawn if spawn.kind == "thread" else now.thread, None
     try:
         with vm.inside(spawn), ordering.walking(vm, Disorder("completion", spawn.site) if racing else None, UNKNOWN):
             vm.out += [Mark("races", spawn.site)] if racing else []  # It keeps a worker that only appends in the trace.
             yield
     finally:
-        now.thread = outer
+        now.thread, now.step = outer
 
 
 def _run(vm: Machine, spawn: Spawn, action: Callable[[], Value]) -> Value:
-    """What a process writes stays in that process."""
+    """What a process writes stays in that process, but for what it puts into a queue or a manager's list."""
     with _in_worker(vm, spawn):
-        return action() if spawn.kind in ("thread", "prefetch", "map") else vm.heap.trial(action)[0]
+        if spawn.kind in ("thread", "prefetch", "map"):
+            return action()
+        result, writes = vm.heap.trial(action)
+        for (cell, key), item in writes.items():
+            if key == ITEM and item and _SHARED in cell.slots:
+                vm.heap.store(cell, ITEM, item)
+                has_rival = not is_none(cell.slots[_SHARED])
+                vm.heap.store(cell, _SHARED, UNKNOWN)
+                if spawn.many or vm.now.looping or has_rival:
+                    vm.emit(Mark("races", spawn.site))
+                    vm.heap.store(cell, ORDER, Disorder("completion", spawn.site, "queue" if has_rival else ""))
+        return result
+
+
+@model(*(f"{owner}.{kind}" for owner in _MAKE_QUEUES for kind in ("Queue", "SimpleQueue", "JoinableQueue", "list")))
+def _shared_queue(call: Invocation) -> Value:
+    queue = Items("list", UNKNOWN)  # Its readers may start before anything is put.
+    queue.slots[_SHARED] = NONE
+    return queue
 
 
 def send(vm: Machine, value: Value, where: str, site: Site) -> None:

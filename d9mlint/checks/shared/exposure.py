@@ -27,7 +27,7 @@ def exposures(facts: Facts, kind: str) -> Iterator[tuple[Run, Visit[Exposed]]]:
 
 def _is_harmless(site: Site) -> bool:
     """The order goes into a message, or the code has made sure that there is only one item."""
-    if isinstance(site.node, ast.Subscript) and (subject := dotted(site.node.value)):
+    if isinstance(site.node, ast.Subscript) and "." in (subject := dotted(site.node.value)):
         if re.search(rf"len\({re.escape(subject)}\) *(==|!=|>) *1\b", site.file.text):
             return True
     for node in (site.node, *site.file.ancestors(site.node)):
