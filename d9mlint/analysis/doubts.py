@@ -3,8 +3,6 @@
 from enum import Enum
 from functools import cache
 
-UNCHECKED = "unchecked"
-
 
 class Reason(Enum):
     """Each value heads one line of the summary."""

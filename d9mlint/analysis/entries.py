@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from d9mlint.analysis.modules import Modules, is_main_test, statements
 from d9mlint.analysis.names import dotted
@@ -43,6 +44,7 @@ def find_entries(modules: Modules) -> list[Entry]:
         if file.path.name not in _NEVER_SCRIPTS
         and ((file in guarded and main_guard(file)) or (file.path not in imported and _is_script(file, modules)))
     ]
+    entries += _starters(modules, entries, imported)
     entries += [entry for target in project.console_scripts for entry in _named(modules, target)]
     for target in project.settings.entry_points:
         if not (named := list(_named(modules, target))):
@@ -50,6 +52,26 @@ def find_entries(modules: Modules) -> list[Entry]:
             raise InputError(f"{place}: the project has no `{target}`")
         entries += named
     return [entry for entry in dict.fromkeys(entries) if not _is_run_by_guard(entry)]
+
+
+def _starters(modules: Modules, entries: list[Entry], imported: set[Path]) -> Iterator[Entry]:
+    """Files that do their work by importing a script, which runs as it loads."""
+    known = {entry.file for entry in entries}
+    for file in modules.sources:
+        if file.path in imported or file in known or modules.is_package(file.path.parent):
+            continue
+        if file.path.name not in _NEVER_SCRIPTS and _imports_script(file, modules, set()):
+            yield Entry(file)
+
+
+def _imports_script(file: SourceFile, modules: Modules, seen: set[Path]) -> bool:
+    """A file that defines functions is a module for others, whatever it imports."""
+    if modules.outline(file).functions:
+        return False
+    paths = sorted(modules.imports_of(file) - seen)
+    seen.update(paths)
+    others = (other for other in map(modules.project.files.get, paths) if other)
+    return any(_is_script(other, modules) or _imports_script(other, modules, seen) for other in others)
 
 
 def _is_script(file: SourceFile, modules: Modules) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from d9mlint.source.files import Site, SourceFile
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 # A `batch` is a tensor that was loaded and not computed, so that no gradient flows into it.
 TENSORS = frozenset({"tensor", "batch", "activation", "indices", "parameter", "sparse"})
 _MOST_OPTIONS = 24
+_QUALIFIED = re.compile(r"(\w+\.)+[A-Z]\w*")  # Text that may name a class is kept apart from other text.
 
 clock = itertools.count()
 
@@ -43,11 +46,15 @@ PER_WORKER = PerWorker()
 
 @dataclass(eq=False, slots=True)
 class Data(Value):
-    """A value of which at most the kind, the number of dimensions and the origin are known."""
+    """A value of which at most the kind, the number of dimensions and the origin are known.
+
+    `pattern` is what is known of a dotted name, as in `models.*`.
+    """
 
     kind: str = ""
     rank: int | None = None
     taint: Entropy | Draw | PerWorker | None = None
+    pattern: str = ""
 
 
 @dataclass(eq=False, slots=True)
@@ -181,6 +188,16 @@ class Scope(Cell):
         self.stars: tuple[str, ...] = ()
 
 
+@dataclass(eq=False, slots=True)
+class Module(Value):
+    """A module or package of the project. A namespace package and an unreadable file have no scope."""
+
+    path: Path
+    scope: Scope | None = None
+    effects: list[Effect] = field(default_factory=list)
+    loading: bool = True
+
+
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -307,6 +324,8 @@ UNKNOWN = Data()
 INT, FLOAT, STR, BOOL, PATH = Data("int"), Data("float"), Data("str"), Data("bool"), Data("path")
 NONE = Const(None)
 ABSENT = Data("absent")  # An attribute, entry or argument that is missing on some path.
+PICKED = Data("", pattern="<picked>")  # A module, class or object that was picked by a name which is not known.
+MORE = Data("", pattern="<more>")  # The options for which a union has no room.
 NOTHING = Union(())  # The item of an empty container.
 
 
@@ -363,7 +382,7 @@ def fingerprint(value: Value) -> object:
     if type(value) is Const:
         return (type(value.value), value.value, value.soft, value.option)
     if type(value) is Data:
-        return (value.kind, value.rank, value.taint)
+        return (value.kind, value.rank, value.taint, value.pattern)
     if type(value) is Ref:
         return value.name
     return value
@@ -386,13 +405,21 @@ def _condense(options: list[Value], depth: int) -> list[Value]:
     for option in options:
         if type(option) is Items:
             key: object = (option.kind, len(option.exact or ()) if option.kind == "tuple" else 0)
-        elif type(option) is Const or type(option) is Data:
-            key = kind_of(option)
+        elif type(option) is Data:
+            key = option.pattern or option.kind
+        elif type(option) is Const:
+            is_name = type(option.value) is str and _QUALIFIED.fullmatch(option.value)
+            key = option if is_name else kind_of(option)
         else:
             key = option
         groups.setdefault(key, []).append(option)
     merged = [group[0] if len(group) == 1 else _merge(group, depth) for group in groups.values()]
-    return merged if len(merged) <= _MOST_OPTIONS else [*merged[: _MOST_OPTIONS - 1], UNKNOWN]
+    if len(merged) <= _MOST_OPTIONS:
+        return merged
+    # A registry may be of any size, so the project's own code is all kept.
+    others = [option for option in merged if not isinstance(option, Function | Class | Instance | Module)]
+    dropped = set(others[_MOST_OPTIONS:]) - {MORE}
+    return [*(option for option in merged if option not in dropped and option is not MORE), MORE] if dropped else merged
 
 
 def _merge(group: list[Value], depth: int) -> Value:

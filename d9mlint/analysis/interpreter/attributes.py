@@ -2,7 +2,7 @@
 
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.interpreter import calls, imports, library, variables
-from d9mlint.analysis.interpreter.machine import Machine, Module
+from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import registries
 from d9mlint.analysis.values import (
     BASE,
@@ -21,6 +21,7 @@ from d9mlint.analysis.values import (
     Instance,
     Items,
     Method,
+    Module,
     Partial,
     Ref,
     Super,

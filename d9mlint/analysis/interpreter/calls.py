@@ -1,11 +1,14 @@
 """Calls: binding arguments, reading a function once per set of them, and making objects."""
 
 import ast
+from collections.abc import Callable
 
+from d9mlint.analysis import strings
 from d9mlint.analysis.doubts import Reason
-from d9mlint.analysis.effects import Call, Effects, Loop, Mark, Op, flatten
+from d9mlint.analysis.effects import Call, Effects, Loop, Mark
 from d9mlint.analysis.interpreter import (
     attributes,
+    budget,
     contexts,
     definitions,
     expressions,
@@ -15,15 +18,17 @@ from d9mlint.analysis.interpreter import (
     usage,
     variables,
 )
-from d9mlint.analysis.interpreter.machine import Frame, Machine, Module
-from d9mlint.analysis.models import containers, environments, text
+from d9mlint.analysis.interpreter.machine import Frame, Machine
+from d9mlint.analysis.models import containers, environments, lookups, text
 from d9mlint.analysis.names import SEEDING, dotted
 from d9mlint.analysis.values import (
     ABSENT,
     BASE,
     ITEM,
+    MORE,
     NONE,
     OPEN,
+    PICKED,
     UNKNOWN,
     VALUE,
     Arguments,
@@ -35,6 +40,7 @@ from d9mlint.analysis.values import (
     Instance,
     Items,
     Method,
+    Module,
     Partial,
     Ref,
     Scope,
@@ -46,12 +52,12 @@ from d9mlint.analysis.values import (
     fingerprint,
     is_none,
     join,
-    kind_of,
     present,
 )
 from d9mlint.source.files import Site
 
 _DEEPEST = 400
+_FEW, _READS_FOR_OPTIONS = 24, 600
 _NEAR = 2  # How deep a library's calls are followed where they have no lead.
 
 
@@ -67,8 +73,7 @@ def call(vm: Machine, callee: Value, arguments: Arguments, site: Site) -> Value:
     if type(callee) is Class:
         return _instantiate(vm, callee, arguments, site)
     if type(callee) is Union:
-        options = join(option for option in callee.options if not is_none(option))
-        return vm.for_each(options, lambda option: call(vm, option, arguments, site))
+        return _dispatch(vm, callee, lambda option: call(vm, option, arguments, site), site)
     if type(callee) is Method:
         return _call_foreign(vm, callee.receiver, callee.name, arguments, site)
     if type(callee) is Within:
@@ -82,13 +87,18 @@ def call(vm: Machine, callee: Value, arguments: Arguments, site: Site) -> Value:
     if type(callee) is Thing:
         return library.call_object(vm, callee, arguments, site)
     name = dotted(site.node.func) if isinstance(site.node, ast.Call) else ""
+    if callee is PICKED:
+        vm.doubt(site, Reason.CODE)
+    elif name == "_seed" and lookups.run_magic(vm, site):
+        return NONE
     return library.call_unknown(vm, name.rpartition(".")[2], arguments, site)
 
 
 def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> Value:
     if type(receiver) is Union:
-        options = join(option for option in receiver.options if not is_none(option))
-        return vm.for_each(options, lambda option: call_method(vm, option, name, arguments, site))
+        return _dispatch(vm, receiver, lambda option: call_method(vm, option, name, arguments, site), site)
+    if receiver is PICKED and not any(hasattr(kind, name) for kind in (str, list, dict)):  # `eval` mostly gives data.
+        return call(vm, lookups.defined_anywhere(vm, name, site), arguments, site)
     if isinstance(receiver, Ref | Module | Instance | Class | Super | Thing | Function):
         callee = attributes.get(vm, receiver, name, site)
         if callee is not UNKNOWN:
@@ -96,10 +106,25 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
     return _call_foreign(vm, receiver, name, arguments, site)
 
 
+def _dispatch(vm: Machine, choices: Union, action: Callable[[Value], Value], site: Site) -> Value:
+    """Each option is followed, however many there are, until what they call in turn has taken too many reads."""
+    end = vm.reads + 2 * len(choices.options) + _READS_FOR_OPTIONS
+
+    def follow(option: Value) -> Value:
+        if option is MORE or (vm.reads > end and len(choices.options) > _FEW):
+            vm.doubt(site, Reason.BUDGET)
+            return UNKNOWN
+        return action(option)
+
+    return vm.for_each(join(option for option in choices.options if not is_none(option)), follow)
+
+
 def _call_foreign(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> Value:
     """A method that no class of the project defines."""
     if type(receiver) is Items:
         return containers.call_method(vm, receiver, name, arguments, site)
+    if folded := strings.call_method(receiver, name, arguments):
+        return folded
     if isinstance(receiver, Const | Data | Method) and (
         result := text.call_method(vm, receiver, name, arguments, site)
     ):
@@ -143,34 +168,20 @@ def _call_function(vm: Machine, function: Function, arguments: Arguments, site: 
         is_top_level = len(vm.active) == now.depth and not now.looping
         # So is what registers a class as its module loads, or a registry would hold only its first few.
         registers = now.importing and function.owner and any(type(v) is Class for v in arguments.positional[1:])
-        if is_top_level or registers or (known.has_room_for(function) and not vm.has_read_enough_of(function)):
+        has_room = known.has_room_for(function) and not vm.has_read_enough_of(function)
+        if is_top_level or registers or has_room or budget.must_read(vm, function, arguments):
             known.counts.update((function, node))
             vm.reads += 1
-            summary = known.by_call[key] = vm.latest[node] = _read(vm, function, arguments)
-            vm.given_batches[node] = _batches_in(arguments)
+            summary = known.by_call[key] = _read(vm, function, arguments)
+            budget.remember(vm, function, arguments, summary)
         else:
-            summary = _borrowed(vm, node, arguments, site)
+            summary = budget.borrow(vm, function, arguments, site)
     result, effects = summary
     if type(result) is Items and result.kind == "iterator" and result.site and result.site.node is node:
         result.deferred = Call(effects, site, function) if effects else None
     elif effects:
         vm.emit(Call(effects, site, function))
     return result
-
-
-def _borrowed(vm: Machine, node: ast.AST, arguments: Arguments, site: Site) -> tuple[Value, Effects]:
-    """The function's latest summary, less what holds only for the arguments that it was read with."""
-    result, effects = vm.latest.get(node, (UNKNOWN, []))
-    batches = vm.given_batches.get(node)
-    if batches and not batches <= _batches_in(arguments):
-        if any(type(effect) is Op and effect.on_batch for effect in flatten(effects)):
-            effects = [Mark("tracks-data", site), *effects]
-    return (variables.soften(result) if type(result) is Data else UNKNOWN), effects
-
-
-def _batches_in(arguments: Arguments) -> set[int | str]:
-    given: list[tuple[int | str, Value]] = [*enumerate(arguments.positional), *arguments.keywords.items()]
-    return {key for key, value in given if kind_of(value) == "batch"}
 
 
 def _read(vm: Machine, function: Function, arguments: Arguments) -> tuple[Value, Effects]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from d9mlint.analysis import strings
 from d9mlint.analysis.effects import Mark
 from d9mlint.analysis.interpreter import (
     attributes,
@@ -282,7 +283,8 @@ def _formatted(vm: Machine, node: ast.JoinedStr) -> Value:
         if type(part) is Items and part.order and dotted(getattr(vm.site(node).parent, "func", node)) == "print":
             vm.expose(part.order, vm.site(node))
     taint = taint_of(*parts)
-    return Data("str", None, taint) if taint else STR
+    is_plain = not any(type(p) is ast.FormattedValue and (p.format_spec or p.conversion > 0) for p in node.values)
+    return Data("str", None, taint) if taint else (strings.concatenated(parts) if is_plain else None) or STR
 
 
 def _named(vm: Machine, node: ast.NamedExpr) -> Value:

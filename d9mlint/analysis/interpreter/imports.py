@@ -6,8 +6,8 @@ from pathlib import Path
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Doubt, Import
 from d9mlint.analysis.interpreter import statements, variables
-from d9mlint.analysis.interpreter.machine import Frame, Machine, Module, Situation
-from d9mlint.analysis.values import PATH, UNKNOWN, Const, Items, Scope, Value, text_of
+from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation
+from d9mlint.analysis.values import PATH, UNKNOWN, Const, Items, Module, Scope, Value, text_of
 from d9mlint.source.files import Site, SourceFile, display
 
 _DEEPEST = 2000  # Modules that are being imported at once. Many more would overflow the stack.
@@ -22,6 +22,23 @@ def run_module(vm: Machine, scope: Scope, name: str) -> None:
     finally:
         if outer is not None:
             vm.frame = outer
+
+
+def run_script(vm: Machine, path: Path, site: Site, name: str = "__main__") -> Scope | None:
+    """Run a file afresh, whether or not it has been imported. None if it cannot be read, or is running already."""
+    file = vm.modules.project.files.get(path)
+    if file is None or file in vm.active:
+        return None
+    scope = Scope(file, None)
+    depth, vm.now.depth = vm.now.depth, len(vm.active) + 1
+    vm.active.append(file)
+    try:
+        with vm.inside(Import([], site)):
+            run_module(vm, scope, name)
+    finally:
+        vm.active.pop()
+        vm.now.depth = depth
+    return scope
 
 
 def load(vm: Machine, path: Path, site: Site) -> Module:
@@ -48,6 +65,8 @@ def load_chain(vm: Machine, name: str, level: int, site: Site) -> list[Module]:
     chain = vm.modules.resolve(site.file.path, name, level)
     if not chain and vm.modules.is_out_of_sight(site.file.path, name, level):
         vm.doubt(site, Reason.CODE, name, seeds=True)
+    elif not chain and level:
+        vm.doubt(site, Reason.CODE, "." * level + name)
     return [load(vm, path, site) for path in chain]
 
 
@@ -56,6 +75,12 @@ def member(vm: Machine, module: Module, name: str, site: Site) -> Value:
         return value
     if child := vm.modules.child(module.path, name):
         return load(vm, child, site)
+    # For a script inside a package, the package's name means the module of that name beside the script.
+    sibling = module.path.parent in site.file.path.parents[1:] and vm.modules.child(
+        site.file.path.parent, module.path.name
+    )
+    if sibling and sibling != module.path and sibling.suffix:
+        return member(vm, load(vm, sibling, site), name, site)
     return (module.scope and variables.starred(vm, module.scope, name)) or UNKNOWN
 
 

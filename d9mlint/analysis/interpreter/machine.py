@@ -22,6 +22,7 @@ from d9mlint.analysis.values import (
     Function,
     Instance,
     Items,
+    Module,
     Ref,
     Scope,
     Value,
@@ -39,14 +40,7 @@ _SHORT = 12  # Lines. Helpers and decorators this short are cheap, and their res
 _HALVING = 800  # The limit halves with every so many calls read, so that a large program has each function read once.
 
 
-@dataclass(eq=False, slots=True)
-class Module(Value):
-    """A module or package of the project. A namespace package and an unreadable file have no scope."""
-
-    path: Path
-    scope: Scope | None = None
-    effects: Effects = field(default_factory=list)
-    loading: bool = True
+Read = tuple[Value, Effects, set[int | str]]  # A call's result and effects, and the arguments that were loaded data.
 
 
 @dataclass(slots=True)
@@ -124,7 +118,9 @@ class Machine:
         self.out: Effects = []
         self.now = Situation(Summaries(1))
         self.at_import = Summaries(_CONTEXTS_AT_IMPORT)
-        self.latest: dict[ast.AST, tuple[Value, Effects]] = {}
+        self.latest: dict[ast.AST, Read] = {}
+        self.by_shape: dict[tuple[ast.AST, object], Read] = {}  # See `budget`.
+        self.extra_reads: Counter[ast.AST] = Counter()
         self.reads = 0
         self.open_imports = 0
         self.loaded: dict[Path, Module] = {}
@@ -133,7 +129,6 @@ class Machine:
         self.using: set[Value] = set()
         self.tested: tuple[Site, Const] | None = None
         self.reached: set[ast.AST] = set()
-        self.given_batches: dict[ast.AST, set[int | str]] = {}  # The arguments that were loaded data in `latest`.
         self.escaped: set[object] = set()  # Functions and method names that code we cannot read may call.
         self.operands: dict[ast.AST, set[str]] = {}  # See `ops.note_operand`.
         self.functions: dict[ast.AST, Function] = {}

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from d9mlint.analysis import strings
 from d9mlint.analysis.conditions import COMPARISONS
-from d9mlint.analysis.interpreter.machine import Module
 from d9mlint.analysis.values import (
     BOOL,
     ITEM,
@@ -20,6 +20,7 @@ from d9mlint.analysis.values import (
     Const,
     Data,
     Items,
+    Module,
     Partial,
     Ref,
     Union,
@@ -47,6 +48,8 @@ def binary(op: ast.operator, left: Value, right: Value) -> Value:
         fold = _ARITHMETIC.get(type(op))
         if fold and _is_small(left.value) and _is_small(right.value) and (right.value or fold is operator.add):
             return (right if right.soft else left).derive(fold(left.value, right.value))
+    if text := _as_text(op, left, right):
+        return text
     containers = [option for side in (left, right) for option in spread(side) if type(option) is Items]
     if containers:
         return _combine(op, containers, left, right)
@@ -89,6 +92,14 @@ def compare(op: ast.cmpop, left: Value, right: Value) -> Value:
     if left.option and left.value is not None and right.value is None:
         return Const(result)  # No command line turns a default into None.
     return (right if right.soft else left).derive(result)
+
+
+def _as_text(op: ast.operator, left: Value, right: Value) -> Value | None:
+    if kind_of(left) != "str" or taint_of(left, right):
+        return None
+    if isinstance(op, ast.Mod):
+        return strings.formatted(left, right.exact or () if type(right) is Items else (right,))
+    return strings.concatenated((left, right)) if isinstance(op, ast.Add) else None
 
 
 def _stays_sparse(op: ast.operator, kinds: set[str]) -> bool:

@@ -2,10 +2,9 @@
 
 import ast
 
-from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Hashed, Mark
 from d9mlint.analysis.interpreter import attributes, library, ordering, sequences, usage
-from d9mlint.analysis.models import registries
+from d9mlint.analysis.models import lookups, registries
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
@@ -14,6 +13,7 @@ from d9mlint.analysis.values import (
     ITEM,
     NONE,
     OPEN,
+    PICKED,
     UNKNOWN,
     VALUE,
     Arguments,
@@ -25,6 +25,7 @@ from d9mlint.analysis.values import (
     Function,
     Instance,
     Items,
+    Module,
     Partial,
     Ref,
     Scope,
@@ -140,10 +141,13 @@ def _get_attribute(call: Invocation) -> Value:
     if not names or None in names:
         if type(owner) is Instance:
             vm.escaped.update(name for cls in owner.cls.lineage for name in cls.slots)
-        return join(registries.offered_by(vm, option) for option in spread(owner) or (UNKNOWN,))
+        return join(PICKED if o is PICKED else registries.offered_by(vm, o) for o in spread(owner) or (UNKNOWN,))
     if default and names[0] and attributes.has(vm, owner, names[0], call.site) is False:
         return default
-    return join(attributes.get(vm, owner, name or "", call.site) for name in names)
+    if owner is PICKED:
+        return join(lookups.defined_anywhere(vm, name or "", call.site) for name in names)
+    found = join(attributes.get(vm, owner, name or "", call.site) for name in names)
+    return PICKED if found is UNKNOWN and all(type(option) is Module for option in spread(owner)) else found
 
 
 @model("builtins.setattr")
@@ -185,13 +189,6 @@ def _super(call: Invocation) -> Value:
 @model("builtins.type")
 def _type(call: Invocation) -> Value:
     return call.arguments.first.cls if type(call.arguments.first) is Instance else UNKNOWN
-
-
-@model("builtins.exec", "builtins.eval", "runpy.run_path", "runpy.run_module")
-def _execute(call: Invocation) -> Value:
-    if not call.name.endswith("eval"):
-        call.vm.doubt(call.site, Reason.CODE, seeds=tuple(stream.base for stream in call.vm.tables.streams.values()))
-    return UNKNOWN
 
 
 @model("functools.partial")

@@ -3,18 +3,29 @@
 import ast
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from d9mlint.analysis.effects import Mark, Scoped
 from d9mlint.analysis.interpreter import attributes, calls, imports
-from d9mlint.analysis.interpreter.machine import Machine, Module
+from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.names import dotted
-from d9mlint.analysis.values import STR, UNKNOWN, VALUE, Arguments, Class, Function, Items, Value, join, text_of
+from d9mlint.analysis.values import (
+    PICKED,
+    STR,
+    UNKNOWN,
+    VALUE,
+    Arguments,
+    Class,
+    Function,
+    Items,
+    Module,
+    Value,
+    join,
+    text_of,
+)
 from d9mlint.source.files import Site
 
-_PACKAGE = re.compile(r"""f?["']([\w.]*)\.(\{|%s|["'] *\+)""")
 _TARGET = re.compile(r"""\b_target_: *["']?([\w.]+)""")
 _ON_GPU = re.compile(r"""^ *(device|accelerator): *["']?(cuda|gpu)""", re.MULTILINE)
 _SETTINGS = "<settings>"
@@ -22,7 +33,7 @@ _DEEPEST_FOLDER = 4
 
 
 def offered_by(vm: Machine, module: Value) -> Value:
-    """Any of a module's classes, or if it has none, of its functions."""
+    """Any of a module's classes and own functions, or if it has no class, of all its functions."""
     if type(module) is not Module or module.scope is None:
         return UNKNOWN
     vm.escaped.update(module.scope.slots.values())
@@ -30,7 +41,8 @@ def offered_by(vm: Machine, module: Value) -> Value:
         return UNKNOWN
     public = [value for name, value in module.scope.slots.items() if not name.startswith("_")]
     classes = [value for value in public if type(value) is Class]
-    return join([*(classes or (value for value in public if type(value) is Function)), UNKNOWN])
+    functions = [f for f in public if type(f) is Function and (not classes or f.scope is module.scope)]
+    return join([*classes, *functions, UNKNOWN if classes or functions else PICKED])
 
 
 def as_dict(vm: Machine, module: Module) -> Items:
@@ -38,31 +50,6 @@ def as_dict(vm: Machine, module: Module) -> Items:
     made = Items("dict", STR)
     made.slots[VALUE] = offered_by(vm, module)
     return made
-
-
-@model("importlib.import_module", "builtins.__import__")
-def _import(call: Invocation) -> Value:
-    vm, name = call.vm, text_of(call.arguments.first)
-    if name is None:
-        paths = _modules_under_prefix(vm, call.site)
-        return vm.either([partial(imports.load, vm, path, call.site) for path in paths]) if paths else UNKNOWN
-    if not name or name.startswith("."):
-        return UNKNOWN
-    chain = imports.load_chain(vm, name, 0, call.site)
-    return chain[-1] if chain else vm.ref(name)
-
-
-def _modules_under_prefix(vm: Machine, site: Site) -> list[Path]:
-    """For `import_module(f"models.{name}")`, those of the package `models`."""
-    node = site.node
-    found = _PACKAGE.match(site.at(node.args[0]).text) if isinstance(node, ast.Call) and node.args else None
-    if found is None:
-        return []
-    package = found[1].lstrip(".")
-    level = len(found[1]) - len(package) if found[1] else 1
-    chain = vm.modules.resolve(site.file.path, package, level)
-    names = (name.removesuffix(".py") for name in vm.modules.disk.names(chain[-1])) if chain else ()
-    return [path for name in names if not name.startswith("_") and (path := vm.modules.child(chain[-1], name))]
 
 
 @model("settings-folder")
