@@ -1,25 +1,26 @@
-"""Jobs shared between this process and others.
-
-A worker is a new Python on every platform. It is not `multiprocessing`'s, which would run the caller's script again.
-What passes through the pipes is this run's own data, and never anything from the cache.
-"""
+"""Jobs shared between this process and a pool. What passes between them is this run's own data, never the cache's."""
 
 import contextlib
 import gc
 import os
+import signal
 import sys
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from d9mlint.engine.stack import with_deep_stack
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
 PER_WORKER = 2**19  # Characters of code that repay a worker's start.
+START = "fork" if hasattr(os, "fork") else "spawn"
 _MOST_WORKERS = 7
 _BETWEEN_COLLECTIONS = 2**22
-_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+_uncollected = 0
 
 
 @dataclass(eq=False)
@@ -37,21 +38,28 @@ class Job:
 
 
 def run(jobs: Sequence[Job]) -> None:
-    """A job that fails in a worker, or whose worker dies, is done again here."""
-    pending = deque(sorted(jobs, key=lambda job: -job.size))
-    own = list(_take(pending, 1))  # The largest never has to be copied.
-    returned: list[Job] = []
-    feeders = [threading.Thread(target=_feed, args=(pending, returned), daemon=True) for _ in range(count_for(jobs))]
-    for feeder in feeders:
-        feeder.start()
-    runner = _Runner()
-    for jobs_here in (own, _take(pending), _once_ended(feeders, returned)):
-        for job in jobs_here:
-            runner.run(job)
+    """This process does the largest job, those that no worker has begun, and those that fail in one."""
+    ordered = sorted(jobs, key=lambda job: -job.size)
+    futures: dict[Job, Future[Any]] = {}
+    with contextlib.ExitStack() as stack:
+        if count := count_for(jobs):
+            with contextlib.suppress(OSError, ImportError, RuntimeError):  # The system may allow no pool.
+                pool = stack.enter_context(_pool(count))
+                futures.update((job, pool.submit(_in_worker, job)) for job in ordered[1:])
+        for job in ordered:
+            if job not in futures or futures[job].cancel():
+                _run_here(job)
+        for job, future in futures.items():
+            if not future.cancelled() and future.exception():
+                _run_here(job)
+            elif not future.cancelled():
+                job.result = future.result()
 
 
 def count_for(jobs: Sequence[Job]) -> int:
     """How many workers these jobs are worth."""
+    if START == "spawn" and sys.version_info < (3, 11):  # It would import modules from the working directory.
+        return 0
     others = sorted(job.size for job in jobs)[:-1]
     return min(cores() - 1, _MOST_WORKERS, len(others), sum(others) // PER_WORKER)
 
@@ -60,65 +68,41 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def serve() -> None:
-    """A worker's whole life. It ends with its parent, whose end of the pipe then closes."""
-    with_deep_stack(_serve)
+def _pool(count: int) -> "Executor":
+    import multiprocessing  # Most runs have no need of these.
+    from concurrent.futures import ProcessPoolExecutor
+
+    if START == "spawn":
+        os.environ["PYTHONSAFEPATH"] = "1"
+    return ProcessPoolExecutor(count, multiprocessing.get_context(START), _end_with_parent)
 
 
-def _serve() -> None:
-    import pickle
+def _end_with_parent() -> None:
+    import multiprocessing
 
-    runner = _Runner()
-    with contextlib.suppress(EOFError):
-        while job := pickle.load(sys.stdin.buffer):
-            runner.run(job)
-            sys.stdout.buffer.write(pickle.dumps(job.result))
-            sys.stdout.buffer.flush()
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=wait, daemon=True).start()
 
 
-class _Runner:
+def _in_worker(job: Job) -> Any:
+    with_deep_stack(lambda: _run_here(job))
+    return job.outcome()
+
+
+def _run_here(job: Job) -> None:
     """An analysis leaves its trees in cycles. They are collected now and then, and not after the last job."""
-
-    def __init__(self) -> None:
-        self._left = 0
-
-    def run(self, job: Job) -> None:
-        if job.leaves_cycles and self._left > _BETWEEN_COLLECTIONS:
-            gc.collect()
-            self._left = 0
-        self._left += job.size * job.leaves_cycles
-        try:
-            job.result = job.action()
-        except Exception as error:
-            job.error = error
-
-
-def _take(pending: deque[Job], most: int = sys.maxsize) -> Iterator[Job]:
-    with contextlib.suppress(IndexError):
-        for _ in range(most):
-            yield pending.popleft()
-
-
-def _once_ended(feeders: list[threading.Thread], returned: list[Job]) -> Iterator[Job]:
-    for feeder in feeders:
-        feeder.join()
-    yield from returned
-
-
-def _feed(pending: deque[Job], returned: list[Job]) -> None:
-    import pickle
-    from subprocess import DEVNULL, PIPE, Popen
-
-    command = [sys.executable, "-c", _START, *sys.path]
-    with contextlib.suppress(Exception), Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as worker:
-        assert worker.stdin and worker.stdout
-        try:
-            for job in _take(pending):
-                returned.append(job)
-                worker.stdin.write(pickle.dumps(job))
-                worker.stdin.flush()
-                job.result = pickle.load(worker.stdout)
-                if job.result is not None:
-                    returned.remove(job)
-        finally:
-            worker.kill()  # It holds nothing but memory, which is slow to give back piece by piece.
+    global _uncollected
+    if job.leaves_cycles and _uncollected > _BETWEEN_COLLECTIONS:
+        gc.unfreeze()
+        gc.collect()
+        _uncollected = 0
+    _uncollected += job.size * job.leaves_cycles
+    try:
+        job.result = job.action()
+    except Exception as error:
+        job.error = error

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from collections import deque
 from functools import partial
 from pathlib import Path
 
@@ -92,17 +91,25 @@ def test_parts_are_fixed_together(tmp_path):
     assert fix(tmp_path) == ["+random.seed(42)"] * 3
 
 
-def test_a_worker_finds_what_one_process_does(tmp_path, monkeypatch):
+@pytest.mark.parametrize("start", [workers.START, *["spawn"] * (sys.version_info >= (3, 11))])
+def test_a_worker_finds_what_one_process_does(tmp_path, monkeypatch, start):
     cell = '{"cells": [{"cell_type": "code", "source": "import random\\nprint(random.random())"}]}'
     others = f"# file: d/n.ipynb\n{cell}\n# file: e/bad.py\n1 1\n# file: e/test_bad.py\ndef test_it(:\n"
     write(tmp_path, f"{THREE}{others}# file: f/pickle.py\nopen('ran', 'w')\n")
     serial = d9mlint(tmp_path / "f", "..", "--no-cache", "--output-format", "json")
     assert serial.out.count('"unseeded-rng"') == 4 and serial.err.count("syntax error") == 2
     monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
-    failed = []
-    monkeypatch.setattr(workers, "run", lambda jobs: workers._feed(deque(jobs), failed))  # Every job goes to it.
+    monkeypatch.setattr(workers, "START", start)
+    monkeypatch.setenv("PYTHONSAFEPATH", "")
+
+    def run_all_in_a_worker(jobs):
+        with workers._pool(1) as pool:
+            for job in jobs:
+                job.result = pool.submit(workers._in_worker, job).result(timeout=120)
+
+    monkeypatch.setattr(workers, "run", run_all_in_a_worker)
     assert d9mlint(tmp_path / "f", "..", "--output-format", "json") == serial
-    assert not failed and not (tmp_path / "f/ran").exists()
+    assert not (tmp_path / "f/ran").exists()
 
 
 @pytest.mark.parametrize("fault", ["raise ValueError", "os._exit(1)"])
@@ -146,7 +153,7 @@ def test_the_quick_test_before_a_search_loses_no_match(pattern, text):
 def test_a_small_project_starts_no_worker(tmp_path, monkeypatch):
     started = []
     monkeypatch.setattr(workers, "cores", lambda: 8)
-    monkeypatch.setattr(workers, "_feed", lambda *_: started.append(1))
+    monkeypatch.setattr(workers, "_pool", lambda *_: started.append(1))
     assert write(tmp_path, THREE) == findings(tmp_path)
     assert not started
 
