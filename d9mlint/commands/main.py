@@ -114,6 +114,7 @@ def _check_parser() -> argparse.ArgumentParser:
     action.add_argument("--diff", action="store_true", help="print what --fix would change")
     action.add_argument("--write-baseline", action="store_true", help="record today's findings in the baseline")
     add("--unsafe-fixes", action="store_true", default=None, help="also make fixes that may change or stop a run")
+    add("--strict", action="store_true", default=None, help="make a finding of all that could not be checked")
     add("--seed", type=seed, metavar="N", help="the seed that fixes write (default: 42)")
     rules = names("a rule's name")
     add("--select", type=rules, action="extend", metavar="RULE,..", help="check these rules only")

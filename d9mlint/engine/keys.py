@@ -23,7 +23,10 @@ def environment() -> str:
 
 
 def key_of(part: Project) -> str:
-    settings = replace(part.settings, output_format="", baseline=None, report_unused_suppressions=False)
+    baseline = part.settings.baseline and "some"  # With one, a finding lists all the places that it stands for.
+    settings = replace(
+        part.settings, output_format="", baseline=baseline, strict=False, report_unused_suppressions=False
+    )
     tables = [_table(part.root / name) for name in settings.extend_libraries]
     paths = [*map(str, part.files)], sorted(map(str, part.unreadable))
     rest = replace(part, settings=settings, files={}, unreadable=frozenset(), named=frozenset())

@@ -16,10 +16,11 @@ _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 def render(outcome: Outcome) -> str:
     ranges, top = StoredRanges(), repository_top()
     errors = [_command({"title": "d9mlint"}, plain(error)) for error in outcome.errors]
-    return "".join([*errors, *(_annotation(reported.finding, ranges, top) for reported in outcome.left)])
+    found = [_annotation(reported.finding, ranges, top) for reported in outcome.left]
+    return "".join([*errors, *found, *(_annotation(doubt, ranges, top, "notice") for doubt in outcome.unchecked)])
 
 
-def _annotation(finding: Finding, ranges: StoredRanges, top: Path) -> str:
+def _annotation(finding: Finding, ranges: StoredRanges, top: Path, level: str = "error") -> str:
     place, path = ranges.of_site(finding.site), finding.site.file.path
     properties = {
         "title": f"d9mlint ({finding.rule})",
@@ -31,9 +32,9 @@ def _annotation(finding: Finding, ranges: StoredRanges, top: Path) -> str:
         properties |= {"col": place.column, "endColumn": place.end_column}
     # The log shows only the message, so it repeats the place.
     message = f"{place_of(finding.site)}: {finding.rule} {finding.message}"
-    return _command(properties, f"{plain(message)}\nhelp: {plain(finding.help)}")
+    return _command(properties, f"{plain(message)}\nhelp: {plain(finding.help)}", level)
 
 
-def _command(properties: dict[str, object], message: str) -> str:
+def _command(properties: dict[str, object], message: str, level: str = "error") -> str:
     listed = ",".join(f"{key}={plain(str(value).translate(_IN_PROPERTY))}" for key, value in properties.items())
-    return f"::error {listed}::{message.translate(_IN_MESSAGE)}\n"
+    return f"::{level} {listed}::{message.translate(_IN_MESSAGE)}\n"

@@ -27,10 +27,14 @@ class Tally(NamedTuple):
 
 @dataclass
 class Outcome:
-    """`known` findings are those that a baseline hides, and `gone` its entries that match none."""
+    """`known` findings are those that a baseline hides, and `gone` its entries that match none.
+
+    `unchecked` is what could not be seen, where that does not count as a finding.
+    """
 
     left: list[Reported] = field(default_factory=list)
     mended: list[Finding] = field(default_factory=list)
+    unchecked: list[Finding] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     checked: int = 0
     known: int = 0

@@ -28,9 +28,10 @@ def render(outcome: Outcome) -> str:
         result, edits = _result(reported.finding, rules, ranges, top), editor.edits(reported)
         results.append(result | {"fixes": [_fix(edits, ranges, top)]} if edits else result)
     problems = [{"level": "error", "message": _message(error)} for error in outcome.errors]
+    notes = [_notification(doubt, ranges, top) for doubt in outcome.unchecked]
     run = {
         "tool": {"driver": {"name": "d9mlint", "version": __version__, "rules": [_rule(rule) for rule in rules]}},
-        "invocations": [{"executionSuccessful": not problems, "toolExecutionNotifications": problems}],
+        "invocations": [{"executionSuccessful": not problems, "toolExecutionNotifications": problems + notes}],
         "originalUriBaseIds": {_BASE: {"uri": top.as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",
         "newlineSequences": ["\r\n", "\n", "\r"],
@@ -50,15 +51,18 @@ def _rule(rule: str) -> dict[str, object]:
 
 
 def _result(finding: Finding, rules: list[str], ranges: StoredRanges, top: Path) -> dict[str, object]:
+    rule = {"ruleId": finding.rule, "ruleIndex": rules.index(finding.rule)}
+    return rule | {"level": "error"} | _located(finding, ranges, top)
+
+
+def _notification(doubt: Finding, ranges: StoredRanges, top: Path) -> dict[str, object]:
+    return {"descriptor": {"id": doubt.rule}, "level": "warning", **_located(doubt, ranges, top)}
+
+
+def _located(finding: Finding, ranges: StoredRanges, top: Path) -> dict[str, object]:
     site = finding.site
     place = {"artifactLocation": _artifact(site.file.path, top), "region": _region(ranges.of_site(site))}
-    return {
-        "ruleId": finding.rule,
-        "ruleIndex": rules.index(finding.rule),
-        "level": "error",
-        "message": _message(sentence_of(finding)),
-        "locations": [{"physicalLocation": place}],
-    }
+    return {"message": _message(sentence_of(finding)), "locations": [{"physicalLocation": place}]}
 
 
 def _fix(edits: Edits, ranges: StoredRanges, top: Path) -> dict[str, object]:

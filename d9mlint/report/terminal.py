@@ -6,14 +6,16 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TextIO
 
+from d9mlint.analysis.doubts import Reason
 from d9mlint.checks.finding import Finding
 from d9mlint.report.location import range_of
 from d9mlint.report.outcome import Outcome, Tally
 from d9mlint.report.text import counted, plain
 from d9mlint.source.files import Site, SourceFile
 
-_BOLD, _RED, _GREEN, _BLUE, _CYAN = "1", "1;31", "32", "1;34", "1;36"
+_BOLD, _RED, _GREEN, _BLUE, _CYAN, _YELLOW = "1", "1;31", "32", "1;34", "1;36", "1;33"
 _WIDEST = 240
+_MOST_NAMED = 3
 
 
 def place_of(site: Site) -> str:
@@ -80,6 +82,8 @@ class Terminal:
         if mended or left:
             counts = f" ({len(mended)} {'fixed' if written else 'would be fixed'}, {len(left)} left)" if mended else ""
             self._write(self._paint(f"Found {counted(len(mended) + len(left), 'problem')}{counts}.", _BOLD))
+        elif outcome.unchecked:
+            self._write(self._paint(f"No {'new ' * bool(outcome.known)}problem found in what could be checked.", _BOLD))
         else:
             self._write(self._paint(f"No {'new ' * bool(outcome.known)}nondeterminism found.", _GREEN))
         if fixable := sum(reported.is_fixable for reported in left):
@@ -94,6 +98,22 @@ class Terminal:
         notes = (note for finding in mended for fix in finding.fixes for note in fix.note.splitlines())
         for note in dict.fromkeys(notes):
             self._write(f"{self._paint('note:', _CYAN)} {plain(note)}")
+        self.unchecked(outcome.unchecked)
+
+    def unchecked(self, doubts: Sequence[Finding]) -> None:
+        """A line for each reason, with its first few subjects."""
+        by_reason: dict[str, dict[str, Finding]] = {}
+        for doubt in doubts:
+            reason, _, subject = doubt.subject.partition(" ")
+            by_reason.setdefault(reason, {}).setdefault(subject, doubt)
+        for reason, heading in ((r.name, r.value) for r in Reason if r.name in by_reason):
+            named = [f"`{subject}` ({doubt.site.place})" for subject, doubt in by_reason[reason].items()]
+            rest = f" and {len(named) - _MOST_NAMED} more" * (len(named) > _MOST_NAMED)
+            self._write(
+                f"{self._paint('unchecked:', _YELLOW)} {heading}: {plain(', '.join(named[:_MOST_NAMED]))}{rest}"
+            )
+        if doubts:
+            self._write(f"{plain(doubts[0].help)}. `--strict` lists each place.")
 
     @property
     def _star(self) -> str:

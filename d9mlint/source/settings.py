@@ -14,6 +14,7 @@ from d9mlint.source.patterns import matches
 OUTPUT_FORMATS = ("full", "concise", "json", "github", "sarif")
 MAX_SEED = 2**31 - 1  # Leaves room below NumPy's limit of 2**32 for ranks and offsets.
 ALL_RULES = "ALL"
+UNCHECKED = "unchecked"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Settings:
     ignore: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     per_file_ignores: dict[str, list[str]] = field(default_factory=dict)
+    strict: bool = False
     baseline: str | None = None
     report_unused_suppressions: bool = False
     seed: int = 42
@@ -38,7 +40,8 @@ class Settings:
     extend_libraries: list[str] = field(default_factory=list)
 
     def enables(self, rule: str) -> bool:
-        return (self.select is None or rule in self.select) and rule not in self.ignore
+        """What could not be checked bears on every rule, so no selection leaves it out."""
+        return (self.select is None or rule in self.select or rule == UNCHECKED) and rule not in self.ignore
 
     def excludes(self, path: Path) -> bool:
         return any(matches(path, pattern, self.folder) for pattern in self.exclude)
@@ -69,6 +72,7 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
         'a table such as { "plots/*" = ["unseeded-rng"] }',
         lambda value: isinstance(value, dict) and all(map(_strings, value.values())),
     ),
+    "strict": _SWITCH,
     "baseline": ("a path", _path),
     "report-unused-suppressions": _SWITCH,
     "seed": (f"a whole number from 0 to {MAX_SEED}", lambda value: type(value) is int and 0 <= value <= MAX_SEED),

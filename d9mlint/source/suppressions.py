@@ -11,7 +11,7 @@ from d9mlint.report.location import range_of
 from d9mlint.source.documents import Document
 from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.files import Site, SourceFile, first_row
-from d9mlint.source.settings import ALL_RULES, Settings, require_rules
+from d9mlint.source.settings import ALL_RULES, UNCHECKED, Settings, require_rules
 
 UNUSED = "unused-suppression"
 _MARKER = re.compile(r"#\s*d9mlint:\s*(?P<word>[\w-]+)(?:\s*(?P<open>\[)(?P<names>[^\]#]*)(?P<close>\])?)?")
@@ -69,7 +69,7 @@ def is_judged(rule: str, settings: Settings) -> bool:
         return settings.report_unused_suppressions
     if rule == ALL_RULES:
         return settings.select is None and not settings.ignore
-    return settings.enables(rule)
+    return settings.enables(rule) and (settings.strict or rule != UNCHECKED)
 
 
 def read_suppressions(file: SourceFile, rules: Collection[str], complain: Complain) -> list[Suppression]:
