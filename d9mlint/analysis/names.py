@@ -11,6 +11,8 @@ NEGATED = re.compile(r"(^|_)(no|non|not|disable|un)_?(determin|reproduc)", re.IG
 # A test for an optional library, as in `if is_torch_available():`. One for a GPU is a real second path.
 OPTIONAL = re.compile(r"available|AVAILABLE|sys\.modules|find_spec|hasattr|has_|HAS_|have_|HAVE_|version|benchmark")
 DEVICE = re.compile(r"cuda|gpu|mps|xpu|accel", re.IGNORECASE)
+# A line that sets what a library reads as it loads.
+CONFIGURES = re.compile(r"environ(\[.*\] *=[^=]|\.setdefault|\.update)|putenv\(|load_dotenv\(")
 LOGGING = re.compile(
     r"(^|\.)_?(log|logger|logging|warnings)\.\w+$|(^|\.)(tqdm\.write|set_description|set_postfix)$", re.I
 )

@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # A cached run has no need of the interpreter.
     from d9mlint.analysis.program import Run
 
 NAME_MARK = "\0"  # Encloses a qualified name in a fix's code. No Python source can hold it.
+# The note of a fix that makes random values repeat. The gate holds such a fix to more conditions.
+REPEATS = "Runs that should differ from each other now need different seeds."
 
 
 def code(template: str, **fields: object) -> str:
@@ -79,22 +81,40 @@ class Remove:
 Edit = Replace | Wrap | Unbind | SetArgument | Insert | Remove
 
 
+def texts_of(edit: Edit) -> tuple[str, ...]:
+    """The code that an edit adds."""
+    return (*getattr(edit, "lines", ()), *(getattr(edit, name, "") for name in ("code", "callee", "extra")))
+
+
+def names_in(edit: Edit) -> list[str]:
+    return [name for text in texts_of(edit) for name in text.split(NAME_MARK)[1::2]]
+
+
 @dataclass(frozen=True)
 class Fix:
-    """Edits to one file. `note` tells the user what changes for them.
+    """Edits to one file. `note` tells the user what changes for them, and `risk` why the fix is unsafe, if it is.
 
-    The fixes in `also` go with this one where they can be made, in any file. `awaits` are the ops at which the program
-    would raise after this fix: it is safe only together with a fix for the `nondeterministic-op` finding at each.
-    A fix that can be better once others are made `goes_last`.
+    The fixes in `also` go with this one where they can be made, in any file, and without those in `needs` it is not
+    made. `awaits` are the ops at which the program would raise after this fix: it is safe only together with a fix for
+    the `nondeterministic-op` finding at each. A fix that can be better once others are made `goes_last`.
     """
 
     title: str
     edits: tuple[Edit, ...]
     note: str = ""
-    unsafe: bool = False
+    risk: str = ""
     also: tuple[Fix, ...] = ()
     awaits: frozenset[ast.AST] = frozenset()
     goes_last: bool = False
+    needs: tuple[Fix, ...] = ()
+
+    @property
+    def unsafe(self) -> bool:
+        return bool(self.risk)
+
+    @property
+    def pins(self) -> bool:
+        return REPEATS in self.note
 
     @property
     def path(self) -> Path:
@@ -132,10 +152,10 @@ def mended_ops(findings: Iterable[Finding]) -> set[ast.AST]:
 
 def settle_safety(findings: list[Finding]) -> None:
     """A fix is unsafe if it awaits one that will not be made: the op is suppressed, say, or its file is not named."""
-    known = None
+    known, risk = None, "the program would raise at an op that is not replaced"
     while known != (known := mended_ops(findings)):
         for finding in findings:
-            finding.fixes = [fix if fix.awaits <= known else replace(fix, unsafe=True) for fix in finding.fixes]
+            finding.fixes = [fix if fix.awaits <= known else replace(fix, risk=risk) for fix in finding.fixes]
 
 
 def some(*fixes: Fix | None) -> list[Fix]:

@@ -9,7 +9,7 @@ from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
 from d9mlint.checks.shared.facts import Cause, Facts, Gap, gate_of
-from d9mlint.checks.shared.generators import accept_zero
+from d9mlint.checks.shared.generators import REWINDS, accept_zero
 from d9mlint.checks.shared.seeding import REPEATS, argument_of, at_start, beside_other_seeds
 from d9mlint.checks.shared.wording import called, seed_call
 
@@ -46,19 +46,19 @@ def _gates(facts: Facts) -> Iterator[tuple[Run, Gate, Visit[Draw]]]:
 
 def _not_called(facts: Facts, misuse: Misuse) -> Finding:
     site, statement = misuse.site, misuse.site.statement
-    # A call that runs repeatedly would give the same numbers each time.
-    unsafe = not facts.is_once(site.node)
+    risk = "" if facts.is_once(site.node) else REWINDS
     if misuse.how == "uncalled":
         edit = Replace(site, f"{site.text}({facts.settings.seed})")
         message = f"`{site.text}` is named but never called, so it seeds nothing"
-        return Finding(site, message, "Call it with a seed", [Fix("Call it", (edit,), REPEATS, unsafe)])
+        return Finding(site, message, "Call it with a seed", [Fix("Call it", (edit,), REPEATS, risk)])
     fixes = []
     if isinstance(statement.node, ast.Assign) and statement.node.targets == [site.node]:
         is_read = len(re.findall(rf"{re.escape(site.text)}\b(?!\()", site.file.text)) > 1
         is_number = not isinstance(statement.node.value, ast.Constant) or type(statement.node.value.value) is int
-        unsafe = unsafe or is_read or not is_number
+        if is_read or not is_number:
+            risk = "other code reads the value" if is_read else "the value is not a whole number"
         edit = Replace(statement, f"{site.text}({site.at(statement.node.value).text})")
-        fixes.append(Fix("Call it", (edit,), REPEATS, unsafe))
+        fixes.append(Fix("Call it", (edit,), REPEATS, risk))
     message = f"Assigning to `{site.text}` replaces the function and seeds nothing"
     return Finding(site, message, f"Call it: `{site.text}(seed)`", fixes)
 

@@ -95,7 +95,7 @@ def _in_loader(draw: Visit[Draw], seed: Visit[Seed], loader: Worker, subject: st
         effect.site,
         f"{called(effect)} gives every DataLoader worker the same seed in every epoch, so they repeat the same numbers",
         f"{_IN_LOADER}, or seed with `torch.initial_seed() % 2**32`",
-        [Fix("Use the worker's own seed", (edit,), unsafe=True) for edit in edits],
+        [Fix("Use the worker's own seed", (edit,), risk="it changes results that already repeat") for edit in edits],
     )
 
 

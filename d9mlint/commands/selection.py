@@ -51,7 +51,8 @@ class Selection:
 
     def _in_named_files(self, fixes: Iterable[Fix]) -> list[Fix]:
         named = self._project.named
-        return [replace(fix, also=(*self._in_named_files(fix.also),)) for fix in fixes if fix.path in named]
+        whole = (fix for fix in fixes if all(part.path in named for part in (fix, *fix.needs)))
+        return [replace(fix, also=(*self._in_named_files(fix.also),)) for fix in whole]
 
     def _touches_named_file(self, finding: Finding) -> bool:
         touched = {finding.site.file.path, *finding.related, *(self._lost_seeding & finding.imported)}

@@ -1,6 +1,7 @@
 """Fix, analyse again, and go on until nothing is left that can be fixed. All of it happens in memory."""
 
 import ast
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -63,7 +64,14 @@ def fix_project(project: Project, findings: list[Finding], check: Callable[[Proj
 
 
 def _round(state: Fixed, tables: Tables, *, is_last: bool) -> tuple[dict[Path, SourceFile], list[Finding]]:
-    batch, applied = _Batch(state.project, tables), []
+    try:
+        return _batch_of(state, _Batch(state.project, tables, careful=False), is_last=is_last)
+    except InputError:
+        return _batch_of(state, _Batch(state.project, tables, careful=True), is_last=is_last)
+
+
+def _batch_of(state: Fixed, batch: "_Batch", *, is_last: bool) -> tuple[dict[Path, SourceFile], list[Finding]]:
+    applied: list[Finding] = []
     mended: set[ast.AST] = set()
 
     def is_allowed(fix: Fix) -> bool:
@@ -84,26 +92,44 @@ def _round(state: Fixed, tables: Tables, *, is_last: bool) -> tuple[dict[Path, S
             with suppress(CannotEdit, InputError):
                 if batch.add(fix):
                     finding.fixes.append(fix)
-    return batch.files, applied
+    return batch.files(), applied
 
 
 class _Batch:
-    """The fixes of one round, and the files as they leave them."""
+    """The fixes of one round. A `careful` one parses a file after each fix, and so finds the one that breaks it."""
 
-    def __init__(self, project: Project, tables: Tables) -> None:
-        self.files: dict[Path, SourceFile] = {}
+    def __init__(self, project: Project, tables: Tables, *, careful: bool) -> None:
         self._project = project
         self._tables = tables
-        self._chosen: dict[Path, list[Splice]] = {}
+        self._careful = careful
+        self._chosen: dict[Path, list[Splice]] = {}  # By their starts.
         self._splicers: dict[Path, Splicer] = {}
 
     def add(self, fix: Fix) -> bool:
         """False if another fix has taken some of the same text."""
-        old, taken = self._project.files[fix.path], self._chosen.get(fix.path, [])
-        splices = self._splicers.setdefault(fix.path, Splicer(old, self._tables)).splices(fix)
-        if any(splice.overlaps(other) for splice in splices for other in taken):
+        new = [(part.path, self._splicer(part.path).splices(part)) for part in (fix, *fix.needs)]
+        if any(self._is_taken(path, splice) for path, splices in new for splice in splices):
             return False
-        if not set(splices) <= set(taken):
-            self.files[fix.path] = old.edited(taken + splices)
-            self._chosen[fix.path] = taken + splices
+        for path, splices in new if self._careful else ():
+            self._project.files[path].edited(self._chosen.get(path, []) + splices)
+        for path, splices in new:
+            for splice in splices:
+                insort(self._chosen.setdefault(path, []), splice, key=_span)
         return True
+
+    def files(self) -> dict[Path, SourceFile]:
+        return {path: self._project.files[path].edited(splices) for path, splices in self._chosen.items()}
+
+    def _splicer(self, path: Path) -> Splicer:
+        if path not in self._splicers:
+            self._splicers[path] = Splicer(self._project.files[path], self._tables)
+        return self._splicers[path]
+
+    def _is_taken(self, path: Path, splice: Splice) -> bool:
+        taken = self._chosen.get(path, [])
+        first, last = (bisect_left(taken, (offset, 0), key=_span) for offset in (splice.start, splice.end + 1))
+        return any(map(splice.overlaps, taken[max(first - 1, 0) : last]))
+
+
+def _span(splice: Splice) -> tuple[int, int]:
+    return splice.start, splice.end

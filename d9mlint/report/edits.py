@@ -18,7 +18,7 @@ class Edits(NamedTuple):
 
     @property
     def applicability(self) -> str:
-        return "unsafe" if self.fix.unsafe or self.fix.awaits else "safe"
+        return "unsafe" if self.fix.unsafe or self.fix.awaits or self.fix.needs else "safe"
 
 
 class Editor:

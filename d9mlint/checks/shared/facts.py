@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Op, Seed
 from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, SEEDED, UNKNOWN, UNSEEDED, Visit, Worker, entropy_in, is_fixed
@@ -21,6 +21,7 @@ from d9mlint.checks.shared.weights import is_overwritten, tries_out_a_model
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.tables.schema import Stream
 
+A = TypeVar("A")
 T = TypeVar("T", bound=Hashable)
 # The arm that `if self.training` takes, or the one that `if not training` leaves.
 _WHILE_TRAINING = re.compile(r"^(?!not )(.* and )?(self\.)?training\b(?!.* or )|^not (.* or )?not (self\.)?training\b")
@@ -71,7 +72,7 @@ class Facts:
         self.taken_seeds: dict[object, tuple[set[Run], int]] = {}
         self.live_ops: dict[Run, list[Visit[Op]]] = {}
         self.enabling: dict[tuple[Run, Worker | None], Fix | None] = {}
-        self._answers: dict[tuple[object, Hashable], bool] = {}
+        self._answers: dict[tuple[object, Hashable], object] = {}
         self._draws: dict[Run, list[Visit[Draw]]] = {}
         self._throwaway: dict[ast.AST, bool] = {}
         self._incidental: dict[object, bool] = {}
@@ -79,11 +80,16 @@ class Facts:
     def is_once(self, node: ast.AST) -> bool:
         return self.program.counts[node] <= 1
 
-    def once(self, question: Callable[["Facts", T], bool], subject: T) -> bool:
+    def once(self, question: Callable[["Facts", T], A], subject: T) -> A:
         """Ask something that takes a search of the project, or recall the answer."""
         if (question, subject) not in self._answers:
             self._answers[question, subject] = question(self, subject)
-        return self._answers[question, subject]
+        return cast(A, self._answers[question, subject])
+
+    def files_of(self, run: Run) -> list[SourceFile]:
+        """The entry point's file and all that it imports."""
+        paths = self.program.files_of(run.entry) if run.entry else ()
+        return list(filter(None, map(self.program.project.files.get, sorted(paths))))
 
     def mentions(self, pattern: re.Pattern[str]) -> bool:
         """Whether the text of any file matches. For doubts that must take in code which is never traced."""

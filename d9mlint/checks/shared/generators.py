@@ -12,6 +12,8 @@ from d9mlint.checks.shared.placement import Place, with_variable
 from d9mlint.checks.shared.seeding import REPEATS, fresh_seed, is_seeded_alike, seed_text, set_argument
 from d9mlint.source.files import Site
 
+REWINDS = "the call runs repeatedly, and would give the same numbers each time"
+
 
 def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None) -> str | None:
     """Code for a seed at this call: a number if it runs once, else a draw from a global stream.
@@ -105,7 +107,7 @@ def accept_zero(facts: Facts, gate: Gate) -> Fix | None:
                 edit = Replace(site.at(parent), f"{site.text} if {site.text} is not None else {other}")
         case _:
             return None
-    return Fix("Accept 0 as a seed", (edit,), REPEATS, unsafe=not facts.is_once(gate.site.node))
+    return Fix("Accept 0 as a seed", (edit,), REPEATS, "" if facts.is_once(gate.site.node) else REWINDS)
 
 
 def _after_assignment(visit: Visit[Seed], text: str) -> Edit | None:

@@ -110,7 +110,7 @@ def settings_of(effect: Mendable) -> str:
     return ", ".join(f"`{text}`" if name == "value" else f"`{name}={text}`" for name, text in effect.row.mend.items())
 
 
-def mend(effect: Mendable, note: str = "", *, unsafe: bool = False) -> Fix | None:
+def mend(effect: Mendable, note: str = "", *, risk: str = "") -> Fix | None:
     site, statement = effect.site, effect.site.statement.node
     edits: list[Edit] = []
     if effect.direct:
@@ -121,7 +121,7 @@ def mend(effect: Mendable, note: str = "", *, unsafe: bool = False) -> Fix | Non
                 edits.append(Replace(literal, text))
     elif isinstance(statement, ast.Assign) and statement.targets == [site.node] and "value" in effect.row.mend:
         edits.append(Replace(site.at(statement.value), effect.row.mend["value"]))
-    return Fix(f"Use {settings_of(effect)}", tuple(edits), note, unsafe) if edits else None
+    return Fix(f"Use {settings_of(effect)}", tuple(edits), note, risk) if edits else None
 
 
 def _is_moved_to_cpu(site: Site) -> bool:

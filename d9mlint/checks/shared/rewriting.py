@@ -35,18 +35,20 @@ def rewrite(facts: Facts, op: Op) -> Fix | None:
         return None
     if facts.once(_is_patched, op.short_name):
         return None
-    callee, unsafe = code(f"{{{equivalent}}}"), False
+    callee, risk = code(f"{{{equivalent}}}"), ""
     edit: Edit
     if op.name.startswith("?."):
         operands = facts.program.operands_of(op.site.node)
         if not operands or "other" in operands or (equivalent.startswith(METHODS) and facts.mentions(_SCRIPTS)):
             return None
-        edit, unsafe = Unbind(op.site, callee), "unknown" in operands and not _only_tensors_have(facts, op.name[2:])
+        edit = Unbind(op.site, callee)
+        if "unknown" in operands and not _only_tensors_have(facts, op.name[2:]):
+            risk = "the operand is not known to be a tensor"
     elif op.written and _can_replace(facts, op.written, op):
         edit = Replace(op.written, callee)
     else:
         return None
-    return Fix(f"Use `{equivalent}`", (edit,), with_reminder(facts, _ROUNDING) if is_ours else _ROUNDING, unsafe)
+    return Fix(f"Use `{equivalent}`", (edit,), with_reminder(facts, _ROUNDING) if is_ours else _ROUNDING, risk)
 
 
 def _only_tensors_have(facts: Facts, method: str) -> bool:

@@ -9,13 +9,10 @@ from d9mlint.analysis.flow import SEEDED, Status, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.tables import Row, Stream
 from d9mlint.analysis.values import PER_WORKER, Const, kind_of, taint_of
-from d9mlint.checks.finding import Edit, Fix, Insert, Replace, SetArgument, code, shown, some
+from d9mlint.checks.finding import REPEATS, Edit, Fix, Insert, SetArgument, code, shown, some
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
 from d9mlint.checks.shared.placement import Place, precedes, start_of_program, with_variable
 from d9mlint.source.files import Site
-
-REPEATS = "Runs now repeat, so runs that should be independent need another seed."
-_IDS = "Ids and scratch names that other files draw from a stream which is now seeded will repeat too."
 
 
 def argument_of(site: Site, row: Row, parameters: Iterable[str]) -> Site | None:
@@ -127,18 +124,7 @@ def at_start(facts: Facts, gaps: list[Gap]) -> Fix | None:
 
 
 def _seeding(facts: Facts, gaps: list[Gap], lines: list[str], edit: Edit) -> Fix:
-    """Ids and pauses that share a stream with the results move to a generator of their own, and so go on varying."""
-    streams = {gap.stream for gap in gaps if gap.stream.unseeded}
-    draws = [draw for draw in facts.draws(gaps[0].run) if draw.effect.stream in streams and draw.effect.direct]
-    results = {draw.effect.site for draw in draws if not facts.is_incidental(draw)}
-    edits, note = [edit], REPEATS
-    for effect in {draw.effect.site: draw.effect for draw in draws if draw.effect.site not in results}.values():
-        site, module, method = effect.site, *effect.name.rsplit(".", 1)
-        if site.file is not edit.site.file:
-            note = f"{REPEATS}\n{_IDS}"
-        elif isinstance(site.node, ast.Call) and module.endswith("random"):
-            edits.append(Replace(site.at(site.node.func), code(f"{effect.stream.unseeded}.{method}")))
-    return Fix("Add " + " and ".join(f"`{shown(line)}`" for line in lines), tuple(edits), note)
+    return Fix("Add " + " and ".join(f"`{shown(line)}`" for line in lines), (edit,), REPEATS)
 
 
 def _draws_of(gaps: list[Gap]) -> list[Visit[Any]]:

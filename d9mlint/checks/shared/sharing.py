@@ -1,0 +1,85 @@
+"""The ways in which one script runs several times in one experiment: as ranks, array jobs or repeated launches."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from d9mlint.analysis.names import SEED, dotted
+from d9mlint.analysis.program import Run
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.source.files import Site, SourceFile, display
+
+_LAUNCHERS = re.compile(r"subprocess|os\.system|os\.popen|os\.spawn|os\.exec")
+_STARTS = re.compile(r"(^|\.)(run|call|check_call|check_output|Popen|popen|system|spawn[lv]\w*|exec[lv]\w*)$")
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+_SHELL = (".sh", ".bash", ".slurm", ".sbatch")
+_SHELL_FOLDERS = ("scripts", "slurm", "jobs")
+_SHELL_LOOP = re.compile(r"^\s*(for|while|until)\b.*?^\s*done\b|^\s*(for|while)\b[^\n]*\bdone\b", re.M | re.S)
+_ARRAY = re.compile(r"^#\s*(SBATCH\s+(--array|-a)|PBS\s+-[Jt]|\$\s+-t)\b", re.M)
+_MEMBER = re.compile(r"--((job|task|worker|array|run)[-_](id|idx|index)|(shard|trial|member|replica)([-_]idx?)?)")
+
+
+def launched_alike(facts: Facts, run: Run) -> str:
+    """Why launches that must differ would get one seed, or the empty string."""
+    assert run.entry is not None
+    file = run.entry.file
+    places = (*_launches_in_python(facts, file), *_launches_in_shell(facts, file.path))
+    if place := next(iter(places), ""):
+        return f"{place} starts `{file.path.name}` more than once, with no seed for each"
+    for call in (node for node in file.nodes_near("add_argument", "option(") if isinstance(node, ast.Call)):
+        flags = [a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)]
+        is_number = any(k.arg == "type" and dotted(k.value) == "int" for k in call.keywords)
+        if is_number and (flag := next(filter(_MEMBER.fullmatch, flags), "")) and not SEED.search(file.text):
+            return f"jobs that differ only in `{flag}` would share their random numbers"
+    return ""
+
+
+def _launches_in_python(facts: Facts, script: SourceFile) -> Iterator[str]:
+    named = re.compile(rf"(?<![\w-]){re.escape(script.path.name)}\b|-m\W+(\w+\.)*{re.escape(script.path.stem)}\b")
+    for file in facts.program.modules.matching(_LAUNCHERS):
+        itself = file is script and re.search(r"__file__|argv\[0\]", file.text)
+        if file not in facts.program.modules.sources or not (itself or named.search(file.text)):
+            continue
+        starts = []
+        for node in file.nodes:
+            if isinstance(node, ast.Call) and _STARTS.search(dotted(node.func)) and node.args:
+                command = _spelled_out(Site(file, node))
+                is_own = itself and re.search(r"executable\b.*(__file__|argv\[0\])", command, re.S)
+                if (is_own or named.search(command)) and not SEED.search(command):
+                    around = list(file.ancestors(node))
+                    functions = [n for n in around if isinstance(n, ast.FunctionDef | ast.Lambda)]
+                    repeats = any(isinstance(n, _LOOPS) for n in around) or not all(map(facts.is_once, functions))
+                    starts += [file.place(node.lineno)] * (2 if repeats or is_own else 1)
+        yield from starts[1:]
+
+
+def _spelled_out(call: Site) -> str:
+    """A call's text, with that of the statements which build the variables in it."""
+    names = {node.id for node in ast.walk(call.node) if isinstance(node, ast.Name)}
+    texts = [call.text]
+    for _ in range(2):
+        for node in call.file.nodes:
+            match node:
+                case (
+                    ast.Assign([ast.Name(name)], value)
+                    | ast.AugAssign(ast.Name(name), _, value)
+                    | ast.For(ast.Name(name), value)
+                    | ast.Call(ast.Attribute(ast.Name(name), "append" | "extend"), [value])
+                ) if name in names:
+                    texts.append(call.at(value).text)
+        names |= set(re.findall(r"\w+", " ".join(texts)))
+    return " ".join(texts)
+
+
+def _launches_in_shell(facts: Facts, script: Path) -> Iterator[str]:
+    disk, root = facts.program.modules.disk, facts.program.project.root
+    command = re.compile(rf"^[^#\n]*(?<![\w-]){re.escape(script.name)}\b.*", re.M)
+    for top in dict.fromkeys((script.parent, root)):
+        for folder in (top, *(top / name for name in _SHELL_FOLDERS if name in disk.names(top))):
+            for path in (folder / name for name in disk.names(folder) if name.endswith(_SHELL)):
+                text = (disk.text(path) or "").replace("\\\n", " ")
+                repeated = [text] if _ARRAY.search(text) else [loop[0] for loop in _SHELL_LOOP.finditer(text)]
+                is_meant = top == script.parent or script.parent.name in text
+                if is_meant and any(not SEED.search(line) for part in repeated for line in command.findall(part)):
+                    yield display(path)
