@@ -35,7 +35,7 @@ def test_concise_output_and_the_summary_of_a_fix(tmp_path):
     assert d9mlint(tmp_path, "--fix") == (
         0,
         "Found 1 problem (1 fixed, 0 left).\n"
-        "note: Runs now repeat, so runs that should be independent need another seed.\n",
+        "note: Runs that should differ from each other now need different seeds.\n",
         "",
     )
     assert d9mlint(tmp_path) == (0, "No nondeterminism found.\n", "")
