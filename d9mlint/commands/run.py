@@ -1,20 +1,33 @@
 """`d9mlint run`."""
 
+import importlib.util
+import itertools
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
+from typing import NoReturn
 
 import d9mlint_rules
 from d9m import _startup
 from d9m._core import options as _policy
+from d9mlint.commands import notebook
 from d9mlint.commands.parsing import Parser, names, seed
 from d9mlint.source.errors import InputError
 
 _XLA_FLAG = "--xla_gpu_deterministic_ops"
 _TAKE_A_VALUE = ("--seed", "--mode", "--allow")
+_START = "d9m._guard.launch:start"
+_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+_MISSED = (
+    "d9mlint: the guard reached no Python process on this machine, so nothing here was seeded or checked. Python's "
+    "-E, -I and -S keep it out, as does a launcher that clears the environment. Put `d9mlint run` inside the launcher, "
+    "directly before the script."
+)
 
 
 def main(arguments: list[str]) -> int:
@@ -24,22 +37,46 @@ def main(arguments: list[str]) -> int:
     if program in ([], ["-m"]):
         parser.error("name a script, or a module after -m")
     command = _command(program)
+    if program[0].endswith(".ipynb") and options.seed is not None:
+        command.append(str(options.seed))
     try:
         policy = _policy.checked(options.mode, options.allow, options.substitute, options.preview)
     except ValueError as error:
         raise InputError(str(error)) from None
 
     settings = {"seed": options.seed, "policy": policy._asdict(), "rules": d9mlint_rules.__file__}
-    environment = _startup.environment(
-        _with_early_settings(os.environ, options.seed), "d9m._guard.launch:start", settings
-    )
-    return _become(command, environment)
+    base = _with_early_settings(os.environ, options.seed)
+    try:
+        if os.name == "posix" and _surely_arrives(command):
+            _become(command, _startup.environment(base, _START, settings))
+        with tempfile.TemporaryDirectory(prefix="d9mlint-") as arrivals:
+            status = _attend(command, _startup.environment(base, _START, {**settings, "arrivals": arrivals}))
+            if not os.listdir(arrivals):
+                print(_MISSED, file=sys.stderr)
+    except OSError as error:
+        raise InputError(f"cannot start {command[0]}: {error.strerror}") from None
+    if status < 0:  # End as the program did.
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    return status
+
+
+def notebook_command(path: str, arguments: list[str]) -> list[str]:
+    """The command that runs a notebook."""
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: no such notebook")
+    if arguments:
+        raise InputError(f"{path}: a notebook takes no arguments")
+    if not all(map(importlib.util.find_spec, ["nbclient", "ipykernel"])):
+        raise InputError("running a notebook needs nbclient and ipykernel: `pip install 'd9mlint[notebook]'`")
+    return [sys.executable, notebook.__file__, path]
 
 
 def _parser() -> Parser:
     parser = Parser(
         prog="d9mlint run",
-        usage="d9mlint run [options] (SCRIPT | -m MODULE | COMMAND) [ARG ...]",
+        usage="d9mlint run [options] (SCRIPT | NOTEBOOK | -m MODULE | COMMAND) [ARG ...]",
         description="Run an unedited Python program, and each Python process that it starts, under the guard.",
         epilog="Everything after its name goes to the program. The exit status is the program's.",
         allow_abbrev=False,
@@ -72,6 +109,8 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
 def _command(program: list[str]) -> list[str]:
     """A launcher such as `torchrun`, or another Python, runs as it is: the guard reaches it through the environment."""
     name = program[0]
+    if name.endswith(".ipynb"):
+        return notebook_command(name, program[1:])
     is_script = os.path.exists(name)
     if not name.endswith(".py") and (os.path.dirname(name) or not is_script) and (found := shutil.which(name)):
         return [found, *program[1:]]
@@ -92,14 +131,37 @@ def _with_early_settings(base: Mapping[str, str], seed: int | None) -> dict[str,
     return environment
 
 
-def _become(command: list[str], environment: dict[str, str]) -> int:
+def _surely_arrives(command: list[str]) -> bool:
+    """Whether the command is a Python that reads its environment."""
+    options = itertools.takewhile(lambda each: each not in ("-c", "-m") and not each.endswith(".py"), command[1:])
+    is_isolated = any(re.match(r"-[bBdiOPqRsuvx]*[EIS]", each) for each in options)
+    return not is_isolated and (command[0] == sys.executable or bool(re.search(r"/python[\d.]*$", command[0])))
+
+
+def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and `exec` would pass that on.
+        signal.signal(number, signal.SIG_DFL)
+    os.execve(command[0], command, environment)
+
+
+def _attend(command: list[str], environment: dict[str, str]) -> int:
+    """Wait for the command, and pass signals on to it."""
+    with subprocess.Popen(command, env=environment, close_fds=False) as process:
+
+        def pass_on(number: int, frame: object) -> None:
+            if os.name == "posix" and not (number in (signal.SIGINT, signal.SIGQUIT) and _has_keyboard()):
+                process.send_signal(number)
+
+        for name in _PASSED_ON:
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), pass_on)
+        return process.wait()
+
+
+def _has_keyboard() -> bool:
+    """A terminal sends what is typed to the whole job."""
     try:
-        if os.name == "posix":
-            for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and `exec` would pass that on.
-                signal.signal(number, signal.SIG_DFL)
-            os.execve(command[0], command, environment)
-        # On Windows `exec` starts another process and ends this one. The console sends Ctrl+C to the child as well.
-        signal.signal(signal.SIGINT, lambda *_: None)
-        return subprocess.call(command, env=environment)
-    except OSError as error:
-        raise InputError(f"cannot start {command[0]}: {error.strerror}") from None
+        with open(os.ctermid(), "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -10,6 +10,7 @@ import venv
 
 import pytest
 from harness import d9mlint, write
+from notebooks import notebook
 
 RUN = [sys.executable, "-m", "d9mlint", "run"]
 
@@ -190,3 +191,64 @@ def test_wrong_usage(tmp_path, arguments, message):
     result = d9mlint(tmp_path, "run", *arguments.split())
     assert result.status == 2
     assert message in result.err
+
+
+DRAW = "import random\nprint(random.random())\n"
+
+
+@posix
+@pytest.mark.parametrize("line", ["export PYTHONPATH=src; python main.py", "PYTHONPATH= python3 main.py"])
+def test_a_launcher_that_sets_the_path_keeps_the_guard(tmp_path, line):
+    write(tmp_path, DRAW)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    assert float(run(tmp_path, "--seed", "6", "sh", "-c", line, PATH=path)) == random.Random(6).random()
+
+
+@posix
+@pytest.mark.parametrize("command", [["env", "-i", sys.executable], [sys.executable, "-uI"]], ids=["cleared", "-I"])
+def test_a_command_that_keeps_the_guard_out_is_reported(tmp_path, command):
+    write(tmp_path, "raise SystemExit(3)\n")
+    status, _, err = finish(tmp_path, [*RUN, *command, "main.py"])
+    assert status == 3
+    assert "the guard reached no Python process" in err
+
+
+@posix
+def test_a_launcher_gets_signals_and_its_end_is_ours(tmp_path):
+    with start(tmp_path, [*RUN, "sh", "-c", "echo; exec sleep 60"]) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+
+
+def test_the_users_modules_are_not_hidden(tmp_path):
+    write(
+        tmp_path,
+        """
+        # file: app/main.py
+        import sys
+        sys.path.insert(0, "late")
+        import json, inspect, hashlib, random
+        print(json.OWNER, inspect.OWNER, hashlib.sha256().name, random.random())
+        # file: app/json.py
+        OWNER = "beside"
+        # file: late/inspect.py
+        OWNER = "late"
+        """,
+    )
+    assert run(tmp_path, "--seed", "6", "app/main.py").split() == [
+        "beside",
+        "late",
+        "sha256",
+        str(random.Random(6).random()),
+    ]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("nbclient"), reason="needs nbclient")
+def test_a_notebook_runs_seeded_stops_at_an_error_and_is_not_changed(tmp_path):
+    text = notebook("%precision 3\npass", DRAW, "1 / 0", "print('too far')")
+    (tmp_path / "fit.ipynb").write_text(text)
+    status, out, err = finish(tmp_path, [*RUN, "--seed", "6", "fit.ipynb"])
+    assert (status, float(out)) == (1, random.Random(6).random())
+    assert "ZeroDivisionError" in err
+    assert (tmp_path / "fit.ipynb").read_text() == text

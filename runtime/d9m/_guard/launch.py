@@ -24,6 +24,8 @@ _POOL_WORKERS = ("loky.backend.popen_loky", "ray._private.workers")
 
 def start(settings: Mapping[str, Any]) -> None:
     program = _program()
+    if os.path.isdir(arrivals := settings.get("arrivals", "")):
+        open(os.path.join(arrivals, str(os.getpid())), "w").close()
     runs_ranks_itself = not {"--run-path", "--run_path"}.isdisjoint(sys.argv)
     if _is_among(program, _HELPERS) and not runs_ranks_itself:
         return

@@ -1,19 +1,37 @@
-"""Run a function of ours at the start of every Python process of an unedited command."""
+"""Run a function of ours at the start of every Python process of an unedited command.
+
+Python finds `site/sitecustomize.py` through `PYTHONPATH`. For launchers that assign that variable there are two more
+ways to it: `d9m.pth`, wherever d9mlint is installed, and the stand-ins for `python` in `bin`.
+"""
 
 import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
-_VARIABLE = "D9M_STARTUP"  # `site/sitecustomize.py` reads it.
+_CALLS = "D9M_STARTUP"
+_HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def environment(base: Mapping[str, str], target: str, settings: Mapping[str, Any]) -> dict[str, str]:
     """An environment in which Python first calls `target`, written `module:function`, with `settings`.
 
-    Calls that `base` already asks for are kept, and come first. Python's `-E`, `-I` and `-S` turn this off.
+    Calls that this process or `base` already asks for are kept, and come first. Python's `-E`, `-I` and `-S` turn
+    this off.
     """
-    folder = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
-    others = [each for each in base["PYTHONPATH"].split(os.pathsep) if each != folder] if base.get("PYTHONPATH") else []
-    calls = {**json.loads(base.get(_VARIABLE, "{}")), target: dict(settings)}
-    return {**base, _VARIABLE: json.dumps(calls), "PYTHONPATH": os.pathsep.join([folder, *others])}
+    calls = {**asked(os.environ), **asked(base), target: dict(settings)}
+    site, stand_ins = os.path.join(_HERE, "site"), os.path.join(_HERE, "bin")
+    result = {**base, _CALLS: json.dumps(calls), "D9M_SITE": site, "PYTHONPATH": _ahead(site, base.get("PYTHONPATH"))}
+    others = [each for each in base.get("PATH", "").split(os.pathsep) if each != stand_ins]
+    if os.name == "posix" and any(os.path.exists(os.path.join(each, "python")) for each in others):
+        result["PATH"] = _ahead(stand_ins, base.get("PATH"))
+    return result
+
+
+def asked(variables: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+    """The settings of each call that an environment asks for."""
+    return dict(json.loads(variables.get(_CALLS, "{}")))
+
+
+def _ahead(folder: str, path: str | None) -> str:
+    return os.pathsep.join([folder, *(each for each in path.split(os.pathsep) if each != folder)]) if path else folder
