@@ -91,12 +91,13 @@ class Context(NamedTuple):
 class Status(NamedTuple):
     """A stream's or a switch's state, the visit that caused it, and the conditions under which a stream is seeded.
 
-    What makes a stream unknown is a doubt, a call that was not walked, or a seed behind a test that was not decided.
+    `doubt` is what made it unknown: a `Doubt`, a call that was not walked, or a seed behind an undecided test.
     """
 
     kind: str
     cause: Visit[Any] | None = None
     conditions: frozenset[str] = frozenset()
+    doubt: Visit[Any] | None = None
 
 
 _NOT_KNOWN = Status(UNKNOWN)
@@ -204,7 +205,7 @@ class _Walker:
         self.trace.counts[node] += 2 if context.loops or context.worker else 1
 
     def _doubt(self, state: State, keys: Iterable[Stream | str], cause: Visit[Any]) -> State:
-        unknown = Status(UNKNOWN, cause)
+        unknown = Status(UNKNOWN, doubt=cause)
         changes = {key: unknown for key in keys if self._status(state, key).kind not in (SEEDED, UNKNOWN, "on")}
         return state | changes if changes else state
 
@@ -384,7 +385,7 @@ def _join(found: list[tuple[str, Status]], lenient: bool) -> Status:
         return by_kind.get(UNKNOWN, _NOT_KNOWN)
     if lenient and SEEDED in by_kind:
         condition = next(condition for condition, status in found if status.kind == SEEDED)
-        return Status(UNKNOWN, by_kind[SEEDED].cause, frozenset([condition]))
+        return Status(UNKNOWN, None, frozenset([condition]), by_kind[SEEDED].cause)
     if ENTROPY in by_kind:
         return by_kind[ENTROPY]
     conditions = {condition for condition, status in found if condition and status.kind == SEEDED}
