@@ -152,6 +152,15 @@ class Hashed(Effect):
 
 
 @dataclass(eq=False, slots=True)
+class DropsSeed(Effect):
+    """An environment is made whose `reset`, at the site, keeps any seed from this stream."""
+
+    site: Site
+    stream: Stream
+    is_wrapper: bool
+
+
+@dataclass(eq=False, slots=True)
 class Join(Effect):
     """The workers that were started have finished."""
 
@@ -193,7 +202,7 @@ class Scoped(Block):
 
 @dataclass(eq=False, slots=True)
 class Spawn(Block):
-    """The body runs in a worker: a `thread`, `prefetch`, `map`, `process`, `rank`, `pool` or `loader`."""
+    """The body runs in a worker: a `thread`, `prefetch`, `map`, `prange`, `process`, `rank`, `pool` or `loader`."""
 
     site: Site
     kind: str
@@ -202,6 +211,7 @@ class Spawn(Block):
     number: str = ""  # The parameter of the worker's function that tells the workers apart.
     parent_stream: Stream | None = None
     derived: tuple[Stream, ...] = ()  # Streams that each worker seeds from `parent_stream`.
+    pooled: bool = False  # Tasks fall to its workers by chance.
     inline: bool = False  # The body is not one call of a function, at whose top a fix could put a statement.
 
 

@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Reorder
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import Disorder
-from d9mlint.checks.finding import Edit, Finding, Fix, Replace, SetArgument, some
+from d9mlint.checks.finding import Edit, Finding, Fix, Insert, Replace, SetArgument, some
 from d9mlint.checks.shared.exposure import exposures, reaching
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.kernels import is_ever_on, mend, settings_of
 from d9mlint.checks.shared.wording import called
 
 _NOTE = "Results now come in the order that the work was given, so one slow task holds up those after it."
+_ONE_THREAD = "The forest now predicts on one thread, and so does any later fit of it."
+_MAY_SKIP = (ast.Lambda, ast.IfExp, ast.BoolOp, ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp)
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -32,7 +35,9 @@ def check(facts: Facts) -> Iterator[Finding]:
     for run in facts.runs:
         for reorder in run.trace.of(Reorder):
             effect = reorder.effect
-            if not (effect.row.library.framework == "tensorflow" and is_ever_on(run, "tensorflow.mode")):
+            if effect.row.why:
+                yield _summed_in_threads(effect).concerning(run, reorder)
+            elif not (effect.row.library.framework == "tensorflow" and is_ever_on(run, "tensorflow.mode")):
                 subject = called(effect) if effect.direct else f"`{effect.site.text}`"
                 yield Finding(
                     effect.site,
@@ -40,6 +45,18 @@ def check(facts: Facts) -> Iterator[Finding]:
                     f"Use {settings_of(effect)}",
                     some(mend(effect, _NOTE)),
                 ).concerning(run, reorder)
+
+
+def _summed_in_threads(effect: Reorder) -> Finding:
+    """An estimator's method, whose threads are a setting of the estimator."""
+    site, fixes = effect.site, []
+    match site.node:
+        case ast.Call(ast.Attribute(estimator)) if dotted(estimator)[:1] not in ("", "."):
+            is_in_place = not any(isinstance(n, _MAY_SKIP) for n in site.file.ancestors(estimator))
+            if is_in_place and isinstance(site.statement.node, ast.Assign | ast.Expr | ast.Return):
+                edit = Insert(site.statement, (f"{site.at(estimator).text}.set_params(n_jobs=1)",))
+                fixes.append(Fix("Predict on one thread", (edit,), _ONE_THREAD))
+    return Finding(site, f"{called(effect)} {effect.row.why}", effect.row.remedy, fixes)
 
 
 def _in_order(disorder: Disorder) -> Edit | None:

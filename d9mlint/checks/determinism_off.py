@@ -90,10 +90,15 @@ def _never_set(facts: Facts, run: Run, framework: str, visits: list[Visit[Any]],
     if stops and not unmended:
         advice = f"Start the program with `d9m.enable()`. The mode alone would raise at {stops[0].site.place}"
     else:
-        advice = f"Start the program with `d9m.enable()` or `{shown(lines[-1])}`{_first(unmended)}"
+        advice = f"Start the program with `d9m.enable()` or {_switches(lines)}{_first(unmended)}"
     would_raise = framework == "tensorflow" and lacks_tensorflow_seed(run)
     fix = None if would_raise else _turn_on(facts, run, framework, visits, lines, stops)
     return Finding(effect.site, message, advice, some(fix), subject=subject)
+
+
+def _switches(lines: list[str]) -> str:
+    """An old PyTorch has two switches, and needs both. The variable for cuBLAS only goes with the mode."""
+    return " and ".join(f"`{shown(line)}`" for line in lines if "CUBLAS" not in line)
 
 
 def _first(stops: list[Op]) -> str:
@@ -111,4 +116,4 @@ def _turn_on(
     if can_import_d9m(facts, framework):
         return enable(facts, run, visits[0].context.process)
     place = start_of_program(facts, run, visits)
-    return awaiting(Fix(f"Add `{shown(lines[-1])}`", (place.insert(*lines),), SLOWER), stops) if place else None
+    return awaiting(Fix(f"Add {_switches(lines)}", (place.insert(*lines),), SLOWER), stops) if place else None

@@ -17,10 +17,11 @@ from d9mlint.checks.shared.seeding import (
     fresh_seed,
     set_argument,
 )
+from d9mlint.checks.shared.threads import is_kept_by_pool
 from d9mlint.checks.shared.wording import called
 
 _OWN_STREAM = "Seed each worker from the task's number or the rank, as `d9m.Seeder(seed).reseed(task)` does"
-_OWN_GENERATOR = "Give each thread a seeded generator of its own, such as `d9m.Seeder(seed).generator(task)`"
+_OWN_GENERATOR = "Give each task, not each thread, a seeded generator, such as `d9m.Seeder(seed).generator(task)`"
 _IN_LOADER = "Pass the loader `worker_init_fn=d9m.Seeder(seed).worker_init_fn`"
 
 
@@ -52,6 +53,12 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
     is_private = not stream.name and (is_inside or seed is None or (seed.effect.made and seed.context.loops > 0))
     source = stream.title if stream.name else f"the generator from {seed.effect.site.place}" if seed else ""
     subject = f"{called(draw.effect)} draws from {source}"
+    if seed and is_inside and is_kept_by_pool(run, seed):
+        message = f"{subject}, which each thread keeps, so its numbers depend on which thread takes the task"
+        return Finding(draw.effect.site, message, _OWN_GENERATOR)
+    if kind == "prange":
+        message = f"{called(draw.effect)} draws in a `prange` loop, whose other threads no seed reaches"
+        return None if is_inside else Finding(draw.effect.site, message, "Seed inside the loop, from its index")
     if kind in ("thread", "prefetch"):
         if is_private or draw.effect.row.library.framework == "tensorflow":
             return None

@@ -106,6 +106,8 @@ def test_row_matches_signature(name, row):
     seeds = row.get("seed", [])
     used = {*([seeds] if isinstance(seeds, str) else seeds), *row.get("sends", []), *row.get("mend", {})}
     used |= {node.id for node in ast.walk(ast.parse(row.get("when", "True"))) if isinstance(node, ast.Name)}
+    if inspect.isclass(owner := pkgutil.resolve_name(name.rpartition(".")[0])):  # A method sees its constructor's.
+        used -= set(inspect.signature(owner).parameters)
     assert used <= set(real) or any(p.kind is p.VAR_KEYWORD for p in real.values())
 
 

@@ -3,7 +3,7 @@
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.interpreter import calls, imports, library, variables
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.models import registries
+from d9mlint.analysis.models import environments, registries, workers
 from d9mlint.analysis.values import (
     BASE,
     NOTHING,
@@ -74,6 +74,9 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
     if type(value) is Super:
         cls = value.receiver.cls if type(value.receiver) is Instance else value.receiver
         found = cls.find(name, after=value.owner) if type(cls) is Class else None
+        if not found and name != "__init__" and type(value.receiver) is Instance:
+            if inner := environments.wrapped(value.receiver):
+                return get(vm, inner, name, site)
         return _bind(vm, found, value.receiver, site) if found else Method(value.receiver, name)
     if type(value) is Function:
         return value.slots.get(name, UNKNOWN)
@@ -98,6 +101,8 @@ def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
                     library.configure(vm, target, Arguments([], {name: value}))
                 if name == "random_state":
                     library.configure(vm, target, Arguments([], {name: value}))
+            if slot(vm, target, name) != name:
+                workers.keep_in_thread(vm, value, site)
             (vm.heap.store if len(options) == 1 else vm.heap.add)(target, slot(vm, target, name), value)
 
 
@@ -127,12 +132,19 @@ def slot(vm: Machine, owner: Cell, name: str) -> object:
 
 
 def _of_instance(vm: Machine, instance: Instance, name: str, site: Site) -> Value:
-    own = instance.slots.get(slot(vm, instance, name))
+    key = slot(vm, instance, name)
+    if key != name and (started := slot(vm, instance, "<started>")) not in instance.slots:
+        vm.heap.store(instance, started, UNKNOWN)  # A `threading.local` runs its constructor again in each thread.
+        if instance.cls.find("__init__"):
+            calls.call_method(vm, instance, "__init__", Arguments(open=True), site)
+    own = instance.slots.get(key)
     if own is not None and (own := present(own)) is not NOTHING:
         return variables.soften(own) if name in vm.modules.outline(site.file).changing else own
     found = instance.cls.find(name)
     if found is not None:
         return _bind(vm, found, instance, site)
+    if name not in ("__init__", "__class__") and (inner := environments.wrapped(instance)):
+        return inner if name == "env" else get(vm, inner, name, site)
     if name in ("module", "unwrapped"):  # Wrappers such as DistributedDataParallel are taken as what they wrap.
         return instance
     if name == "__class__":

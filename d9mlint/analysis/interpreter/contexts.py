@@ -35,6 +35,12 @@ def entered(vm: Machine, manager: Value, site: Site) -> Iterator[Value]:
         vm.out += before
         yield manager.item
         vm.out += after if cut < len(body) else []
+    elif type(manager) is Thing and manager.type == "joblib.parallel_config":
+        outer, vm.now.jobs = vm.now.jobs, manager
+        try:
+            yield manager
+        finally:
+            vm.now.jobs = outer
     else:
         yield manager if spread(manager) else UNKNOWN
         if type(manager) is Thing and manager.type.startswith(("concurrent.", "multiprocessing.")):

@@ -34,6 +34,8 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
     unread = bound.unread() if verdict is Verdict.UNKNOWN and vm.now.summaries.leads is None else []
     if unread and (row.draws or row.op) and not row.generator:
         verdict = _despite(vm, bound, unread, name, site)
+    if row.workers and verdict is Verdict.UNKNOWN and not bound.arguments.open:
+        verdict = Verdict.SOMETIMES  # Nobody passes a number of workers that is always one.
     literals = {key: v.site for key in row.mend if type(v := bound.get(key)) is Const and v.site}
     if row.generator and type(subject) is Thing:
         _make_generator(vm, bound, verdict, subject)

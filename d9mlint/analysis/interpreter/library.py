@@ -9,6 +9,7 @@ from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Draw, Mark, Misuse, Op, Scoped
 from d9mlint.analysis.interpreter import calls, emitting, results, unseen, usage
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import workers
 from d9mlint.analysis.models.registry import MODELS, Invocation
 from d9mlint.analysis.names import SEED, SEEDING
 from d9mlint.analysis.values import (
@@ -46,6 +47,7 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
         return unseen.call_unlisted(vm, name, arguments, site)
     if not rows and _SEEDS_ALL.search(name):  # A path to the library's seed function that its table does not list.
         vm.doubt(site, Reason.SEED, seeds=True)
+    arguments = workers.with_default_jobs(vm, rows, arguments)
     judged = [(bound, bound.verdict()) for bound in (Bound(row, arguments, receiver) for row in rows)]
     active = [bound for bound, verdict in judged if verdict is not Verdict.NEVER]
     modelled = next((bound for bound in active if bound.row.does in MODELS), None)

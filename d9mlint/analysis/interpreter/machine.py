@@ -25,6 +25,7 @@ from d9mlint.analysis.values import (
     Module,
     Ref,
     Scope,
+    Thing,
     Value,
     join,
     spread,
@@ -99,6 +100,7 @@ class Situation:
     importing: bool = False
     walks: tuple[Walk, ...] = ()
     step: Step | None = None
+    jobs: Thing | None = None  # The `joblib.parallel_config` that is open.
     looping: int = 0
     thread: object = None
     dataset: Value = UNKNOWN  # The dataset of the DataLoader worker that is being read.

@@ -7,6 +7,7 @@ from d9mlint.analysis.conditions import Bound, constructor_arguments
 from d9mlint.analysis.effects import Forward, Scoped
 from d9mlint.analysis.interpreter import calls, emitting, library, sequences
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import workers
 from d9mlint.analysis.models.registry import ON_USE, Invocation
 from d9mlint.analysis.names import SEED
 from d9mlint.analysis.values import (
@@ -102,7 +103,7 @@ def expose_arguments(vm: Machine, arguments: Arguments, site: Site) -> None:
 
 
 def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
-    arguments = constructor_arguments(thing)
+    arguments = workers.with_default_jobs(vm, thing.rows, constructor_arguments(thing))
     grids = (value.entries for value in arguments.values() if type(value) is Items and value.kind == "dict")
     if thing.type.startswith("sklearn.") and any(SEED.search(str(key)) for grid in grids for key in grid):
         return  # The search gives its estimator a seed.

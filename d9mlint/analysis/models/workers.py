@@ -1,7 +1,9 @@
 """Threads, processes, pools and DataLoader workers."""
 
+import ast
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from d9mlint.analysis.conditions import Bound
@@ -34,6 +36,7 @@ from d9mlint.analysis.values import (
     text_of,
 )
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Row
 
 FORK = "<fork>"
 _KINDS = {"processes": "pool", "threads": "thread", "map": "map"}
@@ -85,8 +88,35 @@ def send(vm: Machine, value: Value, where: str, site: Site) -> None:
         usage.use(vm, value, site)
         return UNKNOWN
 
-    _run(vm, Spawn([], site, _KINDS[where], many=True, fresh=True), work)
+    kind = "thread" if where == "processes" and vm.now.jobs and _uses_threads(vm.now.jobs) else _KINDS[where]
+    _run(vm, Spawn([], site, kind, many=True, fresh=True, pooled=True), work)
     vm.emit(Join())
+
+
+def with_default_jobs(vm: Machine, rows: tuple[Row, ...], arguments: Arguments) -> Arguments:
+    """Within `joblib.parallel_config`, what is given no `n_jobs` takes that of the block."""
+    if vm.now.jobs is None or not is_none(arguments.keywords.get("n_jobs", NONE)):
+        return arguments
+    if not any("n_jobs" in row.when and "n_jobs" not in row.positional for row in rows):
+        return arguments
+    return replace(arguments, keywords=arguments.keywords | {"n_jobs": _made_with(vm.now.jobs, "n_jobs")})
+
+
+def _uses_threads(pool: Thing) -> bool:
+    backends = (text_of(_made_with(pool, name)) for name in ("prefer", "backend", "require"))
+    return "Thread" in pool.type or not {"threads", "threading", "sharedmem"}.isdisjoint(backends)
+
+
+def keep_in_thread(vm: Machine, value: Value, site: Site) -> None:
+    """A store into a `threading.local`. One that not every task makes serves the thread's later tasks."""
+    around = list(site.file.ancestors(site.node))
+    function = next((node for node in around if isinstance(node, ast.FunctionDef)), None)
+    if function is None:
+        return
+    is_skipped = any(isinstance(node, ast.If | ast.ExceptHandler) for node in around[: around.index(function)])
+    returns_early = any(isinstance(n, ast.Return) and n.lineno < site.node.lineno for n in ast.walk(function))
+    if is_skipped or returns_early or function.name == "__init__":
+        vm.out += [Mark("kept-by-thread", thing.site) for thing in spread(value) if type(thing) is Thing]
 
 
 def _numbered(target: Value, arguments: Arguments) -> str:
@@ -165,10 +195,11 @@ def _in_pool(call: Invocation, target: Value, arguments: Arguments, *, many: boo
         return UNKNOWN
     is_joblib = pool.type == "joblib.Parallel"
     size = _made_with(pool, "n_jobs" if is_joblib else "max_workers" if "Executor" in pool.type else "processes")
-    backends = [text_of(pool.arguments.keywords.get(name)) for name in ("prefer", "backend")]
-    kind = "thread" if "Thread" in pool.type or "threads" in backends or "threading" in backends else "pool"
+    defaults = vm.now.jobs if is_joblib else None
+    size = _made_with(defaults, "n_jobs") if defaults and is_none(size) else size
+    kind = "thread" if _uses_threads(pool) or (defaults and _uses_threads(defaults)) else "pool"
     is_serial = type(size) is Const and (size.value == 1 or (is_joblib and size.value is None))
-    if (is_serial and (kind == "thread" or is_joblib)) or (is_joblib and type(size) is not Const):
+    if (is_serial and (kind == "thread" or is_joblib)) or (is_joblib and size is UNKNOWN and pool.arguments.open):
         with vm.repeatedly():
             return calls.call(vm, target, arguments, call.site)
 
@@ -181,7 +212,8 @@ def _in_pool(call: Invocation, target: Value, arguments: Arguments, *, many: boo
 
     kind = "process" if is_serial else kind
     fresh = is_joblib or _is_fresh(pool)
-    return _run(vm, Spawn([], call.site, kind, many and not is_serial, fresh, _numbered(target, arguments)), work)
+    spawn = Spawn([], call.site, kind, many and not is_serial, fresh, _numbered(target, arguments), pooled=True)
+    return _run(vm, spawn, work)
 
 
 @model("pool-map")
@@ -310,6 +342,23 @@ def _prefetch(call: Invocation) -> Value:
     assert type(call.receiver) is Thing
     with _in_worker(call.vm, Spawn([], call.site, "prefetch")):
         usage.use(call.vm, call.receiver.receiver or UNKNOWN, call.site)
+    return UNKNOWN
+
+
+@model("py-dataset", into=ON_USE)
+def _py_dataset(call: Invocation) -> Value:
+    """Keras gives each batch's index to whichever of its workers is free."""
+    assert type(call.receiver) is Thing
+    vm, dataset = call.vm, call.receiver.receiver
+    if type(dataset) is not Instance:
+        return UNKNOWN
+    count, forks = (dataset.slots.get(name) or call.get(name) for name in ("workers", "use_multiprocessing"))
+    if getattr(count, "value", None) not in (0, 1) and not (count is UNKNOWN and call.arguments.open):
+        target, arguments = attributes.get(vm, dataset, "__getitem__", call.site), Arguments([_NUMBER])
+        kind = "pool" if getattr(forks, "value", False) else "thread"
+        spawn = Spawn([], call.site, kind, many=True, number=_numbered(target, arguments), pooled=True)
+        _run(vm, spawn, partial(calls.call, vm, target, arguments, call.site))
+        vm.emit(Join())
     return UNKNOWN
 
 
