@@ -25,6 +25,7 @@ RULES = (
     "completion-order",
     "determinism-off",
     "nondeterministic-op",
+    "unchecked",
 )
 
 

@@ -8,6 +8,7 @@ from d9mlint.analysis.flow import UNKNOWN, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
 from d9mlint.checks.shared.availability import can_import_d9m
+from d9mlint.checks.shared.burden import is_assumed
 from d9mlint.checks.shared.enabling import SLOWER, awaiting, draws_in_maps, enable, lacks_tensorflow_seed, refused
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import is_frozen
@@ -15,6 +16,8 @@ from d9mlint.checks.shared.kernels import TITLES, can_substitute, is_ever_on, li
 from d9mlint.checks.shared.placement import start_of_program
 from d9mlint.checks.shared.timing import only_measures_time
 from d9mlint.checks.shared.wording import called
+
+_RULE = "determinism-off"
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -49,9 +52,10 @@ def _for_framework(facts: Facts, run: Run, framework: str, ops: list[Visit[Op]])
             varying.append(op)
     if framework == "tensorflow" and not is_ever_on(run, mode):
         varying += draws_in_maps(facts, run)
-    if varying:
-        varying.sort(key=lambda visit: visit.index)
-        yield _never_set(facts, run, framework, varying, stops).concerning(run, varying[0])
+    varying.sort(key=lambda visit: (is_assumed(visit.effect), visit.index))
+    if shown_at := facts.from_first_unsuppressed(run, varying, _RULE) if varying else []:
+        finding = _never_set(facts, run, framework, shown_at, stops).concerning(run, shown_at[0])
+        yield facts.standing_for(finding, shown_at, _RULE)
 
 
 def _survives_warn_only(op: Visit[Op]) -> bool:
@@ -74,6 +78,8 @@ def _never_set(facts: Facts, run: Run, framework: str, visits: list[Visit[Any]],
     effect, title = visits[0].effect, TITLES[framework]
     if not isinstance(effect, Op):
         problem = f"{called(effect)} draws in a parallel `map`, where timing decides which item gets which number"
+    elif is_assumed(effect):
+        problem = f"{called(effect)} trains a model that could not be seen, whose kernels may vary on a GPU"
     else:
         problem = f"{called(effect)} may vary on {'several CPU threads' if effect.row.device == 'cpu' else 'a GPU'}"
     subject = f"{framework} in {run.entry.name}"
@@ -115,5 +121,7 @@ def _turn_on(
             return awaiting(Fix(f"Call `{site.text}`", (Replace(site.statement, call),), SLOWER), stops)
     if can_import_d9m(facts, framework):
         return enable(facts, run, visits[0].context.process)
-    place = start_of_program(facts, run, visits)
-    return awaiting(Fix(f"Add {_switches(lines)}", (place.insert(*lines),), SLOWER), stops) if place else None
+    if not (place := start_of_program(facts, run, sorted(visits, key=lambda visit: visit.index))):
+        return None
+    risk = "the mode may raise in code that could not be seen" * any(is_assumed(visit.effect) for visit in visits)
+    return awaiting(Fix(f"Add {_switches(lines)}", (place.insert(*lines),), SLOWER, risk), stops)

@@ -134,6 +134,7 @@ class Finding:
     related: set[Path] = field(default_factory=set)
     rule: str = ""
     imported: frozenset[Path] = frozenset()  # For a rule about seeding, all that the entry point imports.
+    others: list[tuple[Site, str]] = field(default_factory=list)  # For a baseline, its other places and their messages.
 
     def concerning(self, run: Run, *visits: Visit[Any] | None) -> Finding:
         """Tie the finding to an entry point, and to the files on the way to these visits."""

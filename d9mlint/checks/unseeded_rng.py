@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from d9mlint.checks.finding import Finding
+from d9mlint.checks.shared.burden import is_assumed
 from d9mlint.checks.shared.facts import Cause, Facts
 from d9mlint.checks.shared.seeding import seed_fixes
 from d9mlint.checks.shared.wording import called, seed_call
@@ -18,10 +19,13 @@ def check(facts: Facts) -> Iterator[Finding]:
         if entry.is_task:
             lapse = "does not seed for itself"
         via = "runs in workers seeded from" if draw.is_derived else "draws from"
-        yield Finding(
+        if is_assumed(draw.effect):
+            via = "trains through code that could not be seen, and that may draw from"
+        finding = Finding(
             draw.effect.site,
             f"{called(draw.effect)} {via} {reported.title}, which `{entry.name}` {lapse}",
             f"Call {seed_call(gap.seeder)} once, at the start of `{entry.name}`",
             seed_fixes(facts, gap),
             subject=f"{gap.stream.name} in {entry.name}",
         ).concerning(gap.run, draw, gap.evidence)
+        yield facts.standing_for(finding, reported.draws, "unseeded-rng")

@@ -15,6 +15,7 @@ from d9mlint.report.baseline import Baseline
 from d9mlint.source.discovery import git
 from d9mlint.source.errors import Complain
 from d9mlint.source.project import Project
+from d9mlint.source.settings import UNCHECKED
 from d9mlint.source.suppressions import read_suppressions
 
 
@@ -28,6 +29,7 @@ class Selection:
         self._lost_seeding = set(_lost_seeding(project)) if project.named < set(project.files) else set()
         self._first = analyser.analyse(project)
         self.known: list[Finding] = []
+        self.unchecked: list[Finding] = []  # Without `strict`, these are no findings.
         self.checked: set[Path] = set()
         for path, file in project.files.items():
             if path in project.named:
@@ -41,6 +43,9 @@ class Selection:
         """In the project, or in an edited copy of it."""
         analysis = self._first if project is self._project else self._analyser.analyse(project)
         kept = list(filter(self._touches_named_file, analysis.findings))
+        if not project.settings.strict:
+            self.unchecked = [finding for finding in kept if finding.rule == UNCHECKED]
+            kept = [finding for finding in kept if finding.rule != UNCHECKED]
         for finding in kept:
             finding.fixes = self._in_named_files(finding.fixes)
         if project.settings.report_unused_suppressions:

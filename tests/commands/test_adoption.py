@@ -28,10 +28,60 @@ def adopted(tmp_path):
 
 def test_a_baseline_survives_moved_and_reformatted_lines(adopted):
     moved = (
-        'import os\nimport random\n\nprint(random.gauss(0, 1))\ndef read():\n  return os.listdir(  # Hm.\n"a",\n)[0]\n'
+        'import os\nimport random\n\nprint(1)\ndef read():\n  return os.listdir(  # Hm.\n"a",\n)[0]\n'
     )
     write(adopted, f"{moved}print(read(), random.random())\n")
     assert d9mlint(adopted, *USE) == (0, "No new nondeterminism found.\nThe baseline hides 2 known problems.\n", "")
+
+
+@pytest.mark.parametrize("new", ["print(random.gauss(0, 1))", "print(random.random())"])
+def test_a_further_draw_from_a_known_stream_is_new(adopted, new):
+    write(adopted, f"{OLD}{new}\n")
+    assert findings(adopted, *USE) == [("main.py", 5, "unseeded-rng")]
+    assert f"`{new[6:].partition('(')[0]}()` draws" in d9mlint(adopted, *USE).out
+    assert d9mlint(adopted, *USE, "--write-baseline").out == "Wrote 3 problems to known.json.\n"
+    assert findings(adopted, *USE) == []
+
+
+def test_a_new_draw_is_reported_when_only_its_file_is_named(tmp_path):
+    text = "import lib, random\nprint(random.random(), lib.pick())\n# file: lib.py\nimport random\ndef pick():\n"
+    write(tmp_path, f"{text}    return 1\n")
+    d9mlint(tmp_path, *USE, "--write-baseline")
+    write(tmp_path, f"{text}    return random.choice([1, 2])\n")
+    assert findings(tmp_path, "lib.py", *USE) == [("lib.py", 3, "unseeded-rng")]
+
+
+def test_a_further_op_under_a_known_mode_is_new(tmp_path):
+    text = "import torch\ntorch.manual_seed(0)\nx = torch.ones(9, device='cuda')\nprint(x.index_add(0, rows, x))\n"
+    write(tmp_path, text)
+    d9mlint(tmp_path, *USE, "--write-baseline")
+    write(tmp_path, f"{text}print(x.scatter_add(0, rows, x))\n")
+    assert findings(tmp_path, *USE) == [("main.py", 5, "determinism-off")]
+
+
+def test_a_baseline_of_the_first_format_hides_the_whole_stream_as_it_did(tmp_path):
+    write(tmp_path, "import random\nprint(random.random())\nprint(random.gauss(0, 1))\n# file: other.py\n")
+    (tmp_path / "known.json").write_text(
+        '{"version": 1, "findings": [{"file": "main.py", "rule": "unseeded-rng", "line": "print(random.random())",'
+        ' "code": "random.random()", "subject": "random", "entry": "main.py"}]}'
+    )
+    hidden = (0, "No new nondeterminism found.\nThe baseline hides 1 known problem.\n", "")
+    assert d9mlint(tmp_path, *USE) == hidden
+    d9mlint(tmp_path, "other.py", *USE, "--write-baseline")
+    assert d9mlint(tmp_path, *USE) == hidden
+    d9mlint(tmp_path, *USE, "--write-baseline")
+    assert entries(tmp_path) == [("main.py", "unseeded-rng")] * 2
+
+
+def test_a_comment_covers_its_own_draw_only(tmp_path):
+    text = """
+        import random
+        print(random.choice(["hi", "hello"]))  # d9mlint: ignore[unseeded-rng]
+        print(random.sample(range(9), 3))  # finding: unseeded-rng
+        """
+    assert_findings(tmp_path, text)
+    write(tmp_path, text.replace("finding: unseeded-rng", "d9mlint: ignore[unseeded-rng]"))
+    assert findings(tmp_path, "--report-unused-suppressions") == []
 
 
 def test_a_copy_of_a_known_finding_is_new_and_alone_is_fixed(adopted):
@@ -84,7 +134,7 @@ def test_writing_keeps_what_was_not_checked_and_drops_what_is_gone(adopted):
         ("print('my script')", "not a d9mlint baseline"),
         ('{"version": 1, "findings": [{"file": 1, "rule": "a"}]}', "not a d9mlint baseline"),
         ("{\n<<<<<<< HEAD\n", "has a merge conflict"),
-        ('{"version": 2}', "needs a newer d9mlint"),
+        ('{"version": 3}', "needs a newer d9mlint"),
     ],
 )
 def test_a_file_that_is_no_baseline_is_never_overwritten(tmp_path, content, cause):

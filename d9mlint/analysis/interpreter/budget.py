@@ -3,7 +3,7 @@
 import ast
 
 from d9mlint.analysis.doubts import Reason
-from d9mlint.analysis.effects import Call, Effects, Gate, Mark, Op, Seed, children, flatten
+from d9mlint.analysis.effects import Call, Effects, Gate, Import, Mark, Op, Seed, children, flatten
 from d9mlint.analysis.interpreter import variables
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.values import (
@@ -61,7 +61,7 @@ def _name(function: Function) -> str:
 
 def _seeds(effects: Effects) -> bool:
     """In the function itself, as against those that it calls."""
-    inner = (child for effect in effects if type(effect) is not Call for child in children(effect))
+    inner = (child for effect in effects if not isinstance(effect, Call | Import) for child in children(effect))
     return any(type(effect) in (Seed, Gate) for effect in effects) or any(map(_seeds, inner))
 
 

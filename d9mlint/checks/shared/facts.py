@@ -2,10 +2,11 @@
 
 import ast
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
+from itertools import dropwhile
 from typing import Any, TypeVar, cast
 
 from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Op, Seed
@@ -13,16 +14,19 @@ from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, SEEDED, UNKNOWN, UNSEE
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.values import Const, taint_of
-from d9mlint.checks.finding import Fix
+from d9mlint.checks.finding import Finding, Fix
+from d9mlint.checks.shared.burden import assumed_draw
 from d9mlint.checks.shared.relevance import is_in_retry, is_incidental
 from d9mlint.checks.shared.throwaway import is_throwaway
 from d9mlint.checks.shared.timing import only_measures_time
 from d9mlint.checks.shared.weights import is_overwritten, tries_out_a_model
+from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.tables.schema import Stream
 
 A = TypeVar("A")
 T = TypeVar("T", bound=Hashable)
+V = TypeVar("V", bound=Visit[Any])
 # The arm that `if self.training` takes, or the one that `if not training` leaves.
 _WHILE_TRAINING = re.compile(r"^(?!not )(.* and )?(self\.)?training\b(?!.* or )|^not (.* or )?not (self\.)?training\b")
 
@@ -98,7 +102,7 @@ class Facts:
     def draws(self, run: Run) -> list[Visit[Draw]]:
         """The draws that count in this program. See also `matters`, which costs more."""
         if run not in self._draws:
-            draws = [draw for draw in run.trace.of(Draw) if draw.stream and _counts(run, draw)]
+            draws = [draw for draw in run.trace.of(Draw) if draw.stream and not _is_plain(draw) and counts(run, draw)]
             has_no_result = draws and (tries_out_a_model(self.program, run) or only_measures_time(run))
             self._draws[run] = [] if has_no_result else draws
         return self._draws[run]
@@ -130,14 +134,25 @@ class Facts:
         return [gap for gap in self._gaps if gap.cause in causes]
 
     def as_reported(self, gap: Gap, rule: str) -> Gap | None:
-        """A gap from its first draw outside the files that ignore the rule. None if it is suppressed."""
-        assert gap.run.entry is not None
-        if self.is_suppressed(gap.run.entry.file, rule):
-            return None
-        for index, draw in enumerate(gap.draws):
-            if not self.is_suppressed(draw.effect.site.file, rule):
-                return None if self.is_suppressed(draw.effect.site, rule) else replace(gap, draws=gap.draws[index:])
-        return None
+        """A gap from its first draw that is not suppressed, if it has one."""
+        draws = self.from_first_unsuppressed(gap.run, gap.draws, rule)
+        return replace(gap, draws=draws) if draws else None
+
+    def from_first_unsuppressed(self, run: Run, visits: list[V], rule: str) -> list[V]:
+        """A comment covers its own line. Only an entry point's file is ignored for all that the program does."""
+        if run.entry and self.is_suppressed(run.entry.file, rule):
+            return []
+        return list(dropwhile(lambda visit: self.is_suppressed(visit.effect.site, rule), visits))
+
+    def standing_for(self, finding: Finding, visits: Sequence[Visit[Any]], rule: str) -> Finding:
+        """A finding at the first of these visits answers for them all, but a baseline's entry for only one."""
+        if self.settings.baseline is not None:
+            first = called(visits[0].effect)
+            for site, visit in {visit.effect.site: visit for visit in visits}.items():
+                if site != finding.site and not self.is_suppressed(site, rule):
+                    finding.others.append((site, finding.message.replace(first, called(visit.effect), 1)))
+                    finding.related.update(place.site.file.path for place in (visit.effect, *visit.context.stack))
+        return finding
 
     @cached_property
     def entropy_seeds(self) -> list[tuple[Run, Visit[Seed], Visit[Draw]]]:
@@ -168,6 +183,11 @@ class Facts:
                     else:
                         process = draw.context.process
                         groups.setdefault((draw.stream, process and process.spawn.site), []).append(draw)
+            assumed = assumed_draw(self.program, run)
+            if assumed and assumed.stream and not only_measures_time(run):
+                process = assumed.context.process
+                if assumed.effect.row.library.framework or not groups:
+                    groups.setdefault((assumed.stream, process and process.spawn.site), [assumed])
             gaps += [Gap(run, stream, draws, *_cause(run, stream, draws)) for (stream, _), draws in groups.items()]
         return gaps
 
@@ -176,14 +196,19 @@ class Facts:
         return not seed.effect.made and is_scalar and (self.is_once(draw.effect.site.node) or bool(draw.effect.gate))
 
 
-def _counts(run: Run, draw: Visit[Draw]) -> bool:
+def _is_plain(draw: Visit[Draw]) -> bool:
+    """No rule has anything to say of a framework's draw that is seeded and alone, and there may be very many."""
+    row, context = draw.effect.row, draw.context
+    is_alone = not (context.worker or draw.beside or "xla" in context.scopes)
+    return is_alone and draw.status.kind in (SEEDED, UNKNOWN) and bool(row.purpose or row.library.framework)
+
+
+def counts(run: Run, draw: Visit[Draw]) -> bool:
     row, context = draw.effect.row, draw.context
     if row.purpose == "state" or context.scopes & {"ops-only", "assert"}:
         return False
     if not (row.purpose or row.library.framework):
         return True
-    if draw.status.kind in (SEEDED, UNKNOWN) and not (context.worker or draw.beside or "xla" in context.scopes):
-        return False  # No rule has anything to say of it, and there may be very many.
     trains = run.entry is None or any(not mark.context.excludes(context) for mark in run.trace.marks("gradient"))
     if (not trains or "no-grad" in context.scopes) and _is_for_training(draw):
         return False

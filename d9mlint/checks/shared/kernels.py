@@ -10,6 +10,7 @@ from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Edit, Fix, Replace
 from d9mlint.checks.shared.availability import is_supported
+from d9mlint.checks.shared.burden import assumed_ops
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import is_harmless
 from d9mlint.checks.shared.seeding import argument_of, set_argument
@@ -71,7 +72,7 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
         if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
             if not is_harmless(facts, run, visit.effect):
                 found.append(visit)
-    return found
+    return found + [op for op in assumed_ops(facts.program, run) if on_gpu[op.effect.row.library.framework]]
 
 
 def _runs_keras_elsewhere(facts: Facts, run: Run) -> bool:

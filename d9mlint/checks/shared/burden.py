@@ -1,0 +1,99 @@
+"""The burden of proof: training through code that cannot be seen is taken to draw, and on a GPU to run varying kernels.
+
+Both become visits at the call that trains, which the rules judge and fix like any others.
+"""
+
+import ast
+from typing import Any
+
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Call, Doubt, Draw, LibraryEffect, Mark, Op, Seed
+from d9mlint.analysis.flow import PARTIAL, UNSEEDED, Status, Visit
+from d9mlint.analysis.program import Program, Run
+from d9mlint.tables.schema import Row
+
+_BASIS = "unseen"
+_FRAMEWORKS = {"torch": "torch", "pytorch_lightning": "torch", "lightning": "torch", "tensorflow": "tensorflow"}
+
+
+def is_assumed(effect: LibraryEffect) -> bool:
+    return effect.row.basis == _BASIS
+
+
+def training_of(run: Run) -> Visit[Mark] | None:
+    """The first call that trains."""
+    marks = run.trace.marks("gradient") or run.trace.marks("trains-unseen")
+    return next((mark for mark in marks if "ops-only" not in mark.context.scopes), None)
+
+
+def lost_model(run: Run) -> Visit[Mark] | None:
+    """Where the weights that a run trains come from an object that was not traced, if it saw none made."""
+    marks = run.trace.marks("unseen-model")
+    return marks[0] if marks and training_of(run) and not _makes_weights(run) else None
+
+
+def assumed_draw(program: Program, run: Run) -> Visit[Draw] | None:
+    """From the framework's stream, where nothing has seeded it. With no framework, where nothing is seeded at all."""
+    training = training_of(run)
+    if run.entry is None or training is None or not (_unseen_code(run) or lost_model(run)):
+        return None
+    framework = _framework(program, run, training)
+    if not (framework and training.effect.name == "gradient") and run.trace.of(Seed):
+        if not framework or not any(draw.effect.row.library.framework == framework for draw in run.trace.of(Draw)):
+            return None
+    stream = program.tables.streams[framework or "numpy"]
+    status = training.state.get(stream.base, Status(UNSEEDED))
+    if status.kind not in (UNSEEDED, PARTIAL) or status.conditions & training.context.conditions:
+        return None
+    row = Row(program.tables.libraries[framework or "numpy"], [], _BASIS, draws=stream.name)
+    visit = _at(training, Draw(training.effect.site, "training", row, False, stream))
+    visit.stream, visit.status = stream.base, status
+    return visit
+
+
+def assumed_ops(program: Program, run: Run) -> list[Visit[Op]]:
+    """One kernel of cuDNN's and one of any other kind, where it is the model itself that cannot be seen."""
+    training = training_of(run)
+    if run.entry is None or training is None or not _hides_model(run, training):
+        return []
+    if not (framework := _framework(program, run, training)):
+        return []
+    library = program.tables.libraries[framework]
+    kinds = (True, False) if framework == "torch" else (False,)
+    rows = (Row(library, [], _BASIS, op="training", strict="mends", phase="forward", cudnn=cudnn) for cudnn in kinds)
+    return [_at(training, Op(training.effect.site, "training", row, False)) for row in rows]
+
+
+def _at(visit: Visit[Any], effect: LibraryEffect) -> Visit[Any]:
+    return Visit(effect, visit.context, visit.state, visit.index, visit.beside)
+
+
+def _unseen_code(run: Run) -> list[Visit[Doubt]]:
+    return [doubt for doubt in run.trace.of(Doubt) if doubt.effect.reason in (Reason.CODE, Reason.LIBRARY)]
+
+
+def _makes_weights(run: Run) -> bool:
+    return bool(run.trace.tracked) or any(draw.effect.row.purpose == "weights" for draw in run.trace.of(Draw))
+
+
+def _hides_model(run: Run, training: Visit[Mark]) -> bool:
+    if training.effect.name == "trains-unseen" or any(mark.effect.detail for mark in run.trace.marks("unseen-model")):
+        return True
+    doubts = _unseen_code(run)
+    if not _makes_weights(run):
+        return bool(doubts or lost_model(run))
+    frames = (frame for doubt in doubts for frame in doubt.context.stack[-1:] if isinstance(frame, Call))
+    return any(frame.function.owner and frame.function.owner.find("forward") for frame in frames)
+
+
+def _framework(program: Program, run: Run, training: Visit[Mark]) -> str:
+    """That of the call, or else the one that the program imports."""
+    assert run.entry is not None
+    if training.effect.name == "gradient":
+        return _FRAMEWORKS.get(training.effect.detail, "")
+    files = filter(None, map(program.project.files.get, program.files_of(run.entry)))
+    imports = [node for file in files for node in program.modules.outline(file).imports]
+    names = [alias.name for node in imports if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "" for node in imports if isinstance(node, ast.ImportFrom)]
+    found = {_FRAMEWORKS.get(name.partition(".")[0], "") for name in names}
+    return "torch" if "torch" in found else max(found, default="")
