@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from d9mlint.source.documents import Document, Documents
+from d9mlint.source.disk import read_bytes
+from d9mlint.source.documents import MAX_DOCUMENT, Document, Documents
 from d9mlint.source.errors import InputError
 
 
@@ -18,6 +19,7 @@ class Disk:
         self._questions: dict[str, Callable[[str], object]] = {
             "is-file": os.path.isfile,
             "names": _names,
+            "text": lambda path: read_bytes(Path(path), MAX_DOCUMENT).decode("utf-8-sig", errors="replace"),
             "documents": self._matching,
             "document": lambda path: self._documents[Path(path)].content,
         }
@@ -26,7 +28,8 @@ class Disk:
         return bool(self.ask("is-file", str(path)))
 
     def text(self, path: Path) -> str | None:
-        text: str | None = self.ask("document", str(path))
+        """None for a file that is missing, unreadable or large."""
+        text: str | None = self.ask("text", str(path))
         return text
 
     def names(self, folder: Path) -> list[str]:

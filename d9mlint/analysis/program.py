@@ -25,6 +25,7 @@ from d9mlint.analysis.models import (  # noqa: F401  They self-register.
 )
 from d9mlint.analysis.modules import Modules
 from d9mlint.analysis.names import SEED
+from d9mlint.analysis.settings import hydra, parsers  # noqa: F401  So do these.
 from d9mlint.analysis.values import (
     Arguments,
     Class,
@@ -88,6 +89,10 @@ class Program:
         """What a method that has an equivalent, or `@`, was seen to work on: `tensor`, `unknown` or `other`."""
         return self._vm.operands.get(node, set())
 
+    def alike(self, setting: Site) -> list[Site]:
+        """Where the other files that a run may be given have the same fault."""
+        return self._vm.alike.get(setting.node, [])
+
     def files_of(self, entry: Entry) -> set[Path]:
         """The entry point's file and all that it imports."""
         if entry.file not in self._closures:
@@ -101,7 +106,7 @@ class Program:
 
     def _begin(self, file: SourceFile, summaries: Summaries) -> Site:
         vm = self._vm
-        vm.frame, vm.out, vm.now = Frame(Scope(file, None)), [], Situation(summaries)
+        vm.frame, vm.out, vm.now = Frame(Scope(file, None)), [], Situation(summaries, script=file)
         return _top_of(file)
 
     def _run(self, entry: Entry, task: Function | None = None) -> Run:

@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from d9mlint.source.documents import Document
 from d9mlint.source.files import Site, SourceFile
 
 if TYPE_CHECKING:
@@ -44,6 +45,15 @@ class PerWorker:
 PER_WORKER = PerWorker()
 
 
+class Spelling(NamedTuple):
+    """The end of a path, with `*` for what is not known. An option may have a part in it, or be named for settings."""
+
+    pattern: str
+    is_chosen: bool = False
+    is_settings: bool = False
+    is_open: bool = False  # The value is the file or its text.
+
+
 @dataclass(eq=False, slots=True)
 class Data(Value):
     """A value of which at most the kind, the number of dimensions and the origin are known.
@@ -55,6 +65,7 @@ class Data(Value):
     rank: int | None = None
     taint: Entropy | Draw | PerWorker | None = None
     pattern: str = ""
+    path: Spelling | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -373,6 +384,11 @@ def is_none(value: Value) -> bool:
     return type(value) is Const and value.value is None
 
 
+def is_setting(value: Value) -> bool:
+    """Whether it is written in a settings file."""
+    return any(type(o) is Const and o.site and type(o.site.file) is Document for o in spread(value))
+
+
 def text_of(value: Value | None) -> str | None:
     return value.value if type(value) is Const and type(value.value) is str else None
 
@@ -382,7 +398,7 @@ def fingerprint(value: Value) -> object:
     if type(value) is Const:
         return (type(value.value), value.value, value.soft, value.option)
     if type(value) is Data:
-        return (value.kind, value.rank, value.taint, value.pattern)
+        return (value.kind, value.rank, value.taint, value.pattern, value.path)
     if type(value) is Ref:
         return value.name
     return value
@@ -406,9 +422,9 @@ def _condense(options: list[Value], depth: int) -> list[Value]:
         if type(option) is Items:
             key: object = (option.kind, len(option.exact or ()) if option.kind == "tuple" else 0)
         elif type(option) is Data:
-            key = option.pattern or option.kind
+            key = option.path or option.pattern or option.kind
         elif type(option) is Const:
-            is_name = type(option.value) is str and _QUALIFIED.fullmatch(option.value)
+            is_name = type(option.value) is str and (_QUALIFIED.fullmatch(option.value) or is_setting(option))
             key = option if is_name else kind_of(option)
         else:
             key = option

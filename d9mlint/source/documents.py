@@ -25,7 +25,8 @@ class Document(SourceFile):
     """The tree has a statement `key = value` for each entry, side by side. A mapping is a call, at its first key."""
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in super().__getstate__().items() if name not in ("root", "_nodes")}
+        parsed = ("root", "_paths", "_statements")
+        return {name: value for name, value in super().__getstate__().items() if name not in parsed}
 
     @property
     def format(self) -> str:
@@ -44,10 +45,20 @@ class Document(SourceFile):
             raise InputError(f"{display(self.path)}: {error}") from None
 
     def site_of(self, entry: Entry) -> Site:
-        return Site(self, self._nodes[entry][0].value)
+        if entry not in self._statements:
+            self._statements[entry] = self._statement(entry, "".join(map(str, self._paths[entry][-1:])))
+        return Site(self, self._statements[entry].value)
 
     def entry_at(self, node: ast.AST) -> tuple[Entry, KeyPath]:
-        return next((entry, path) for entry, (own, path) in self._nodes.items() if own.value is node)
+        entry = next(entry for entry, statement in self._statements.items() if statement.value is node)
+        return entry, self._paths[entry]
+
+    def around(self, node: ast.AST) -> Site:
+        """The mapping or list that holds a value."""
+        entry = self.root
+        for key in self.entry_at(node)[1][:-1]:
+            entry = entry.value[key]
+        return self.site_of(entry)
 
     def comments(self) -> Iterator[tuple[int, int, str]]:
         for row, line in enumerate(self.lines if self.format != "json" else (), 1):
@@ -55,19 +66,21 @@ class Document(SourceFile):
                 yield row, found.start(), found[0]
 
     def _parse(self) -> ast.Module:
-        return ast.Module([statement for statement, _ in self._nodes.values()], [])
+        return ast.Module([self._statements[entry] for entry in self._paths if self.site_of(entry)], [])
 
     @cached_property
-    def _nodes(self) -> dict[Entry, tuple[ast.Assign, KeyPath]]:
-        found: dict[Entry, tuple[ast.Assign, KeyPath]] = {}
+    def _statements(self) -> dict[Entry, ast.Assign]:
+        return {}
+
+    @cached_property
+    def _paths(self) -> dict[Entry, KeyPath]:
+        found: dict[Entry, KeyPath] = {}
         pending: list[tuple[Entry, KeyPath]] = [(self.root, ())]
         while pending:
             entry, path = pending.pop()
-            if entry not in found:
-                found[entry] = self._statement(entry, str(path[-1]) if path else ""), path
-                if type(entry.value) in (dict, list):
-                    items = entry.value.items() if type(entry.value) is dict else enumerate(entry.value)
-                    pending += reversed([(item, (*path, key)) for key, item in items])
+            if found.setdefault(entry, path) is path and type(entry.value) in (dict, list):
+                items = entry.value.items() if type(entry.value) is dict else enumerate(entry.value)
+                pending += reversed([(item, (*path, key)) for key, item in items])
         return found
 
     def _statement(self, entry: Entry, key: str) -> ast.Assign:

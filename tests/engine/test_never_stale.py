@@ -206,7 +206,7 @@ def test_a_module_that_appears_just_outside_the_project(tmp_path):
 
 CONFIGURED = """
 import hydra
-@hydra.main(config_path="conf")
+@hydra.main(config_path="conf", config_name="main")
 def main(settings):
     print(hydra.utils.instantiate(settings.data))
 main()
@@ -216,6 +216,8 @@ def steady():
     return 1
 def shaky():
     return random.random()
+# file: conf/main.yaml
+defaults: [data: a]
 # file: conf/data/a.yaml
 _target_: loading.steady
 """

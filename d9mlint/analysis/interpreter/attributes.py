@@ -1,7 +1,7 @@
 """Reading and writing attributes."""
 
 from d9mlint.analysis.doubts import Reason
-from d9mlint.analysis.interpreter import calls, imports, library, variables
+from d9mlint.analysis.interpreter import calls, imports, library, mappings, sequences, variables
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import environments, registries, workers
 from d9mlint.analysis.values import (
@@ -80,7 +80,7 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
         return _bind(vm, found, value.receiver, site) if found else Method(value.receiver, name)
     if type(value) is Function:
         return value.slots.get(name, UNKNOWN)
-    return Method(value, name) if type(value) is Items else UNKNOWN
+    return (mappings.attribute(value, name) or Method(value, name)) if type(value) is Items else UNKNOWN
 
 
 def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
@@ -93,6 +93,13 @@ def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
             library.assign(vm, vm.ref(f"{target.name}.{name}").name, value, site)
         elif type(target) is Method and type(target.receiver) is Thing and target.receiver.stream:
             vm.doubt(site, Reason.SEED, seeds=(target.receiver.stream,))  # As in `rng.bit_generator.state = saved`.
+        elif name == "__dict__" and type(target) is Instance and value is not target:
+            sequences.update(vm, mappings.view_of(target), value)
+        elif mapping := mappings.takes_attributes(option):
+            if len(options) > 1:
+                vm.heap.add(mapping, (name,), value)
+            else:
+                sequences.put(vm, mapping, Const(name), value)
         elif isinstance(target, Cell):
             if type(target) is Thing:
                 library.assign(vm, f"{target.type}.{name}", value, site)
@@ -107,12 +114,14 @@ def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
 
 
 def has(vm: Machine, value: Value, name: str, site: Site) -> bool | None:
+    if mappings.takes_attributes(value) and (found := mappings.contains(vm, value, Const(name))):
+        return bool(found.value)
     if not isinstance(value, Instance | Thing):
         return None
-    found = value.slots.get(slot(vm, value, name)) or (value.cls.find(name) if type(value) is Instance else None)
-    if found is not None:
-        return True if present(found) is found else None
-    is_closed = type(value) is Instance and not value.cls.foreign
+    own = value.slots.get(slot(vm, value, name)) or (value.cls.find(name) if type(value) is Instance else None)
+    if own is not None:
+        return True if present(own) is own else None
+    is_closed = type(value) is Instance and not (value.cls.foreign or value.cls.find("__getattr__"))
     return False if OPEN not in value.slots and (is_closed or name in vm.modules.outline(site.file).changing) else None
 
 
@@ -145,6 +154,15 @@ def _of_instance(vm: Machine, instance: Instance, name: str, site: Site) -> Valu
         return _bind(vm, found, instance, site)
     if name not in ("__init__", "__class__") and (inner := environments.wrapped(instance)):
         return inner if name == "env" else get(vm, inner, name, site)
+    if entry := mappings.attribute(instance, name):
+        return entry
+    if name == "__dict__":
+        return mappings.view_of(instance)
+    if type(instance.cls.find("__getattr__")) is Function and any(
+        map(mappings.holds_settings, instance.slots.values())
+    ):
+        if mappings.mapping_of(instance) is None:
+            return calls.call_method(vm, instance, "__getattr__", Arguments([Const(name)]), site)
     if name in ("module", "unwrapped"):  # Wrappers such as DistributedDataParallel are taken as what they wrap.
         return instance
     if name == "__class__":

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from d9mlint.analysis import strings
 from d9mlint.analysis.doubts import Reason
@@ -13,6 +14,7 @@ from d9mlint.analysis.interpreter import (
     definitions,
     expressions,
     library,
+    mappings,
     ops,
     statements,
     usage,
@@ -58,6 +60,7 @@ from d9mlint.source.files import Site
 
 _DEEPEST = 400
 _FEW, _READS_FOR_OPTIONS = 24, 600
+_AS_IT_IS = nullcontext()
 _NEAR = 2  # How deep a library's calls are followed where they have no lead.
 
 
@@ -131,6 +134,10 @@ def _call_foreign(vm: Machine, receiver: Value, name: str, arguments: Arguments,
         return result
     if type(receiver) is Class and name == "__init__":
         return NONE
+    if mapping := mappings.mapping_of(receiver):
+        if name == "__init__":
+            arguments = Arguments(arguments.positional[:1], arguments.keywords, arguments.open)
+        return containers.call_method(vm, mapping, name.replace("__init__", "update"), arguments, site)
     if type(receiver) is Instance:
         if name == "__init__":
             _make_base(vm, receiver, arguments, site)
@@ -146,6 +153,16 @@ def _call_foreign(vm: Machine, receiver: Value, name: str, arguments: Arguments,
 
 
 def _call_function(vm: Machine, function: Function, arguments: Arguments, site: Site) -> Value:
+    if mappings.walks_settings(vm, function, arguments.values()):
+        result, effects = _read(vm, function, arguments)
+        if not (type(result) is Items and result.kind == "iterator"):
+            vm.out += [Call(effects, site, function)] if effects else []
+            return result
+    with vm.unrolled(False) if vm.now.unrolling else _AS_IT_IS:
+        return _call_within_bounds(vm, function, arguments, site)
+
+
+def _call_within_bounds(vm: Machine, function: Function, arguments: Arguments, site: Site) -> Value:
     if function in vm.active:
         # One more pass, with arguments that decide nothing, stands for all the deeper ones.
         if function in vm.recursive:
@@ -197,7 +214,7 @@ def _read(vm: Machine, function: Function, arguments: Arguments) -> tuple[Value,
     vm.reached.add(node)
     try:
         for name, value in frame.scope.slots.items():
-            if in_program and type(value) in (Const, Instance):
+            if in_program and type(value) in (Const, Instance, Items):
                 variables.note_seed(vm, name, value, vm.site(node))
         if isinstance(node, ast.Lambda):
             frame.returns.append(expressions.evaluate(vm, node.body))
@@ -245,6 +262,8 @@ def _bind(function: Function, arguments: Arguments) -> Scope:
 def _instantiate(vm: Machine, cls: Class, arguments: Arguments, site: Site, *, restored: bool = False) -> Value:
     instance = Instance(cls)
     has_constructor = cls.find("__init__") is not None
+    if mappings.is_dict_class(cls):
+        instance.slots[BASE] = Items("dict")
     if cls.record and not has_constructor:
         _fill_fields(vm, instance, arguments, site)
         if cls.find("__post_init__"):
@@ -277,7 +296,9 @@ def _fill_fields(vm: Machine, instance: Instance, arguments: Arguments, site: Si
 def _make_base(vm: Machine, instance: Instance, arguments: Arguments, site: Site) -> None:
     bases = [name for name in instance.cls.foreign if name != "?"]
     made_before = instance.slots.get(BASE)
-    if bases and not (type(made_before) is Thing and made_before.stream):
+    if type(made_before) is Items:
+        _call_foreign(vm, instance, "__init__", arguments, site)
+    elif bases and not (type(made_before) is Thing and made_before.stream):
         name = next((name for name in bases if vm.tables.rows(name)), bases[0])
         base = ops.call(vm, Ref(name, instance.cls.written.get(name)), arguments, site)
         if type(base) is Thing and not isinstance(base.receiver, Cell):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from d9mlint.analysis.effects import Gate
-from d9mlint.analysis.interpreter import ordering
+from d9mlint.analysis.interpreter import mappings, ordering
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.names import DEVICE, OPTIONAL, RANDOMNESS, SEED, dotted
 from d9mlint.analysis.values import (
@@ -60,6 +60,8 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
     if value is UNKNOWN and vm.now.summaries.leads and dotted(node).rpartition(".")[2] == "deterministic":
         return True  # A library's own switch is judged switched on, as a program's option is.
     if type(value) is Items:
+        if value.entries and mappings.origin_of(value):
+            return True
         return bool(value.exact) if value.kind == "tuple" and value.exact is not None else None
     return True if isinstance(value, Function | Class | Instance | Thing | Partial) else None
 

@@ -13,6 +13,7 @@ from d9mlint.analysis.interpreter import (
     calls,
     deciding,
     definitions,
+    mappings,
     operators,
     ops,
     ordering,
@@ -22,7 +23,9 @@ from d9mlint.analysis.interpreter import (
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import options
 from d9mlint.analysis.names import dotted
+from d9mlint.analysis.settings import paths
 from d9mlint.analysis.values import (
+    ABSENT,
     BOOL,
     INT,
     ITEM,
@@ -115,12 +118,16 @@ def _call(vm: Machine, node: ast.Call) -> Value:
         if vm.tables.has_equivalent(f"?.{node.func.attr}"):
             ops.note_operand(vm, node, receiver)
         if type(receiver) is not Ref:
-            return calls.call_method(vm, receiver, node.func.attr, arguments_of(vm, node), vm.site(node))
+            name, arguments = node.func.attr, arguments_of(vm, node)
+            result = calls.call_method(vm, receiver, name, arguments, vm.site(node))
+            return paths.called(name, receiver, arguments, result) if name in paths.CALLS else result
         callee = attributes.get(vm, receiver, node.func.attr, vm.site(node))
         callee = ops.located(vm, callee, node.func) if type(callee) is Ref else callee
     else:
         callee = evaluate(vm, node.func)
-    return calls.call(vm, callee, arguments_of(vm, node), vm.site(node))
+    name, arguments = callee.name.rpartition(".")[2] if type(callee) is Ref else "", arguments_of(vm, node)
+    result = calls.call(vm, callee, arguments, vm.site(node))
+    return paths.called(name, None, arguments, result) if name in paths.CALLS else result
 
 
 def _subscript(vm: Machine, node: ast.Subscript) -> Value:
@@ -137,12 +144,14 @@ def _binary(vm: Machine, node: ast.BinOp) -> Value:
     while type(chain[-1].left) is ast.BinOp:  # Generated code has sums of thousands of terms.
         chain.append(chain[-1].left)
     value = evaluate(vm, chain[-1].left)
+    operands = [value]
     for link in reversed(chain):
         right = evaluate(vm, link.right)
+        operands.append(right)
         if type(link.op) is ast.MatMult:
             ops.multiply(vm, link, value, right)
         value = operators.binary(link.op, value, right)
-    return value
+    return paths.operated(node.op, operands, value)
 
 
 def _unary(vm: Machine, node: ast.UnaryOp) -> Value:
@@ -169,6 +178,8 @@ def _compare(vm: Machine, node: ast.Compare) -> Value:
     if is_membership and type(rights[0]) is Ref and rights[0].name == "os.environ" and (name := text_of(left)):
         variable = options.variable(vm, name, Const(None), vm.site(node))
         return operators.compare(ast.IsNot() if isinstance(node.ops[0], ast.In) else ast.Is(), variable, NONE)
+    if is_membership and (found := mappings.contains(vm, rights[0], left)):
+        return found.derive(found.value is isinstance(node.ops[0], ast.In))
     for side in (left, rights[0]):
         if type(side) is Items and not is_membership:
             side.needs_set = True
@@ -246,6 +257,8 @@ def _comprehension(vm: Machine, node: Comprehension) -> Value:
     source = evaluate(vm, node.generators[0].iter)
     vm.frame.scope = Scope(outer.file, outer)
     try:
+        if type(node) is ast.DictComp and len(node.generators) == 1 and (steps := mappings.steps_of(vm, source)):
+            return _of_settings(vm, node, steps, made)
         with vm.repeatedly() as loop, ordering.stepping(vm) as step:
             disorder = _fill(vm, node, made, node.generators, source) or step.disorder
     finally:
@@ -254,6 +267,21 @@ def _comprehension(vm: Machine, node: Comprehension) -> Value:
         made.slots[ORDER] = disorder
     if disorder and ordering.draws(loop.body, disorder):
         vm.expose(disorder, made.site)
+    return made
+
+
+def _of_settings(vm: Machine, node: ast.DictComp, steps: list[tuple[Value, bool]], made: Items) -> Items:
+    """A dict that is made from settings, entry by entry."""
+    clause = node.generators[0]
+    made.slots[mappings.ORIGIN] = mappings.Origin()
+    with vm.repeatedly(), vm.unrolled():
+        for item, is_sure in steps:
+            variables.assign(vm, clause.target, item)
+            tests = [evaluate(vm, test) for test in clause.ifs]  # An option counts with its default here.
+            if not any(type(test) is Const and not test.value for test in tests):
+                key, value = evaluate(vm, node.key), evaluate(vm, node.value)
+                is_kept = is_sure and all(type(test) is Const for test in tests)
+                sequences.put(vm, made, key, value if is_kept else join((value, ABSENT)))
     return made
 
 
@@ -284,7 +312,8 @@ def _formatted(vm: Machine, node: ast.JoinedStr) -> Value:
             vm.expose(part.order, vm.site(node))
     taint = taint_of(*parts)
     is_plain = not any(type(p) is ast.FormattedValue and (p.format_spec or p.conversion > 0) for p in node.values)
-    return Data("str", None, taint) if taint else (strings.concatenated(parts) if is_plain else None) or STR
+    text = Data("str", None, taint) if taint else (strings.concatenated(parts) if is_plain else None) or STR
+    return paths.formatted(parts, text)
 
 
 def _named(vm: Machine, node: ast.NamedExpr) -> Value:

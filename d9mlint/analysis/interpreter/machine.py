@@ -30,7 +30,7 @@ from d9mlint.analysis.values import (
     join,
     spread,
 )
-from d9mlint.source.files import Located, Site
+from d9mlint.source.files import Located, Site, SourceFile
 from d9mlint.tables.index import Tables
 from d9mlint.tables.schema import Stream
 
@@ -102,6 +102,9 @@ class Situation:
     step: Step | None = None
     jobs: Thing | None = None  # The `joblib.parallel_config` that is open.
     looping: int = 0
+    script: SourceFile | None = None  # The entry point's file.
+    unrolling: bool = False  # Settings are being copied key by key, which has taken so many `steps`.
+    steps: int = 0
     thread: object = None
     dataset: Value = UNKNOWN  # The dataset of the DataLoader worker that is being read.
     networks: list[Instance] = field(default_factory=list)  # The `torch.nn.Module` objects made so far.
@@ -136,6 +139,7 @@ class Machine:
         self.functions: dict[ast.AST, Function] = {}
         self.classes: dict[ast.AST, tuple[Class, Site]] = {}
         self.tasks: dict[ast.AST, Function] = {}
+        self.alike: dict[ast.AST, list[Site]] = {}  # For a setting, the same in other files that a run may be given.
         self.flags = Instance(Class())  # absl's FLAGS
         self._refs: dict[str, Ref] = {}
 
@@ -186,6 +190,15 @@ class Machine:
                 yield loop
         finally:
             now.looping -= 1
+
+    @contextmanager
+    def unrolled(self, is_on: bool = True) -> Iterator[None]:
+        now = self.now
+        saved, now.unrolling = now.unrolling, is_on
+        try:
+            yield
+        finally:
+            now.unrolling = saved
 
     def try_arm(self, arm: Arm, action: Callable[[], T]) -> tuple[T, Writes]:
         outer, self.out = self.out, arm.body

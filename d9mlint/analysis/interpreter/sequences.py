@@ -2,7 +2,7 @@
 
 import ast
 
-from d9mlint.analysis.interpreter import attributes, calls, library, ordering, usage
+from d9mlint.analysis.interpreter import attributes, calls, library, mappings, ordering, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import options
 from d9mlint.analysis.values import (
@@ -59,8 +59,10 @@ def iterate(vm: Machine, value: Value, site: Site) -> tuple[Value, Disorder | No
             if iterator is value and value.cls.find("__next__"):
                 return calls.call_method(vm, value, "__next__", Arguments(), site), None
             return iterate(vm, iterator, site) if type(iterator) is not Instance else (UNKNOWN, None)
-        if value.cls.find("__getitem__"):
+        if value.cls.find("__getitem__") and not mappings.mapping_of(value):
             return get_item(vm, value, INT, site), None
+        if mapping := mappings.mapping_of(value):
+            return iterate(vm, mapping, site)
         value = value.slots.get(BASE, UNKNOWN)
     if type(value) is Thing:
         return usage.item_of(vm, value, site), None
@@ -86,6 +88,8 @@ def get_item(vm: Machine, container: Value, key: Value, site: Site) -> Value:
         return vm.for_each(container, lambda option: NOTHING if is_none(option) else get_item(vm, option, key, site))
     if type(container) is Instance and container.cls.find("__getitem__"):
         return calls.call_method(vm, container, "__getitem__", Arguments([key]), site)
+    if mapping := mappings.mapping_of(container):
+        return _look_up(vm, mapping, key, site)
     if type(container) is Ref and container.name == _ENVIRON:
         return options.variable_that_is_set(vm, key)
     if type(container) is Thing:
@@ -108,6 +112,8 @@ def set_item(vm: Machine, container: Value, key: Value, value: Value, site: Site
             options.set_variable(vm, name, value, site)
         elif type(option) is Instance and option.cls.find("__setitem__"):
             calls.call_method(vm, option, "__setitem__", Arguments([key, value]), site)
+        elif mapping := mappings.mapping_of(option):
+            put(vm, mapping, key, value)
 
 
 def append(vm: Machine, container: Items, item: Value, disorder: Disorder | None = None) -> None:
@@ -119,8 +125,10 @@ def append(vm: Machine, container: Items, item: Value, disorder: Disorder | None
 
 
 def put(vm: Machine, mapping: Items, key: Value, value: Value) -> None:
-    if type(key) is Const and not key.soft and len(mapping.slots) < 200:
+    if type(key) is Const and not key.soft and (len(mapping.slots) < 200 or mappings.origin_of(mapping)):
         vm.heap.store(mapping, (key.value,), value)
+        if type(owner := mapping.slots.get(mappings.OWNER)) is Instance:
+            vm.heap.store(owner, key.value, value)
     else:
         vm.heap.add(mapping, ITEM, key)
         vm.heap.add(mapping, VALUE, value)
@@ -128,25 +136,29 @@ def put(vm: Machine, mapping: Items, key: Value, value: Value) -> None:
 
 def update(vm: Machine, mapping: Items, other: Value) -> None:
     source = as_mapping(other)
-    if OPEN in source.slots or ITEM in source.slots:
-        attributes.forget(vm, mapping)
+    owner = mapping.slots.get(mappings.OWNER)
+    if mappings.is_open(source):
+        for cell in (mapping, owner) if type(owner) is Instance else (mapping,):
+            attributes.forget(vm, cell)
     for key, value in list(source.slots.items()):
         if type(key) is tuple:
             vm.heap.store(mapping, key, present(value, mapping.slots.get(key, ABSENT)))
-        else:
+            if type(owner) is Instance:
+                vm.heap.store(owner, key[0], mapping.slots[key])
+        elif key != mappings.OWNER:
             vm.heap.add(mapping, key, value)
 
 
 def as_mapping(value: Value) -> Items:
     """One dict that stands for whatever mapping the value may be."""
     choices = [option for option in spread(value) if not is_none(option)]
-    mappings = [option for option in choices if type(option) is Items and option.kind == "dict"]
-    if len(choices) == len(mappings) == 1:
-        return mappings[0]
+    dicts = list(filter(None, map(mappings.mapping_of, choices)))
+    if len(choices) == len(dicts) == 1:
+        return dicts[0]
     merged = Items("dict")
-    for key in {key: None for mapping in mappings for key in mapping.slots}:
-        merged.slots[key] = join(m.slots.get(key, ABSENT if type(key) is tuple else NOTHING) for m in mappings)
-    if len(mappings) < len(choices):
+    for key in {key: None for mapping in dicts for key in mapping.slots}:
+        merged.slots[key] = join(m.slots.get(key, ABSENT if type(key) is tuple else NOTHING) for m in dicts)
+    if len(dicts) < len(choices):
         merged.slots.update({OPEN: UNKNOWN, ITEM: UNKNOWN, VALUE: UNKNOWN})
     return merged
 

@@ -16,6 +16,7 @@ from d9mlint.analysis.interpreter import (
     expressions,
     imports,
     library,
+    mappings,
     operators,
     ordering,
     sequences,
@@ -151,6 +152,8 @@ def _for(vm: Machine, node: ast.For | ast.AsyncFor) -> Outcome:
             variables.assign(vm, node.target, item)
             run_block(vm, node.body)
         return Outcome.NEXT
+    if steps := mappings.steps_of(vm, source, node.body):
+        return _for_each_setting(vm, node, steps)
     with vm.repeatedly() as loop:
         item, disorder = sequences.iterate(vm, source, vm.site(node.iter))
         if disorder and disorder.name.endswith("walk") and isinstance(node.body[-1], ast.Break | ast.Return):
@@ -159,6 +162,21 @@ def _for(vm: Machine, node: ast.For | ast.AsyncFor) -> Outcome:
         with ordering.stepping(vm, disorder, item) as step:
             _repeat(vm, node.body, [dotted(part) for part in getattr(node.target, "elts", [node.target])])
     return _after_loop(vm, node, step, loop.body)
+
+
+def _for_each_setting(vm: Machine, node: ast.For | ast.AsyncFor, steps: list[tuple[Value, bool]]) -> Outcome:
+    def step(item: Value) -> Value:
+        variables.assign(vm, node.target, item)
+        run_block(vm, node.body)
+        return NONE
+
+    with vm.repeatedly(), vm.unrolled():
+        for item, is_sure in steps:
+            if is_sure:
+                step(item)
+            else:
+                vm.either([partial(step, item), lambda: NONE])
+    return _optional(vm, node.orelse)
 
 
 def _while(vm: Machine, node: ast.While) -> Outcome:
@@ -242,7 +260,7 @@ def _assign(vm: Machine, node: ast.Assign) -> None:
     value = expressions.evaluate(vm, node.value)
     for target in node.targets:
         variables.assign(vm, target, value)
-        if type(target) is ast.Name and type(value) in (Const, Instance) and vm.frame.cls is None:
+        if type(target) is ast.Name and type(value) in (Const, Instance, Items) and vm.frame.cls is None:
             variables.note_seed(vm, target.id, value, vm.site(node))
 
 

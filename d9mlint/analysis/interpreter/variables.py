@@ -2,9 +2,10 @@
 
 import ast
 import builtins
+from collections.abc import Iterator
 
 from d9mlint.analysis.effects import SeedVariable
-from d9mlint.analysis.interpreter import attributes, expressions, sequences
+from d9mlint.analysis.interpreter import attributes, expressions, mappings, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.values import PARTIAL, UNKNOWN, Const, Data, Instance, Items, Scope, Union, Value, join, spread
 from d9mlint.source.files import Site
@@ -51,12 +52,28 @@ def soften(value: Value) -> Value:
 
 def note_seed(vm: Machine, name: str, value: Value, site: Site) -> None:
     """Remember a variable that holds the author's seed, for a fix to use."""
-    if type(value) is Instance and PARTIAL not in value.slots:
+    if origin := mappings.origin_of(value):
+        name, value = next(_seeds_in(name, value, origin.is_dotted), (name, value))
+    elif type(value) is Instance and PARTIAL not in value.slots:
         name, value = next(((f"{name}.{a}", value.slots[a]) for a in _SEED_NAMES if a in value.slots), (name, value))
     elif name.lower().strip("_") not in _SEED_NAMES:
         return
     if type(value) is Const and type(value.value) is int and 0 <= value.value <= MAX_SEED:
         vm.emit(SeedVariable(site, name, value.value))
+
+
+def _seeds_in(text: str, settings: Value, is_dotted: bool) -> Iterator[tuple[str, Value]]:
+    """Each seed at the top of the settings, or else one level down, with the code that reads it."""
+    level = [(text, settings)]
+    for _ in range(2):
+        entries = [
+            (f"{text}.{key}" if is_dotted else f'{text}["{key}"]', key.lower(), value)
+            for text, mapping in level
+            for key, value in sequences.as_mapping(mapping).entries.items()
+            if type(key) is str and key.isidentifier()
+        ]
+        yield from ((text, value) for text, key, value in entries if key in _SEED_NAMES)
+        level = [(text, value) for text, _, value in entries if mappings.mapping_of(value)]
 
 
 def assign(vm: Machine, target: ast.expr, value: Value) -> None:

@@ -1,9 +1,10 @@
 """Methods of lists, sets and dicts."""
 
 from d9mlint.analysis.effects import Mark
-from d9mlint.analysis.interpreter import library, ordering, sequences
+from d9mlint.analysis.interpreter import library, mappings, ordering, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import iterables
+from d9mlint.analysis.settings import loaders
 from d9mlint.analysis.values import (
     ABSENT,
     BOOL,
@@ -14,8 +15,10 @@ from d9mlint.analysis.values import (
     UNKNOWN,
     VALUE,
     Arguments,
+    Const,
     Items,
     Value,
+    is_none,
     join,
     present,
     spread,
@@ -28,6 +31,7 @@ def call_method(vm: Machine, items: Items, name: str, arguments: Arguments, site
     if name == "copy":
         copy = Items(items.kind)
         copy.literal, copy.slots = items.literal, dict(items.slots)
+        copy.slots.pop(mappings.OWNER, None)
         return copy
     handler = {"dict": _of_dict, "set": _of_set}.get(items.kind, _of_list)
     result = handler(vm, items, name, arguments, site) or library.call_unknown(vm, name, arguments, site)
@@ -87,8 +91,14 @@ def _of_set(vm: Machine, items: Items, name: str, arguments: Arguments, site: Si
 
 
 def _of_dict(vm: Machine, items: Items, name: str, arguments: Arguments, site: Site) -> Value | None:
+    if name in ("__getitem__", "__getattr__"):
+        return sequences.get_item(vm, items, arguments.first, site)
+    if name in ("__setitem__", "__setattr__"):
+        sequences.put(vm, items, arguments.first, arguments.get(1) or UNKNOWN)
+        return NONE
     if name in ("get", "pop", "setdefault"):
         key, default = arguments.first, arguments.get(1, "default") or NONE
+        default = (is_none(default) and mappings.missing_seed(vm, items, key)) or default
         found = sequences.entry(items, key)
         if name == "setdefault" and ABSENT in spread(found):
             sequences.adopt(vm, items, key, present(found, default))
@@ -101,7 +111,7 @@ def _of_dict(vm: Machine, items: Items, name: str, arguments: Arguments, site: S
         elif arguments.positional:
             sequences.update(vm, items, arguments.first)
         for keyword, value in arguments.keywords.items():
-            vm.heap.store(items, (keyword,), value)
+            sequences.put(vm, items, Const(keyword), value)
         if arguments.open:
             sequences.update(vm, items, UNKNOWN)
         return NONE
@@ -110,5 +120,5 @@ def _of_dict(vm: Machine, items: Items, name: str, arguments: Arguments, site: S
         if name == "most_common" and arguments.values():
             vm.expose(items.order, site)
         item = key if name == "keys" else value if name == "values" else Items.of("tuple", (key, value))
-        return Items("list", item if spread(key) else UNKNOWN, items.order)
-    return None
+        return mappings.with_rows(items, name, Items("list", item if spread(key) else UNKNOWN, items.order))
+    return loaders.call_method(vm, items, name, arguments, site)

@@ -2,7 +2,7 @@
 
 import ast
 
-from d9mlint.analysis.interpreter import calls, ordering, sequences
+from d9mlint.analysis.interpreter import calls, mappings, ordering, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import columns
 from d9mlint.analysis.models.registry import Invocation, model
@@ -43,6 +43,8 @@ def _list(call: Invocation) -> Value:
     kind, first = "tuple" if call.name.endswith("tuple") else "list", call.arguments.get(0)
     if first is None:
         return Items.of(kind, ()) if not call.arguments.open else Items(kind, UNKNOWN)
+    if type(first) is Items and mappings.ROWS in first.slots:
+        return first
     if type(first) is Items and first.kind in ("list", "tuple") and first.exact is not None:
         return Items.of(kind, first.exact)
     return Items(kind, *_source(call))

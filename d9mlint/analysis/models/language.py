@@ -3,19 +3,17 @@
 import ast
 
 from d9mlint.analysis.effects import Hashed, Mark
-from d9mlint.analysis.interpreter import attributes, library, ordering, sequences, usage
+from d9mlint.analysis.interpreter import attributes, calls, library, mappings, ordering, sequences, usage
 from d9mlint.analysis.models import lookups, registries
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
     BOOL,
     INT,
-    ITEM,
     NONE,
     OPEN,
     PICKED,
     UNKNOWN,
-    VALUE,
     Arguments,
     Cell,
     Class,
@@ -32,6 +30,7 @@ from d9mlint.analysis.values import (
     Super,
     Thing,
     Value,
+    is_none,
     join,
     kind_of,
     spread,
@@ -116,6 +115,8 @@ def _dump(call: Invocation) -> Value:
 def _is_instance(call: Invocation) -> Value:
     value, kinds = call.arguments.first, call.arguments.get(1) or UNKNOWN
     classes = kinds.exact or (UNKNOWN,) if type(kinds) is Items else (kinds,)
+    if (answer := mappings.is_instance(call.vm, value, classes)) is not None:
+        return Const(answer)
     if type(value) is Const and not value.soft:
         names = [cls.name.rpartition(".")[2] for cls in classes if type(cls) is Ref]
         if type(value.value).__name__ in names or value.value is None:
@@ -142,6 +143,8 @@ def _get_attribute(call: Invocation) -> Value:
         if type(owner) is Instance:
             vm.escaped.update(name for cls in owner.cls.lineage for name in cls.slots)
         return join(PICKED if o is PICKED else registries.offered_by(vm, o) for o in spread(owner) or (UNKNOWN,))
+    if default and is_none(default) and (missing := mappings.missing_seed(vm, owner, Const(names[0]))):
+        return missing
     if default and names[0] and attributes.has(vm, owner, names[0], call.site) is False:
         return default
     if owner is PICKED:
@@ -163,19 +166,19 @@ def _set_attribute(call: Invocation) -> Value:
 @model("builtins.vars", "dataclasses.asdict", "builtins.globals")
 def _vars(call: Invocation) -> Value:
     owner = call.vm.frame.scope.module if call.name.endswith("globals") else call.arguments.first
-    if not isinstance(owner, Instance | Scope):
-        return UNKNOWN
+    if type(owner) is not Scope:
+        return mappings.takes_attributes(owner) or (mappings.view_of(owner) if type(owner) is Instance else UNKNOWN)
     made = Items("dict")
-    for name, value in owner.slots.items():
-        if (
-            isinstance(name, str)
-            and not name.startswith("<")
-            and (type(owner) is Instance or isinstance(value, Function | Class))
-        ):
-            made.slots[(name,)] = value
-    if OPEN in owner.slots:
-        made.slots.update({OPEN: UNKNOWN, ITEM: UNKNOWN, VALUE: UNKNOWN})
+    made.slots.update({(name,): value for name, value in owner.slots.items() if isinstance(value, Function | Class)})
     return made
+
+
+@model(*(f"builtins.dict.{name}" for name in ("__init__", "__getitem__", "__setitem__", "get", "update")))
+def _dict_method(call: Invocation) -> Value:
+    """As a subclass calls it."""
+    given, name = call.arguments, call.name.rpartition(".")[2].replace("__init__", "update")
+    rest = Arguments(given.positional[1:], given.keywords, given.open)
+    return calls.call_method(call.vm, mappings.mapping_of(given.first) or UNKNOWN, name, rest, call.site)
 
 
 @model("builtins.super")
@@ -202,15 +205,14 @@ def _field(call: Invocation) -> Value:
     return Thing(call.name, call.site, call.arguments)
 
 
-@model("dataclasses.replace", "types.SimpleNamespace", "argparse.Namespace", "easydict.EasyDict")
+@model("dataclasses.replace", "types.SimpleNamespace", "argparse.Namespace")
 def _record(call: Invocation) -> Value:
     source = call.arguments.get(0)
     made = Instance(source.cls if type(source) is Instance else Class())
     if type(source) is Instance:
         made.slots.update(source.slots)
     elif source is not None:
-        mapping = sequences.as_mapping(source)
-        made.slots.update({**mapping.entries, OPEN: UNKNOWN})
+        made.slots.update({**sequences.as_mapping(source).entries, OPEN: UNKNOWN})
     if call.arguments.open:
         attributes.forget(call.vm, made)
     made.slots.update(call.arguments.keywords)

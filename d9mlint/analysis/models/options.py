@@ -2,11 +2,13 @@
 
 from functools import partial
 
-from d9mlint.analysis.interpreter import attributes, calls, library
+from d9mlint.analysis.interpreter import attributes, calls, library, mappings
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.names import DETERMINISM, NEGATED, SEED
+from d9mlint.analysis.settings import paths
 from d9mlint.analysis.values import (
+    ABSENT,
     BOOL,
     NONE,
     OPEN,
@@ -29,6 +31,7 @@ from d9mlint.analysis.values import (
     Value,
     Within,
     is_none,
+    is_setting,
     present,
     spread,
     text_of,
@@ -40,7 +43,7 @@ _OPTIONS, _COMMANDS, _CALLBACK = "<options>", "<commands>", "<callback>"
 
 def option_value(default: Value, option: Option) -> Value:
     """An option's default, which the user may override."""
-    if type(default) is not Const:
+    if type(default) is not Const or (type(default.value) is bool and is_setting(default)):
         return default
     if isinstance(default.value, bool) and DETERMINISM.search(option.name):
         return Const(not NEGATED.search(option.name))  # The author built a switch, so it is judged switched on.
@@ -57,7 +60,7 @@ def _declared(call: Invocation, names: list[str], default: Value | None) -> tupl
     name = text_of(keywords.get("dest")) or (plain[0] if plain else flag.lstrip("-")).replace("-", "_")
     required = keywords.get("required")
     if call.arguments.open or (default is None and (not flag.startswith("-") or getattr(required, "value", False))):
-        return name, UNKNOWN
+        return name, paths.of_option(name)
     action = text_of(keywords.get("action")) or ("store_true" if "is_flag" in keywords or "/" in "".join(names) else "")
     if default is None or (action and getattr(default, "value", 0) is None):
         default = Const(action == "store_false") if action.startswith("store_") else Const(None)
@@ -78,7 +81,7 @@ def _options_of(call: Invocation) -> Instance:
     found = next((o for o in spread(parser.slots.get(_OPTIONS, NONE)) if type(o) is Instance), None)
     if found is None:
         found = Instance(Class())
-        found.born, found.slots[OPEN] = parser.born, UNKNOWN
+        found.born, found.slots[OPEN] = parser.born, mappings.UNDECLARED
         parents = parser.arguments.keywords.get("parents")
         for parent in parents.exact or () if type(parents) is Items else ():
             if type(parent) is Thing and type(inherited := parent.slots.get(_OPTIONS)) is Instance:
@@ -116,6 +119,10 @@ def _set_defaults(call: Invocation) -> Value:
 def _parse_arguments(call: Invocation) -> Value:
     parsed = Instance(Class())
     parsed.slots.update(_options_of(call).slots)
+    if type(namespace := call.arguments.get(1, "namespace")) is Instance:  # What it holds comes before the defaults.
+        for name, value in parsed.slots.items():
+            call.vm.heap.store(namespace, name, present(namespace.slots.get(name, ABSENT), value))
+        parsed = namespace
     given = call.arguments.get(0, "args")
     if type(given) is Items and given.exact:  # The program passes a command line of its own.
         attributes.forget(call.vm, parsed)
@@ -265,7 +272,8 @@ def _defaults_of(function: Function) -> dict[str, Value]:
         if type(default) is Thing and default.type in ("typer.Option", "typer.Argument"):
             site, default = default.site, default.arguments.get(0, "default") or UNKNOWN
         is_required = type(default) is Const and default.value is ...
-        values[name] = UNKNOWN if is_required else option_value(default, Option(name, site)) if site else default
+        values[name] = option_value(default, Option(name, site)) if site else default
+        values[name] = paths.of_option(name) if is_required else values[name]
     return values | {key[1]: value for key, value in function.slots.items() if type(key) is tuple}
 
 
@@ -275,9 +283,20 @@ def _options_class(call: Invocation) -> Value:
     cls = call.arguments.first
     if type(cls) is not Class:
         return run_main(call.vm, cls, call.site)
-    defaults = {name: cls.find(name) for name in cls.fields}
-    given = {n: option_value(v, Option(n, v.site)) for n, v in defaults.items() if type(v) is Const and v.site}
-    return calls.call(call.vm, cls, Arguments([], dict(given)), call.site)
+    return calls.call(call.vm, cls, Arguments([], field_defaults(cls)), call.site)
+
+
+def field_defaults(cls: Class) -> dict[str, Value]:
+    """The fields of a dataclass that have a plain default, as options."""
+    found = {}
+    for name in cls.fields:
+        default = cls.find(name)
+        site = default.site if isinstance(default, Const | Thing) else None
+        if type(default) is Thing and default.type == "dataclasses.field":
+            default = default.arguments.keywords.get("default")
+        if type(default) is Const and site:
+            found[name] = option_value(default, Option(name, site))
+    return found
 
 
 @model("task")

@@ -1,0 +1,1 @@
+"""Settings files in the analysis: which one a program loads, its values, and the libraries that compose them."""
