@@ -8,6 +8,7 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
+from d9mlint.analysis.names import SEED
 from d9mlint.analysis.values import (
     ABSENT,
     ITEM,
@@ -75,7 +76,10 @@ class Bound:
         if value is None and row.signature.vararg and row.signature.vararg.arg == name:
             rest = arguments.positional[len(row.positional) :]
             value = UNKNOWN if arguments.open else rest[0] if len(rest) == 1 else Items.of("tuple", rest)
-        return UNKNOWN if value is None and arguments.open else value
+        if value is None and arguments.open:
+            only_starred = arguments.node is not None and all(keyword.arg for keyword in arguments.node.keywords)
+            return None if only_starred and name not in row.positional else UNKNOWN
+        return value
 
     def get(self, name: str) -> Value:
         if name == "self":
@@ -105,8 +109,9 @@ class Bound:
         return self.arguments.get(position, name) is not None
 
     def likely_verdict(self) -> Verdict:
-        """With each unread option at its default. What is passed in place of a None is taken to be something else."""
+        """With each option but a seed at its default. What is passed in place of a None is taken not to be one."""
         defaults = {name: self._default(name) for name in self.unread() if name in self.row.defaults}
+        defaults = {name: value for name, value in defaults.items() if not SEED.search(name)}
         return self.verdict({k: v for k, v in defaults.items() if not (is_none(v) and self.is_spelled(k))})
 
     def verdict(self, assumed: Mapping[str, Value] = {}) -> Verdict:

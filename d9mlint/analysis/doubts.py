@@ -17,7 +17,7 @@ class Reason(Enum):
 
 _REPORTING = """
     aim alive_progress altair bokeh clearml codecarbon colorama coloredlogs colorlog comet_ml dllogger dvclive
-    fastprogress folium gradio graphviz humanize icecream IPython ipywidgets livelossplot logzero loguru matplotlib
+    fastprogress folium gradio graphviz humanize icecream IPython ipywidgets livelossplot loguru logzero matplotlib
     mlflow mlxtend.plotting mpl_toolkits neptune plotly plotnine prettytable progress progressbar pydot pydotplus
     pylab.plot pyprind rich scienceplots seaborn sentry_sdk streamlit structlog swanlab tabulate tensorboard
     tensorboard_logger tensorboardX termcolor terminaltables texttable torchinfo torchsummary torchviz tqdm trackio
@@ -30,21 +30,22 @@ _SETTINGS = """
     pyrootutils rootutils ruamel simple_parsing tap toml tomli tomli_w tomllib yacs yaml
 """
 _STORAGE = """
-    aiohttp av azure blobfile boto3 botocore bs4 cloudpickle decord dill fastparquet filelock fsspec gcsfs gdown git
-    google.cloud google.colab google.protobuf h5py httpx huggingface_hub imageio jsonlines kaggle lmdb lxml lz4 moviepy
-    msgpack netCDF4 nibabel nrrd onnx openpyxl orjson pyarrow pydicom requests s3fs safetensors simplejson smart_open
-    soundfile tables tifffile ujson urllib3 wget xmltodict zarr zstandard
+    academictorrents aiohttp av azure blobfile boto3 botocore bs4 cloudpickle cPickle decord dill fastparquet filelock
+    fsspec gcsfs gdown git google.cloud google.colab google.protobuf h5py httpx huggingface_hub imageio jsonlines kaggle
+    lmdb lxml lz4 moviepy msgpack netCDF4 nibabel nrrd onnx openpyxl orjson pyarrow pydicom requests s3fs safetensors
+    simplejson smart_open soundfile tables tifffile ujson urllib3 wget xmltodict zarr zstandard
 """
 _PLUMBING = """
-    __future__ beartype cachetools dateutil decorator deprecated distutils future importlib_metadata
-    importlib_resources jaxtyping jinja2 mock natsort overrides packaging parameterized past pkg_resources platformdirs
-    pytest pytz setuptools six tenacity typeguard typing_extensions wrapt
+    __future__ beartype cachetools dateutil debugpy decorator deprecated distutils docker fastapi flask flask_cors
+    future importlib_metadata importlib_resources ipdb jaxtyping jinja2 mock natsort overrides packaging parameterized
+    past pkg_resources platformdirs pudb pytest pytz setuptools six tenacity tornado typeguard typing_extensions uvicorn
+    wrapt
 """
 _WITHOUT_DRAWS = """
-    cv2 editdistance einops ftfy jieba Levenshtein nltk.corpus nltk.download nltk.stem nltk.tokenize nltk.translate
-    nltk.word_tokenize opt_einsum PIL pycocotools regex rouge rouge_score sacremoses sentencepiece seqeval shapely
-    skimage.color skimage.io skimage.measure.label skimage.metrics skimage.morphology skimage.transform tiktoken
-    unidecode
+    chex cv2 editdistance einops ftfy jieba Levenshtein nltk.corpus nltk.download nltk.stem nltk.tokenize nltk.translate
+    nltk.word_tokenize opt_einsum optax orbax PIL pycocotools regex rouge rouge_score sacremoses sentencepiece seqeval
+    shapely skimage.color skimage.io skimage.measure.find_contours skimage.measure.label skimage.metrics
+    skimage.morphology skimage.transform tiktoken unidecode
 """
 _INERT = frozenset(f"{_REPORTING} {_MEASURING} {_SETTINGS} {_STORAGE} {_PLUMBING} {_WITHOUT_DRAWS}".split())
 

@@ -65,7 +65,7 @@ def load_chain(vm: Machine, name: str, level: int, site: Site) -> list[Module]:
     chain = vm.modules.resolve(site.file.path, name, level)
     if not chain and vm.modules.is_out_of_sight(site.file.path, name, level):
         vm.doubt(site, Reason.CODE, name, seeds=True)
-    elif not chain and level:
+    elif not chain and level and "version" not in name:  # The build writes that one.
         vm.doubt(site, Reason.CODE, "." * level + name)
     return [load(vm, path, site) for path in chain]
 

@@ -20,6 +20,7 @@ _ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspe
 _KEEPS_ITS_SEED = re.compile(r"^(make|load)(_|$)|sample|split|shuffle|layout|graph|Dataset$|Loader$|Sampler$|Env$")
 _REPORTS = re.compile(r"(log|plot|print|show|report|track|notify|save|write)(_|$)|.*(Logger|Writer|Bar|Progress)$")
 _A_NETWORK = re.compile(r"model|net|module|^self$|coder|head|backbone|generator|discriminator|critic|actor", re.I)
+_FORWARD = ("forward", "call")
 _WEIGHTS = ("parameters", "named_parameters")
 
 
@@ -45,6 +46,8 @@ def call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> V
     if name.startswith(_ONLY_LOOK):
         return UNKNOWN
     usage.hand_over(vm, arguments, site, objects=not is_standard)
+    if is_unseen:
+        note_layer(vm, UNSEEN, site)
     if is_unseen and TRAINS.fullmatch(last):
         vm.emit(Mark("trains-unseen", site))
     return UNSEEN if is_unseen else UNKNOWN
@@ -64,6 +67,13 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
             vm.doubt(site, Reason.CODE)
         usage.hand_over(vm, arguments, site, objects=True)
         vm.emit(Mark("trains-unseen", site))
+
+
+def note_layer(vm: Machine, callee: Value, site: Site) -> None:
+    """A model's forward pass runs something that a library with no table made."""
+    function = vm.frame.function
+    if function and function.name in _FORWARD and not vm.now.summaries.leads and _is_foreign(vm, callee):
+        vm.emit(Mark("unseen-model", site, "foreign"))
 
 
 def _is_foreign(vm: Machine, value: Value) -> bool:

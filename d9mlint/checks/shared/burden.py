@@ -7,7 +7,7 @@ import ast
 from typing import Any
 
 from d9mlint.analysis.doubts import Reason
-from d9mlint.analysis.effects import Call, Doubt, Draw, LibraryEffect, Mark, Op, Seed
+from d9mlint.analysis.effects import Doubt, Draw, LibraryEffect, Mark, Op, Seed
 from d9mlint.analysis.flow import PARTIAL, UNSEEDED, Status, Visit
 from d9mlint.analysis.program import Program, Run
 from d9mlint.tables.schema import Row
@@ -79,11 +79,7 @@ def _makes_weights(run: Run) -> bool:
 def _hides_model(run: Run, training: Visit[Mark]) -> bool:
     if training.effect.name == "trains-unseen" or any(mark.effect.detail for mark in run.trace.marks("unseen-model")):
         return True
-    doubts = _unseen_code(run)
-    if not _makes_weights(run):
-        return bool(doubts or lost_model(run))
-    frames = (frame for doubt in doubts for frame in doubt.context.stack[-1:] if isinstance(frame, Call))
-    return any(frame.function.owner and frame.function.owner.find("forward") for frame in frames)
+    return not _makes_weights(run) and bool(_unseen_code(run) or lost_model(run))
 
 
 def _framework(program: Program, run: Run, training: Visit[Mark]) -> str:
