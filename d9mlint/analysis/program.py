@@ -19,6 +19,7 @@ from d9mlint.analysis.models import (  # noqa: F401  They self-register.
     estimators,
     iterables,
     language,
+    memory,
     options,
     seeders,
     workers,

@@ -36,6 +36,7 @@ class Entropy:
     site: Site
     gate: Gate | None = None
     hashed: bool = False
+    is_clock: bool = False
 
 
 class PerWorker:
@@ -378,6 +379,12 @@ def taint_of(*values: Value) -> Entropy | Draw | PerWorker | None:
                     return option.taint
                 found = found or option.taint
     return found
+
+
+def clock_in(value: Value) -> Entropy | None:
+    """The reading of a clock that a value, or a list's item, was computed from."""
+    taint = taint_of(value.item if type(value) is Items and value.kind != "dict" else value)
+    return taint if type(taint) is Entropy and taint.is_clock else None
 
 
 def is_none(value: Value) -> bool:

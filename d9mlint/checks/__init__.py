@@ -23,6 +23,8 @@ RULES = (
     "unordered-iteration",
     "unsorted-listing",
     "completion-order",
+    "time-budget",
+    "uninitialised-memory",
     "determinism-off",
     "nondeterministic-op",
     "unchecked",

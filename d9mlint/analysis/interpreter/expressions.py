@@ -11,6 +11,7 @@ from d9mlint.analysis.effects import Mark
 from d9mlint.analysis.interpreter import (
     attributes,
     calls,
+    clocks,
     deciding,
     definitions,
     mappings,
@@ -42,6 +43,7 @@ from d9mlint.analysis.values import (
     Ref,
     Scope,
     Value,
+    clock_in,
     join,
     kind_of,
     taint_of,
@@ -160,7 +162,7 @@ def _unary(vm: Machine, node: ast.UnaryOp) -> Value:
         if type(value) is Const:
             return value.derive(not value.value)
         truth = deciding.truth(vm, value, node.operand)
-        return BOOL if truth is None else Const(not truth)
+        return Data("bool", None, clock_in(value)) if truth is None else Const(not truth)
     if type(value) is Const and isinstance(node.op, ast.USub) and isinstance(value.value, int | float):
         return Const(-value.value, vm.site(node)) if type(node.operand) is ast.Constant else value.derive(-value.value)
     return value if type(value) is Data else UNKNOWN
@@ -183,7 +185,7 @@ def _compare(vm: Machine, node: ast.Compare) -> Value:
     for side in (left, rights[0]):
         if type(side) is Items and not is_membership:
             side.needs_set = True
-    return operators.compare(node.ops[0], left, rights[0])
+    return clocks.comparison(node.ops[0], left, rights[0]) or operators.compare(node.ops[0], left, rights[0])
 
 
 def _boolean(vm: Machine, node: ast.BoolOp, start: int = 0) -> Value:

@@ -7,7 +7,7 @@ import sys
 from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Draw, Mark, Misuse, Op, Scoped
-from d9mlint.analysis.interpreter import calls, emitting, results, unseen, usage
+from d9mlint.analysis.interpreter import calls, emitting, outputs, results, unseen, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.models.registry import MODELS, Invocation
@@ -27,6 +27,7 @@ from d9mlint.analysis.values import (
     Ref,
     Thing,
     Value,
+    clock_in,
     kind_of,
     rank_of,
     spread,
@@ -40,6 +41,7 @@ _SORTED_LATER = re.compile(r"\.sort_(values|index)\(")
 
 
 def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Value | None = None) -> Value:
+    outputs.note(vm, name, arguments, site)
     if model := MODELS.get(name):
         return model(Invocation(vm, name, arguments, site, receiver, None))
     rows = vm.tables.rows(name)
@@ -66,7 +68,10 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
         is_entropy = any(bound.row.entropy for bound in active) and not vm.now.fallback
         draw = next((effect for effect in vm.out[start:] if type(effect) is Draw), None)
         if is_entropy or draw:
-            result = Data(result.kind, result.rank, Entropy(site, vm.now.gate) if is_entropy else draw)
+            entropy = Entropy(site, vm.now.gate, is_clock=any(bound.row.purpose == "clock" for bound in active))
+            result = Data(result.kind, result.rank, entropy if is_entropy else draw)
+        elif result.kind == "array" and (clock := clock_in(arguments.first)):  # As in `np.mean(durations)`.
+            result = Data("array", None, clock)
     if any(bound.row.does == "use" for bound in active):
         with vm.repeatedly():
             for value in (receiver or UNKNOWN, *arguments.values()):
@@ -83,6 +88,7 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
     if name.endswith("_") and (name == "requires_grad_" or not all(type(v) is Const for v in arguments.values())):
         alter(vm, receiver, site)
     unseen.call_method(vm, receiver, name, arguments, site)
+    outputs.note(vm, name, arguments, site)
     types = receiver.cls.foreign if type(receiver) is Instance else receiver.foreign if type(receiver) is Class else []
     base = receiver.slots.get(BASE) if type(receiver) is Instance else receiver
     if type(base) is Thing:

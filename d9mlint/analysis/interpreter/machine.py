@@ -69,6 +69,7 @@ class Step:
 
     since: int
     disorder: Disorder | None
+    deadline: Site | None = None  # A test of the clock that ends the loop.
 
 
 @dataclass(slots=True)

@@ -158,7 +158,7 @@ def loop_depends_on_order(vm: Machine, loop: Loops, disorder: Disorder, effects:
     for node in body:
         if isinstance(node, ast.With):
             own.update(dotted(item.optional_vars) for item in node.items if item.optional_vars)
-        elif not isinstance(node, ast.AugAssign) and not _updates_itself(node):
+        elif not isinstance(node, ast.AugAssign) and not updates_itself(node):
             own.update(target.id for target in targets(node) if isinstance(target, ast.Name))
     return (
         draws(effects, disorder)
@@ -186,7 +186,7 @@ def only_reports(loop: ast.For, name: str) -> bool:
     return True
 
 
-def _updates_itself(node: ast.stmt) -> bool:
+def updates_itself(node: ast.stmt) -> bool:
     if not (isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)):
         return False
     name = node.targets[0].id

@@ -7,9 +7,10 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from d9mlint.analysis.effects import Arm, Branch, Effects, Scoped
+from d9mlint.analysis.effects import Arm, Branch, Effects, Mark, Scoped
 from d9mlint.analysis.interpreter import (
     calls,
+    clocks,
     contexts,
     deciding,
     definitions,
@@ -110,6 +111,7 @@ def _if(vm: Machine, node: ast.If) -> Outcome:
         if child:
             workers.in_child(vm, value.option.site, partial(run_block, vm, child))
             return run_block(vm, parent)
+    clocks.note_if(vm, node, value)
     truth = deciding.truth(vm, value, node.test)
     if truth is not None:
         taken, skipped = (node.body, node.orelse) if truth else (node.orelse, node.body)
@@ -182,12 +184,15 @@ def _for_each_setting(vm: Machine, node: ast.For | ast.AsyncFor, steps: list[tup
 def _while(vm: Machine, node: ast.While) -> Outcome:
     with vm.repeatedly() as loop, ordering.stepping(vm) as step:
         _repeat(vm, [ast.copy_location(ast.Expr(node.test), node.test), *node.body])
+        clocks.note_while(vm, node, step)
     return _after_loop(vm, node, step, loop.body)
 
 
 def _after_loop(vm: Machine, node: ast.For | ast.AsyncFor | ast.While, step: Step, effects: Effects) -> Outcome:
     if step.disorder and ordering.loop_depends_on_order(vm, node, step.disorder, effects):
         vm.expose(step.disorder, vm.site(node))
+    if step.deadline and clocks.does_work(vm, node, effects):
+        vm.emit(Mark("time-budget", step.deadline))
     return _optional(vm, node.orelse)
 
 

@@ -9,7 +9,6 @@ from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
     BOOL,
-    FLOAT,
     INT,
     ITEM,
     NONE,
@@ -24,6 +23,7 @@ from d9mlint.analysis.values import (
     Disorder,
     Items,
     Value,
+    clock_in,
     is_none,
     join,
     kind_of,
@@ -169,10 +169,10 @@ def _sum(call: Invocation) -> Value:
     item, disorder = _source(call)
     kind = kind_of(item)
     if call.name != "builtins.sum":  # These round once, so the order of the terms does not matter.
-        return FLOAT
+        return Data("float", None, clock_in(item))
     if ordering.is_rounded(item, disorder):
         call.vm.expose(disorder, call.site)
-    return Data("int" if kind == "bool" else kind if kind in ("int", *ordering.ROUNDED) else "")
+    return Data("int" if kind == "bool" else kind if kind in ("int", *ordering.ROUNDED) else "", None, clock_in(item))
 
 
 @model("builtins.any", "builtins.all")

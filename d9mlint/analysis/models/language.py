@@ -1,12 +1,9 @@
 """Built-in functions and standard helpers that are part of how Python programs are put together."""
 
-import ast
-
-from d9mlint.analysis.effects import Hashed, Mark
+from d9mlint.analysis.effects import Hashed
 from d9mlint.analysis.interpreter import attributes, calls, library, mappings, ordering, sequences, usage
 from d9mlint.analysis.models import lookups, registries
 from d9mlint.analysis.models.registry import Invocation, model
-from d9mlint.analysis.names import dotted
 from d9mlint.analysis.values import (
     BOOL,
     INT,
@@ -82,9 +79,6 @@ def _hash(call: Invocation) -> Value:
 @model("builtins.print")
 def _print(call: Invocation) -> Value:
     if "file" not in call.arguments.keywords:
-        in_script = text_of(call.vm.frame.scope.module.slots.get("__name__")) == "__main__"
-        if in_script and any(type(value) is not Const for value in call.arguments.positional):
-            call.vm.emit(Mark("prints", call.site, "shape" if _prints_only_shapes(call.site.node) else "value"))
         for position, value in enumerate(call.arguments.positional):
             if type(value) is Items and value.kind != "iterator":
                 site = sequences.argument_site(call.site, call.arguments, position)
@@ -92,17 +86,6 @@ def _print(call: Invocation) -> Value:
                 if disorder and not (disorder.kind == "listing" and disorder.site.node is site.node):
                     call.vm.expose(disorder, call.site)
     return NONE
-
-
-def _prints_only_shapes(node: ast.AST) -> bool:
-    if isinstance(node, ast.Call) and dotted(node.func) in ("print", "tuple", "list"):
-        return all(map(_prints_only_shapes, node.args))
-    if isinstance(node, ast.JoinedStr):
-        return all(
-            _prints_only_shapes(part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values
-        )
-    name = dotted(node.func if isinstance(node, ast.Call) else node)
-    return isinstance(node, ast.Constant) or name.endswith((".shape", ".size"))
 
 
 @model("json.dump", "json.dumps", "pickle.dump")

@@ -1,37 +1,55 @@
-"""Scripts whose only result is how long something takes, which no seed or mode can make repeat."""
+"""Programs whose outputs no seed or mode can change: how long something takes, or what shape it has."""
 
 import ast
 import re
 
+from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Doubt, Draw
 from d9mlint.analysis.entries import main_guard
-from d9mlint.analysis.names import LOGGING, dotted
+from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 
 _PURPOSE = re.compile(r"(^|_)(bench(marks?)?|profil(e|er|ing)|timing|speed|latency|throughput)(_|$)", re.IGNORECASE)
-_CLOCK = re.compile(r"\b(time\.time|perf_counter|monotonic|default_timer|timeit|elapsed_time)\b")
-_RESULT = re.compile(
-    r"(^|_)(acc|accuracy|top\d|scores?|metrics?|rewards?|auc|psnr|item|save\w*|fit|evaluate|dataset|data_?loader)(_|$)",
-    re.IGNORECASE,
-)
-_COMPLAINT = re.compile(r"\.(error|exception|warn|warning)$")
-_VALUE = re.compile(r"loss|error|output|pred")
+_ARRAYS = (".rand", ".randn", ".random", ".random_sample", ".standard_normal")
+
+
+def outputs_of(run: Run) -> set[str]:
+    """What the program shows and saves, in the words of `interpreter/outputs.py`."""
+    if run.entry is None or run.entry.file.path.suffix == ".ipynb":  # A notebook shows its cells' values.
+        return {"value"}
+    marks = (visit.effect for visit in run.trace.marks("outputs"))
+    # What a module says of itself as it loads or builds is seldom a result.
+    found = {mark.detail for mark in marks if mark.detail != "unknown" or mark.site.file is run.entry.file}
+    return found | {"saved"} if run.trace.marks("trains-unseen") else found
 
 
 def only_measures_time(run: Run) -> bool:
-    """The script or its main function is named for that, reads a clock, and has no data, score or saved model."""
-    if run.entry is None:
+    """A benchmark shows times, and neither shows nor saves another result.
+
+    Where flow cannot settle that, or it shows its loss too, it must also be named as one.
+    """
+    outputs = outputs_of(run)
+    if run.entry is None or "time" not in outputs or outputs & {"value", "saved"}:
         return False
-    file = run.entry.file
-    guard = main_guard(file)
+    is_seen_whole = not any(doubt.effect.reason in (Reason.LIBRARY, Reason.CODE) for doubt in run.trace.of(Doubt))
+    if outputs <= {"time", "shape"} and is_seen_whole and not run.trace.marks("gradient"):
+        return True
+    guard = main_guard(run.entry.file)
     calls = [dotted(node.func) for node in ast.walk(guard) if isinstance(node, ast.Call)] if guard else []
-    is_named = _PURPOSE.search(file.path.stem) or (len(calls) == 1 and _PURPOSE.search(calls[0]))
-    if not (is_named and _CLOCK.search(file.text)):
+    return any(map(_PURPOSE.search, [run.entry.file.path.stem, *(calls if len(calls) == 1 else [])]))
+
+
+def is_probe(run: Run, draw: Visit[Draw]) -> bool:
+    """An array of noise in a module's `__main__` block, of which only shapes come out."""
+    call, context = draw.effect.site.node, draw.context
+    if "main" not in context.scopes or len(context.stack) > 1 or not isinstance(call, ast.Call):
         return False
-    for node in file.nodes:
-        if isinstance(node, ast.Name | ast.Attribute) and _RESULT.search(dotted(node).rpartition(".")[2]):
-            return False
-        if isinstance(node, ast.Call) and (dotted(node.func) == "print" or LOGGING.search(dotted(node.func))):
-            shown = (part for argument in node.args for part in ast.walk(argument))
-            if not _COMPLAINT.search(dotted(node.func)) and any(_VALUE.search(dotted(part)) for part in shown):
-                return False
-    return True
+    has_size = any(keyword.arg == "size" for keyword in call.keywords)
+    is_array = has_size or (bool(call.args) and draw.effect.name.endswith(_ARRAYS))
+    if not is_array or outputs_of(run) != {"shape"} or run.trace.marks("gradient"):
+        return False
+    # A mask, or a search for distinct values, gives a shape that depends on the noise.
+    statements = (s for s in getattr(draw.effect.site.statement.parent, "body", []) if not isinstance(s, ast.Assert))
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return not any(isinstance(node, ast.Compare) or dotted(node).endswith(("unique", "nonzero")) for node in nodes)

@@ -6,11 +6,11 @@ from d9mlint.analysis.effects import Call, Draw
 from d9mlint.analysis.entries import main_guard
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Program, Run
+from d9mlint.checks.shared.timing import outputs_of
 from d9mlint.source.files import Site
 
 _NEAREST = 40  # Loads that are looked at. A registry of models has thousands, on paths that exclude each other.
 _SAVED = re.compile(r"\bParameter\(|\bregister_(buffer|parameter)\(")
-_DOES_WORK = re.compile(r"\b(fit|train|main|run|save)\w*\(|optim")
 
 
 def is_overwritten(run: Run, draw: Visit[Draw], *, trains: bool) -> bool:
@@ -35,11 +35,12 @@ def tries_out_a_model(program: Program, run: Run) -> bool:
     trace, file = run.trace, run.entry.file if run.entry and not run.entry.function else None
     if file is None or any(map(trace.marks, ("gradient", "loads-weights", "reads-checkpoint"))):
         return False
-    guard = main_guard(file)
-    if guard is None or _DOES_WORK.search(Site(file, guard).text):
+    if main_guard(file) is None or "saved" in outputs_of(run):
         return False
-    if any(mark.effect.detail == "value" for mark in trace.marks("prints")):
-        if not program.modules.is_package(file.path.parent):
+    is_part = program.modules.is_package(file.path.parent)  # Its block may print what it likes.
+    for shown in trace.marks("outputs"):
+        is_result = shown.effect.detail in ("value", "unknown") and shown.effect.site.file is file
+        if is_result and (not is_part or shown.context.stack):
             return False
     return any(_builds_a_model(call.effect) and call.effect.function.scope.file is file for call in trace.of(Call))
 
