@@ -71,6 +71,123 @@ def shrink(x):
     return F.interpolate(x, size=4, mode="bicubic")  # finding: nondeterministic-op
 shrink(shrink(torch.from_numpy(array).cuda()) * weight).sum().backward()
 """
+UNREACHED = """
+--- bytes that are padded and scaled
+frames = torch.as_tensor(array, device="cuda").float()
+frames = F.pad(frames, [size] * 4, "replicate").clamp(0, 255).div(255)
+(F.grid_sample(frames, torch.rand(1, 4, 4, 2)) * weight).sum().backward()
+--- data that meets a weight on the way
+frames = torch.as_tensor(array, device="cuda").mul(weight)
+F.grid_sample(frames, torch.rand(1, 4, 4, 2)).sum().backward()  # finding: nondeterministic-op
+--- an op that runs only out of training
+class Head(torch.nn.Module):
+    def forward(self, x):
+        if not self.training:
+            return F.adaptive_max_pool2d(x, 3)
+        return F.adaptive_avg_pool2d(x, 3) if self.training else x  # finding: nondeterministic-op
+Head()(weight).sum().backward()
+--- a spare method of the program's own model
+from nets.head import Head
+Head()(weight).sum().backward()
+# file: nets/__init__.py
+# file: nets/head.py
+import torch.nn.functional as F
+from torch import nn
+class Head(nn.Module):
+    def forward(self, x):
+        return x
+    def spare(self, x):
+        return F.adaptive_max_pool2d(x, 3)
+    def decode(self, x):
+        return F.adaptive_max_pool2d(x, 3)  # finding: nondeterministic-op
+def run(head, x):
+    return head.decode(x)
+"""
+INDICES = [
+    ("labels.view(-1, 1).long()", False),
+    ("scores.argmax(1, keepdim=True)", False),
+    ("noise.argsort(1)[:, :kept].unsqueeze(-1).repeat(1, 1, width)", False),
+    ("scores.topk(2).indices", False),
+    ("labels.unsqueeze(1).expand(-1, 4)", True),
+    ("noise.argsort(1).repeat(1, 2)", True),
+    ("neighbours", True),
+]
+OUTPUTS = """
+--- the file's name does not decide
+# file: speed.py
+import time, numpy as np
+start = time.time()
+sample = np.random.rand(9)  # finding: unseeded-rng
+print("took {} for {}".format(time.time() - start, sample.mean()))
+--- only times come out
+import time, numpy as np
+times = []
+for size in (9, 99):
+    x = np.random.rand(size, size)
+    start = time.perf_counter()
+    y = np.sort(x)
+    times.append(time.perf_counter() - start)
+    print(size, y.shape)
+mean = np.mean(times)
+print(f"{mean * 1000:.1f} ms")
+--- a benchmark that saves its model
+# file: benchmark.py
+import time, torch
+torch.manual_seed(0)
+net, start = torch.nn.Conv2d(1, 1, 1).cuda(), time.time()  # finding: determinism-off
+net(torch.ones(1)).backward()
+torch.save(net.state_dict(), "net.pt")
+print(time.time() - start)
+--- training shows its loss and time, and so does a benchmark
+# file: train.py
+import time, torch
+torch.manual_seed(0)
+net, start = torch.nn.Conv2d(1, 1, 1).cuda(), time.time()  # finding: determinism-off
+for step in range(9):
+    cost = net(torch.ones(1))
+    cost.backward()
+    print(cost.item(), time.time() - start)
+# file: throughput.py
+import time, torch
+torch.manual_seed(0)
+net, start = torch.nn.Conv2d(1, 1, 1).cuda(), time.time()
+for step in range(9):
+    cost = net(torch.ones(1))
+    cost.backward()
+    print(cost.item(), time.time() - start)
+--- a self-test shows shapes
+import numpy as np, cv2
+def shrink(image):
+    return cv2.resize(image, (4, 4))
+if __name__ == "__main__":
+    image = np.random.randint(255, size=(9, 9)).astype("uint8")
+    print("out:", shrink(image).shape)
+--- a self-test whose function saves
+import numpy as np
+def shrink(image):
+    np.save("small.npy", image[::2])
+    return image[::2]
+if __name__ == "__main__":
+    print(shrink(np.random.rand(9, 9)).shape)  # finding: unseeded-rng
+--- a shape that depends on the noise
+import numpy as np
+if __name__ == "__main__":
+    keep = np.random.rand(9) < 0.5  # finding: unseeded-rng
+    print(np.arange(9)[keep].shape)
+--- the number of a window, and of a class
+import random, visdom, numpy as np
+class View:
+    def __init__(self):
+        self.display_id = random.randint(1, 999)
+        self.class_id = np.random.randint(9)  # finding: unseeded-rng
+    def show(self, images):
+        visdom.Visdom().image(images[self.class_id], win=self.display_id + 1)
+View().show([])
+--- dropout that is always on
+import torch
+print(torch.nn.functional.dropout(torch.ones(9), training=False))
+print(torch.nn.functional.dropout(torch.ones(9), 0.1))  # finding: unseeded-rng
+"""
 PROBE = """import torchvision, transformers
 body = BODYMARK
 head = torch.nn.Linear(4, 2).cuda()
@@ -213,6 +330,22 @@ def test_a_backward_kernel_needs_an_input_with_a_gradient(tmp_path, program):
 @pytest.mark.parametrize("program", **cases(BATCHES))
 def test_loaded_data_has_no_gradient(tmp_path, program):
     assert_findings(tmp_path, TORCH + MODE * ("bicubic" in program) + program)
+
+
+@pytest.mark.parametrize("program", **cases(UNREACHED))
+def test_an_op_that_no_gradient_reaches(tmp_path, program):
+    assert_findings(tmp_path, TORCH + MODE + program)
+
+
+@pytest.mark.parametrize(("index", "is_found"), INDICES)
+def test_a_gather_varies_only_where_an_index_may_repeat(tmp_path, index, is_found):
+    line = "torch.gather(weight, dim=1, index=index).sum().backward()" + "  # finding: determinism-off" * is_found
+    assert_findings(tmp_path, f"{TORCH}index = {index}\n{line}\n")
+
+
+@pytest.mark.parametrize("program", **cases(OUTPUTS))
+def test_what_a_program_shows_and_saves_decides(tmp_path, program):
+    assert_findings(tmp_path, program)
 
 
 def test_rows_of_a_parameter_have_a_gradient(tmp_path):

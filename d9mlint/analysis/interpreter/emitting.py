@@ -57,7 +57,7 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         _draw(vm, bound, name, subject, site)
     if row.op and not (type(subject) is Thing and subject.is_equivalent):
         first = bound.receiver if name.startswith("?.") else bound.arguments.get(0, "input")
-        on_batch = kind_of(first or UNKNOWN) == "batch"
+        on_batch = kind_of(first or UNKNOWN) in ("batch", "indices")
         vm.emit(Op(*where, subject.written if type(subject) is Thing else None, on_batch))
     if row.reorders:
         vm.emit(Reorder(*where, literals))

@@ -221,7 +221,9 @@ def _conditional(vm: Machine, node: ast.IfExp) -> Value:
         return evaluate(vm, node.body if outcome else node.orelse)
 
     arms = [partial(arm, True), partial(arm, False)]
-    return deciding.behind(vm, partial(vm.either, arms, lenient=doubt.lenient), fallback=doubt.fallback)
+    return deciding.behind(
+        vm, partial(vm.either, arms, lenient=doubt.lenient, test=doubt.text), fallback=doubt.fallback
+    )
 
 
 def _display(vm: Machine, node: ast.List | ast.Tuple | ast.Set) -> Value:

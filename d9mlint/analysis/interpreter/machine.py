@@ -208,9 +208,9 @@ class Machine:
         finally:
             self.out = outer
 
-    def either(self, actions: Sequence[Callable[[], Value]], *, lenient: bool = True) -> Value:
-        """One of the actions happens."""
-        arms = [Arm() for _ in actions]
+    def either(self, actions: Sequence[Callable[[], Value]], *, lenient: bool = True, test: str = "") -> Value:
+        """One of the actions happens: with a `test`, the first if that holds and otherwise the second."""
+        arms = [Arm([], test), Arm([], f"not {test}")] if test else [Arm() for _ in actions]
         trials = [self.try_arm(arm, action) for arm, action in zip(arms, actions, strict=True)]
         self.heap.merge([writes for _, writes in trials])
         if any(arm.body for arm in arms):

@@ -25,8 +25,9 @@ from d9mlint.tables.schema import Row
 _KINDS = frozenset({"int", "float", "str", "bytes", "path", "lines", "array", "module", *TENSORS})
 _COUNTS = ("dim", "numel", "nelement", "element_size")
 _TRACKED = ("activation", "parameter")
-_MOVES = ("view", "reshape", "permute", "transpose", "flatten", "squeeze", "unsqueeze", "expand", "repeat")
+_MOVES = ("view", "reshape", "permute", "transpose", "flatten", "squeeze", "unsqueeze", "expand", "repeat", "pad")
 _KEEP_KIND = {"sparse": ("transpose", "detach"), "batch": _MOVES}
+_UNTRACKED = ("batch", "int", "float", "bool", "str", "NoneType")
 
 
 def result_of(
@@ -60,7 +61,17 @@ def result_of(
         returns = kind if name.rpartition(".")[2] in _KEEP_KIND.get(kind, ()) else "tensor"
     if returns == "tensor" and any(kind_of(value) in _TRACKED for value in inputs):
         returns = "activation"
+    elif returns == "tensor" and _is_made_of_data(name.rpartition(".")[2], inputs, arguments):
+        returns = "batch"
     return Data(returns, _rank(active, inputs))
+
+
+def _is_made_of_data(name: str, inputs: list[Value], arguments: Arguments) -> bool:
+    """Whether an op works on loaded data, and is given nothing else that could carry a gradient."""
+    kinds = [kind_of(value.item if type(value) is Items else value) for value in inputs]
+    if kinds[:1] != ["batch"] or name.endswith("_like") or name.startswith("new"):
+        return False
+    return name in _MOVES or (not arguments.open and all(kind in _UNTRACKED for kind in kinds))
 
 
 def of_method(receiver: Data, name: str, arguments: Arguments) -> Value | None:
@@ -77,7 +88,7 @@ def of_method(receiver: Data, name: str, arguments: Arguments) -> Value | None:
             return Data(receiver.kind, receiver.rank + (1 if name == "unsqueeze" else -1))
         shape = arguments.positional if name in ("view", "reshape", "permute") else []
         kind = "activation" if receiver.kind in _TRACKED and name != "detach" else "tensor"
-        kind = "batch" if receiver.kind == "batch" and name in _MOVES else kind
+        kind = "batch" if _is_made_of_data(name, [receiver, *arguments.values()], arguments) else kind
         return Data("array" if name == "numpy" else kind, len(shape) if len(shape) > 1 else None)
     return Data("array") if receiver.kind == "array" else None
 

@@ -3,28 +3,35 @@
 import ast
 import re
 
-from d9mlint.analysis.effects import Op
+from d9mlint.analysis.effects import Call, Op
+from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.checks.shared.origins import has_no_gradient, may_repeat
+from d9mlint.checks.shared.origins import has_no_gradient, is_column, is_distinct, may_repeat
 from d9mlint.source.files import Site
 
-_COLUMN = re.compile(r"(unsqueeze\(-?1\)|None\]|\(-1, 1\))\s*\)$")
+_FIRST_TORCH_TO_RAISE = (1, 7)
+_EVALUATING = {"not self.training", "not training"}
 _CHECKPOINTS = {"state_dict", "checkpoint", "ckpt", "checkpoint_model"}
 _LOADS = re.compile(r"_*load_")
 _OF_FIRST_INPUT = re.compile(r"interpolate|upsample\w*|\w*pool\dd|pad|gather|index_select|grid_sample")
 
 
-def is_harmless(facts: Facts, run: Run, op: Op) -> bool:
+def is_harmless(facts: Facts, run: Run, visit: Visit[Op]) -> bool:
+    op = visit.effect
+    if run.entry is None and _is_spare(facts, visit):
+        return True
     if op.row.op == "cross_entropy":
         return _has_soft_targets(op)
     if op.row.phase == "forward":
         return op.row.op == "index_copy" and not _may_write_twice(op)
+    if op.row.library.framework == "torch" and not _EVALUATING.isdisjoint(visit.context.conditions):
+        return True
     if _has_constant_input(run, op) or (is_frozen(run, op) and not op.row.cudnn):  # cuDNN may still pick by timing.
         return True
     if op.row.op == "gather":
-        return _takes_one_per_row(op.site)
+        return _gathers_each_cell_once(facts, op)
     function = _function_around(op.site) if op.row.strict != "mends" else None
     return function is not None and facts.once(_only_adapts_checkpoints, function)
 
@@ -68,13 +75,43 @@ def _has_soft_targets(op: Op) -> bool:
     return False
 
 
-def _takes_one_per_row(site: Site) -> bool:
-    """As in `q.gather(1, actions.unsqueeze(1))`: no two gradients meet in one cell."""
-    if _COLUMN.search(site.text) and not re.search(r"expand|repeat", site.text):
+def _gathers_each_cell_once(facts: Facts, op: Op) -> bool:
+    """Then no two gradients meet in one cell."""
+    call = op.site.node
+    if not isinstance(call, ast.Call):
+        return False
+    named = (keyword.value for keyword in call.keywords if keyword.arg == "index")
+    index = next(named, None) or next(iter(_inputs(op)[2:]), None) if op.short_name == "gather" else None
+    if _loses_an_axis(op.site) or (index and is_column(op.site.at(index))):
         return True
-    parent = site.parent
-    call = site.file.parent(parent) if isinstance(parent, ast.Attribute) else None
-    return isinstance(call, ast.Call) and bool(re.search(r"\.(squeeze\(.*|view\(-1\))$", site.at(call).text))
+    is_refused = op.row.strict == "raises" and facts.tables.version("torch") >= _FIRST_TORCH_TO_RAISE
+    return index is not None and not is_refused and is_distinct(op.site.at(index))
+
+
+def _loses_an_axis(result: Site) -> bool:
+    match result.parent:
+        case ast.Subscript(_, ast.Tuple([*_, ast.Constant(0)])) | ast.Attribute(_, "squeeze"):
+            return True
+        case ast.Attribute(_, "view") as method:
+            return result.at(result.file.parent(method)).text.endswith(".view(-1)")
+    return False
+
+
+def _is_never_called(facts: Facts, method: ast.FunctionDef) -> bool:
+    """A spare method of a program's own model, which the project does not name again."""
+    return not facts.mentions(re.compile(rf"""(?<!def )\b{method.name}\b"""))
+
+
+def _is_spare(facts: Facts, op: Visit[Op]) -> bool:
+    site = op.effect.site
+    method = next((frame.function for frame in op.context.stack if isinstance(frame, Call)), None)
+    if method is None or method.owner is None or method.owner.foreign != ["torch.nn.Module"]:
+        return False
+    if method.name.startswith(("forward", "_")) or not isinstance(method.node, ast.FunctionDef):
+        return False
+    trainers = (run.entry for run in facts.runs if run.entry and run.trace.marks("gradient"))
+    is_own = any(site.file.path in facts.program.files_of(entry) for entry in trainers)
+    return is_own and facts.once(_is_never_called, method.node)
 
 
 def _only_adapts_checkpoints(facts: Facts, function: ast.FunctionDef) -> bool:

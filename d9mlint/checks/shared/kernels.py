@@ -70,7 +70,7 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
         gpu = gpu and not _is_moved_to_cpu(visit.effect.site)
         threads = visit.state.get("torch.threads", Status(""))
         if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
-            if not is_harmless(facts, run, visit.effect):
+            if not is_harmless(facts, run, visit):
                 found.append(visit)
     return found + [op for op in assumed_ops(facts.program, run) if on_gpu[op.effect.row.library.framework]]
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Callable
 
 from d9mlint.analysis.names import dotted
 from d9mlint.source.files import Site
@@ -14,6 +15,7 @@ _KEEPS = re.compile(
 )
 _CUTS = ("detach", "argmax", "argmin", "long", "int", "bool")
 _REPEATS = re.compile(r"\b(randint|multinomial|choices?|integers|arg(max|min)|bucketize|repeat\w*|tensor)\(|%|//")
+_CONVERTS = ("long", "to", "cuda", "type", "detach", "contiguous", "clone")
 _DEEPEST = 12
 
 
@@ -49,6 +51,48 @@ def may_repeat(site: Site, depth: int = 0) -> bool:
     names = (node for node in ast.walk(site.node) if isinstance(node, ast.Name))
     values = (value for name in names for value in _values_of(site, name))
     return bool(_REPEATS.search(site.text)) or (depth < 3 and any(may_repeat(site.at(v), depth + 1) for v in values))
+
+
+def is_column(site: Site, depth: int = 0) -> bool:
+    """Whether indices are given an axis of length one, as `actions.unsqueeze(1)` and `labels[..., None]` are."""
+    match site.node:
+        case ast.Subscript(_, ast.Tuple([*_, ast.Constant(None)])):
+            return True
+        case ast.Call(ast.Attribute(_, "unsqueeze"), [axis]):
+            return ast.unparse(axis) != "0"
+        case ast.Call(ast.Attribute(_, "view" | "reshape"), [_, *_, ast.Constant(1)]):
+            return True
+        case ast.Call(ast.Attribute(_, "argmax" | "argmin"), _, keywords):
+            return any(keyword.arg == "keepdim" for keyword in keywords)
+    return _holds_at_source(is_column, site, depth)
+
+
+def is_distinct(site: Site, depth: int = 0) -> bool:
+    """Whether indices are a ranking or a permutation, or a part of one."""
+    match site.node:
+        case ast.Call(ast.Attribute(_, "argsort" | "randperm")):
+            return True
+        case ast.Attribute(ast.Call(ast.Attribute(_, "topk" | "sort")), "indices"):
+            return True
+        case ast.Subscript(ast.Call(ast.Attribute(_, "topk" | "sort")), ast.Constant(1)):
+            return True
+        case ast.Subscript(whole, key) if all(isinstance(part, ast.Slice) for part in getattr(key, "elts", [key])):
+            return is_distinct(site.at(whole), depth + 1)
+        case ast.Call(ast.Attribute(ast.Call(ast.Attribute(rows, "unsqueeze"), [axis]), "repeat" | "expand"), sizes):
+            is_spread_over_features = ast.unparse(axis) == "-1" and {*map(ast.unparse, sizes[:-1])} <= {"1", "-1"}
+            return is_spread_over_features and is_distinct(site.at(rows), depth + 1)
+    return _holds_at_source(is_distinct, site, depth)
+
+
+def _holds_at_source(test: Callable[[Site, int], bool], site: Site, depth: int) -> bool:
+    """Whether a test holds for all that a variable may be, or for a tensor before it is converted."""
+    sources = []
+    match site.node:
+        case ast.Name() as name:
+            sources = _values_of(site, name)
+        case ast.Call(ast.Attribute(receiver, method)) if method in _CONVERTS:
+            sources = [receiver]
+    return depth < _DEEPEST and bool(sources) and all(test(site.at(source), depth + 1) for source in sources)
 
 
 def _values_of(site: Site, name: ast.Name) -> list[ast.expr]:

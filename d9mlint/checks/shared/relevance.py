@@ -17,7 +17,19 @@ _PAUSE_NAME = re.compile(r"backoff|retry|wait|sleep|timeout")
 _PAUSES = re.compile(r"(^|\.)(sleep|wait|call_later|Timer|bind)$")
 _NAMING = re.compile(r"(^|\.)(makedirs|mkdir|mkdtemp|remove|unlink|rmtree|open|save\w*|write_\w+|to_csv|exists)$")
 _PASSES_ON = re.compile(r"(^|\.)(int|float|str|hex|abs|min|max|round|join|format|Path|timedelta|zfill|lower|count)$")
-_INCIDENTAL_KEYWORDS = {"timeout", "delay", "countdown", "port", "name", "id", "suffix", "prefix", "dir", "log_dir"}
+_INCIDENTAL_KEYWORDS = {
+    "timeout",
+    "delay",
+    "countdown",
+    "port",
+    "name",
+    "id",
+    "suffix",
+    "prefix",
+    "dir",
+    "log_dir",
+    "win",
+}
 _TRANSPARENT = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.ListComp, ast.GeneratorExp, ast.Starred, ast.FormattedValue)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
 
@@ -65,7 +77,7 @@ class _Tracer:
             callee = dotted(parent.func)
             is_name = is_text and bool(_NAMING.search(callee))
             to_stderr = any(keyword.arg == "file" and "stderr" in dotted(keyword.value) for keyword in parent.keywords)
-            if is_name or to_stderr or _PAUSES.search(callee) or LOGGING.search(callee):
+            if is_name or to_stderr or _is_discarded(site, parent) or _PAUSES.search(callee) or LOGGING.search(callee):
                 return True
             if node is parent.func or _PASSES_ON.search(callee):
                 return onward(parent, is_text or callee.endswith(("str", "hex", "format")) or callee == ".join")
@@ -74,7 +86,10 @@ class _Tracer:
             target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
             if _INCIDENTAL_NAME.search(site.at(target).text):
                 return True
-            uses = uses_of(site.file, target) if isinstance(target, ast.Name) else []
+            uses: Sequence[ast.expr] = uses_of(site.file, target) if isinstance(target, ast.Name) else []
+            if isinstance(target, ast.Attribute) and target.attr.endswith("_id"):  # Other files seldom read one.
+                reads = (n for n in site.file.nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Load))
+                uses = [read for read in reads if read.attr == target.attr]
             return bool(uses) and all(self.follow(site.at(use), callers, is_text, is_identity) for use in uses)
         if isinstance(parent, ast.arguments):
             names = [parameter.arg for parameter in (*parent.posonlyargs, *parent.args)]
@@ -94,6 +109,13 @@ class _Tracer:
         if isinstance(parent, ast.Subscript):
             return is_identity if node is parent.slice else onward(parent)
         return is_identity and isinstance(parent, ast.SetComp | ast.DictComp | ast.Expr)
+
+
+def _is_discarded(site: Site, call: ast.Call) -> bool:
+    """Whether a call writes to the null device."""
+    items = (item for node in site.file.ancestors(call) if isinstance(node, ast.With) for item in node.items)
+    sinks = (item.optional_vars for item in items if "devnull" in site.at(item.context_expr).text)
+    return any(sink and dotted(call.func) == f"{dotted(sink)}.write" for sink in sinks)
 
 
 def uses_of(file: SourceFile, target: ast.Name) -> list[ast.Name]:
