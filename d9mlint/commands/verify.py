@@ -1,52 +1,85 @@
 """`d9mlint verify`."""
 
 import argparse
+import contextlib
+import shlex
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from d9mlint.commands.parsing import Parser
+from d9mlint.source.discovery import project_root
 from d9mlint.source.errors import InputError
 from d9mlint.verify import processes, reporting, storing
 from d9mlint.verify.logs import Details
 from d9mlint.verify.progress import Progress
-from d9mlint.verify.running import Run, RunFailed, Runner
-from d9mlint.verify.verifying import verify
+from d9mlint.verify.resuming import verify_resume
+from d9mlint.verify.running import Job, Run, RunFailed, Runner
+from d9mlint.verify.verdicts import Verdict
+from d9mlint.verify.verifying import Verification
+from d9mlint.verify.workspace import Workspace
 
 _EPILOG = """\
-`{run}` in the command or in --output stands for an empty folder, another for each run, which is removed afterwards.
+`{run}` in the command, in --output or in --resume-with stands for a folder that is empty when a run starts, and is
+removed afterwards.
 
-Exit status: 0 if the runs are identical, 1 if they differ, 2 if the command fails or there is nothing to compare."""
+Exit status: 0 if the runs are identical, 1 if they differ, 2 if the command fails or was not seen whole."""
 
 
 def main(arguments: list[str]) -> int:
     options = _parse(arguments)
     if options.save is not None:
         storing.require_writable(options.save)
-    with (
-        processes.interruptible(),
-        tempfile.TemporaryDirectory(prefix="d9mlint-verify-", ignore_cleanup_errors=True) as scratch,
-    ):
-        saved = None
-        if options.against is not None:
-            saved = Run(str(options.against), storing.load(options.against, Path(scratch, "saved")), Details())
-            options.steps = options.steps or saved.trace.stopped_at
-        runner = Runner(options.command, options.output, Path(scratch), Progress(sys.stderr))
+    with processes.interruptible():
         try:
-            verdict = verify(runner, options.runs or (1 if saved else 2), options.steps, options.save, saved)
+            verdict = _verify(options)
         except RunFailed as failure:
             if failure.shown:
                 print(failure.shown, file=sys.stderr)
-            hint = "; if an earlier run left something in its way, give each a folder with `{run}`"
-            raise InputError(f"{failure}{hint * (runner.count > 1)}") from None
+            raise InputError(str(failure)) from None
     (reporting.write_json if options.output_format == "json" else reporting.write_text)(verdict, sys.stdout)
     return verdict.status
+
+
+def _verify(options: argparse.Namespace) -> Verdict:
+    with _scratch() as scratch:
+        saved, steps, ignore = None, options.steps, options.ignore
+        if options.against is not None:
+            saved = Run(str(options.against), storing.load(options.against, scratch / "saved"), Details())
+            steps = steps or saved.trace.stopped_at
+            ignore = list(dict.fromkeys([*saved.trace.outputs.patterns, *ignore]))
+        job = Job(options.command, options.output, ignore, bool(saved and saved.trace.version1))
+        with Workspace(_root(), scratch) as workspace:
+            runner = Runner(job, workspace, scratch, Progress(sys.stderr))
+            if options.resume_at:
+                return verify_resume(runner, options.resume_at, options.resume_with or ())
+            verification = Verification(runner, options.runs or (1 if saved else 2), steps, saved)
+            verdict = verification.verdict()
+        if options.save is not None and verdict.status != 2:
+            if verdict.status and options.save.exists() and options.save.stat().st_size:
+                verdict.notes.append(f"`{options.save}` was left as it was. To replace it, use `--runs 1 --save`.")
+            else:
+                storing.save(verification.runs[0].trace, options.save)
+        return verdict
+
+
+@contextlib.contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="d9mlint-verify-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()
+
+
+def _root() -> Path:
+    """A repository of dotfiles does not make the home folder a project."""
+    root = project_root(Path.cwd())
+    return Path.cwd() if Path.home().is_relative_to(root) else root
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         prog="d9mlint verify",
-        usage="d9mlint verify [options] -- COMMAND [ARG ...]",
+        usage="d9mlint verify [options] (-- COMMAND [ARG ...] | NOTEBOOK)",
         description="Run a command twice, as it is, and say where the runs part.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -56,11 +89,19 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--steps", type=_positive, metavar="N", help="end each run after N optimizer steps")
     add("--runs", type=_positive, metavar="N", help="how many runs to compare (default: 2, or 1 with --against)")
     add("--output", action="append", default=[], metavar="PATH", help="also compare this file or folder; may repeat")
+    add("--ignore", action="append", default=[], metavar="PATTERN", help="leave out these files or lines; may repeat")
+    add(
+        "--resume-at",
+        type=_positive,
+        metavar="STEP",
+        help="stop a run after this step, and check that it resumes exactly",
+    )
+    add("--resume-with", type=_words, metavar="ARGS", help="the further arguments that make the command resume")
     add("--save", type=Path, metavar="FILE", help="write the first run's trace")
     add("--against", type=Path, metavar="FILE", help="compare with a saved trace")
     add("--output-format", choices=("full", "json"), default="full", help="default: full")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(_with_values_joined(arguments))
     if options.command[:1] == ["--"]:
         del options.command[0]
     if not options.command or not options.command[0]:
@@ -69,9 +110,31 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         parser.error("one run has nothing to be compared with: `--runs 1` needs `--save` or `--against`")
     if options.steps and options.output:
         parser.error("`--steps` ends a run before it has written its `--output`; give only one of them")
-    if "" in options.output:
-        parser.error("`--output` needs a path")
+    for flag in "output", "ignore":
+        if "" in getattr(options, flag):
+            parser.error(f"`--{flag}` needs a {'path' if flag == 'output' else 'pattern'}")
+    if options.resume_with is not None and not options.resume_at:
+        parser.error("`--resume-with` needs `--resume-at`")
+    for flag in ("steps", "runs", "output", "save", "against") if options.resume_at else ():
+        if getattr(options, flag):
+            parser.error(f"`--resume-at` cannot go with `--{flag}`")
     return options
+
+
+def _with_values_joined(arguments: list[str]) -> list[str]:
+    """The value of `--resume-with` is mostly a flag, which argparse would take for one of ours."""
+    ours = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if "--resume-with" not in ours[:-1]:
+        return arguments
+    at = ours.index("--resume-with")
+    return [*arguments[:at], f"--resume-with={arguments[at + 1]}", *arguments[at + 2 :]]
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).lower()) from None
 
 
 def _positive(text: str) -> int:

@@ -4,17 +4,19 @@ import hashlib
 import itertools
 from dataclasses import dataclass, field
 
-from d9mlint.verify.traces import RESULTS, STAGES, Event, Trace, Track
+from d9mlint.verify import outputs
+from d9mlint.verify.outputs import Forgiven, Mismatch
+from d9mlint.verify.traces import RESULTS, STAGES, Event, Trace, Track, Version1
 
 
 @dataclass
 class Parting:
-    stage: str  # One of `STAGES`, or `steps`, `stdout` or `file`.
+    stage: str  # One of `STAGES`, or `steps`, `stdout`, `stderr` or `file`.
     step: int | None = None
     tracks: tuple[Track | None, Track | None] = (None, None)
     records: tuple[Event, Event] = field(default_factory=lambda: ({}, {}))
     streams: list[str] = field(default_factory=list)  # The generators that differ, and that this step drew from.
-    line: int | None = None  # Of standard output, counted from 0.
+    lines: tuple[str | None, str | None] | None = None  # Of the output.
     file: str | None = None
 
     @property
@@ -22,25 +24,40 @@ class Parting:
         return self.tracks[0] or self.tracks[1]
 
 
-def compare(first: Trace, second: Trace) -> Parting | None:
-    """Training decides where there is any. What is printed decides only where there is none."""
-    parting = _training(first, second)
-    if parting is None and first.stopped_at is None and second.stopped_at is None:
-        for output, ours in first.outputs.items():
-            theirs = second.outputs.get(output, ours)
-            for file in [*ours, *theirs]:
-                if ours.get(file) != theirs.get(file):
-                    return Parting("file", file=file)
-        if not first.tracks:
-            return printing(first, second)
-    return parting
+def compare(
+    first: Trace, second: Trace, forgiven: Forgiven | None = None, *, is_lenient: bool = False
+) -> Parting | None:
+    """Only `first` may be a saved trace. A run that was stopped has not finished its output."""
+    parting = _training(first, second) or _endings(first, second)
+    if parting is not None or first.stopped_at is not None or second.stopped_at is not None:
+        return parting
+    forgiven = forgiven or Forgiven()
+    if first.version1 is not None and second.version1 is not None and first.stored is not None:
+        found = _in_version_1(first.version1, second.version1, has_steps=bool(first.tracks))
+    elif first.stored is not None:
+        found = outputs.change(first.stored, first.seconds, second.outputs, forgiven)
+    else:
+        found = outputs.mismatch(first.outputs, second.outputs, forgiven, is_lenient=is_lenient)
+    return found and Parting(found.kind, lines=found.lines, file=found.name if found.kind == "file" else None)
 
 
-def printing(first: Trace, second: Trace) -> Parting | None:
-    if first.stopped_at is None and second.stopped_at is None:
-        for number, (one, other) in enumerate(itertools.zip_longest(first.lines(), second.lines())):
-            if one != other:
-                return Parting("stdout", line=number)
+def _in_version_1(saved: Version1, now: Version1, *, has_steps: bool) -> Mismatch | None:
+    """Its masks let a trainer's timings through, so what is printed decides only where there is no step."""
+    for output, ours in saved.files.items():
+        theirs = now.files.get(output, ours)
+        for file in [*ours, *theirs]:
+            if ours.get(file) != theirs.get(file):
+                return Mismatch("file", file, (None, None))
+    return None if has_steps or saved.lines == now.lines else Mismatch("stdout", "", (None, None))
+
+
+def _endings(first: Trace, second: Trace) -> Parting | None:
+    """A process that leaves by `os._exit` may record none, so only those that both runs have count."""
+    for after, ours in first.endings.items() if first.stopped_at == second.stopped_at else ():
+        theirs = second.endings.get(after, [])
+        for stage in RESULTS if len(ours) == len(theirs) else ():
+            if sorted(each.get(stage, "") for each in ours) != sorted(each.get(stage, "") for each in theirs):
+                return Parting(stage)
     return None
 
 
@@ -48,7 +65,7 @@ def idle_batches(first: Trace, second: Trace) -> int | None:
     """The first step whose batches differ. In identical training, those are batches that no weight depends on."""
     for key in sorted(first.tracks.keys() & second.tracks.keys()) if not _is_pooled(first) else ():
         for one, other in zip(first.tracks[key].steps(), second.tracks[key].steps(), strict=False):
-            if _differs(one, other, "batch"):
+            if differs(one, other, "batch"):
                 return int(one["step"])
     return None
 
@@ -86,8 +103,8 @@ def _tracks(first: Trace, second: Trace, key: tuple[str, str]) -> Parting | None
             if (first if one is None else second).stopped_at is not None:
                 return None
             return Parting("steps", (one or other)["step"], tracks, (one or {}, other or {}))
-        if any(_differs(one, other, stage) for stage in RESULTS):
-            stage = next(stage for stage in STAGES if _differs(one, other, stage))
+        if any(differs(one, other, stage) for stage in RESULTS):
+            stage = next(stage for stage in STAGES if differs(one, other, stage))
             now, theirs = one["generators"], other["generators"]
             streams = [name for name in now if now[name] != theirs.get(name) and now[name] != before.get(name)]
             return Parting(stage, one["step"], tracks, (one, other), streams if before else [])
@@ -95,7 +112,7 @@ def _tracks(first: Trace, second: Trace, key: tuple[str, str]) -> Parting | None
     return None
 
 
-def _differs(one: Event, other: Event, stage: str) -> bool:
+def differs(one: Event, other: Event, stage: str) -> bool:
     return stage in one and stage in other and one[stage] != other[stage]
 
 
@@ -105,6 +122,8 @@ def _is_pooled(trace: Trace) -> bool:
 
 
 def _all_steps(trace: Trace) -> int:
-    """A digest of every step's results, whichever worker took it."""
-    results = (str([step.get(each) for each in RESULTS]) for track in trace.tracks.values() for step in track.steps())
+    """A digest of every step's results, whichever worker took it. A worker's count decides when the rest are read."""
+    results = (
+        str([step.get(each) for each in RESULTS[:4]]) for track in trace.tracks.values() for step in track.steps()
+    )
     return sum(int.from_bytes(hashlib.sha256(each.encode()).digest(), "big") for each in results)

@@ -4,7 +4,7 @@ import os
 
 from d9mlint.source.errors import InputError
 from d9mlint.verify import explaining, kernels
-from d9mlint.verify.comparing import Parting, compare, printing
+from d9mlint.verify.comparing import Parting, compare
 from d9mlint.verify.origins import Origin, Replays
 from d9mlint.verify.running import Run, RunFailed, Runner
 from d9mlint.verify.traces import Event
@@ -33,18 +33,13 @@ class Diagnosis:
             self._notes.append(": ".join([f"The search for the cause ended early. {error}", *last]))
             return self._found
 
-    def explain_printing(self) -> Difference | None:
-        """The training is identical and the output is not. That counts only if a replay finds a cause."""
-        try:
-            one, other = self._replay(0), self._replay(1)
-        except (RunFailed, InputError):
-            return None
-        if printing(one.trace, other.trace) is None:
-            return None
-        if kernel := kernels.find(one.details, other.details):  # In an evaluation after the last step.
-            return explaining.by_kernel(self._found, kernel)
-        origin = Replays(one.details, other.details).of_printed_draw()
-        return None if origin is None else explaining.by_origin(self._found, origin)
+    def explain_warm(self) -> Difference:
+        """The second run was given the files of an earlier one, and runs without them agree."""
+        leftover = self._leftover()
+        evidence = self._resumption(leftover)
+        if evidence:
+            return explaining.by_resume(self._found, leftover, evidence)
+        return explaining.by_cache(self._found, leftover)
 
     def _explain(self) -> Difference:
         leftover = self._leftover()
@@ -52,7 +47,7 @@ class Diagnosis:
             return explaining.by_resume(self._found, leftover, evidence)
         if leftover is not None:
             if self._later_runs_agree():
-                return explaining.by_first_run(self._found, leftover)
+                return explaining.by_cache(self._found, leftover)
             self._notes.append(f"Later runs read `{leftover['file']}`, which an earlier run wrote.")
 
         one, other = self._replay(0), self._replay(0)
@@ -73,7 +68,7 @@ class Diagnosis:
                     return explaining.by_hash_order(self._found, self._origin(one, other, parting))
                 return self._locate(one, other, parting)
         if self._later_runs_agree():
-            return explaining.by_first_run(self._found, None)
+            return explaining.by_first_run(self._found)
         if compiler := one.details.uncompiled:
             self._notes.append(f"The replays ran without {compiler}, and agreed. Suspect a kernel that it compiles.")
         else:
@@ -109,7 +104,7 @@ class Diagnosis:
     def _origin(self, one: Run, other: Run, parting: Parting) -> Origin | None:
         replays = Replays(one.details, other.details, parting.step)
         if parting.step is None or parting.track is None:
-            return replays.of_output()
+            return replays.of_output(self._found.site)
         return replays.of_training(parting.step, parting.stage, explaining.sites(parting), parting.track.process)
 
     def _later_runs_agree(self) -> bool:

@@ -15,6 +15,7 @@ _STREAMS = {
     "numpy": ("NumPy's global generator", "np.random.seed(seed)"),
     "torch": ("PyTorch's generator", "torch.manual_seed(seed)"),
     "cuda": ("PyTorch's CUDA generator", "torch.manual_seed(seed)"),
+    "keras": ("the generators of Keras's layers", "keras.utils.set_random_seed(seed)"),
     "tensorflow": ("TensorFlow's generator", "tf.random.set_seed(seed)"),
 }
 _REASONS = {
@@ -72,12 +73,17 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
     )
     if parameter := _parameter(parting):
         found.parameter = parameter["name"]
-    if parting.line is not None:
-        one, other = (next(iter(run.printed()[parting.line :]), None) for run in (first, second))
-        found.printed = one, other
+    found.printed = parting.lines
+    if parting.file is not None:
+        writers = (
+            run.details.writer(run.details.written[parting.file])
+            for run in (second, first)
+            if parting.file in run.details.written
+        )
+        found.site = next(writers, None)
     if parting.streams and found.cause == "unknown":
         found.cause = "random-draw"
-        names = " and ".join(_STREAMS.get(stream, (stream,))[0] for stream in parting.streams)
+        names = " and ".join(map(stream_name, parting.streams))
         found.why = f"This step draws from {names}, whose state differs."
     elif parting.stage == "steps":
         ours, theirs = (track.length if track else 0 for track in parting.tracks)
@@ -88,6 +94,10 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
             "The gradients are equal, so the update differs: look at the learning rate and the optimizer's state."
         )
     return found
+
+
+def stream_name(stream: str) -> str:
+    return _STREAMS.get(stream, (stream,))[0]
 
 
 def sites(parting: Parting) -> list[Place]:
@@ -167,12 +177,17 @@ def by_resume(found: Difference, leftover: Event | None, evidence: str) -> Diffe
     return _by_leftover(replace(found, cause="resume", why=why, help=_OWN_FOLDER, losses=[]), leftover)
 
 
-def by_first_run(found: Difference, leftover: Event | None) -> Difference:
-    if leftover is None:
-        why = "The later runs agree. The first may have filled a cache that they found warm, or lost a rare race."
-        return replace(found, cause="first-run", why=why, help="Verify again, with `--runs 5`.")
-    why = f"The later runs agree with each other.{_reading(leftover)}"
-    remedy = "Seed again after the cache is filled, so that a run draws the same numbers with it and without it."
+def by_first_run(found: Difference) -> Difference:
+    why = "The later runs agree. The first may have filled a cache that they found warm, or lost a rare race."
+    return replace(found, cause="first-run", why=why, help="Verify again, with `--runs 5`.")
+
+
+def by_cache(found: Difference, leftover: Event | None) -> Difference:
+    why = f"A run that finds an earlier run's files gives another result than one that does not.{_reading(leftover)}"
+    remedy = (
+        "If it is a cache, seed again after the code that fills it, so that a run draws the same numbers with it and "
+        f"without it. If it is a checkpoint: {_OWN_FOLDER[0].lower()}{_OWN_FOLDER[1:]}"
+    )
     return _by_leftover(replace(found, cause="first-run", why=why, help=remedy), leftover)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from d9mlint.source.files import display
 from d9mlint.verify.traces import Event, Trace
 
 _STEP = re.compile(rb'^\{"type": "step", "step": (\d+)', re.MULTILINE)
@@ -57,15 +58,35 @@ class Watch:
 class Details:
     """What the logs hold besides the steps. It serves to explain a difference, and is not saved."""
 
-    processes: int = 0
+    processes: list[int] = field(default_factory=list)
+    main_processes: list[int] = field(default_factory=list)  # The first, and those that train.
+    unrecorded: list[str] = field(default_factory=list)  # The Pythons that ran without the recorder.
+    logs: dict[Path, tuple[int | None, bool]] = field(default_factory=dict)  # Each one's rank, and if it is a worker's.
+    names: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Made up, by kind.
+    files: list[Event] = field(default_factory=list)
+    written: dict[str, Path] = field(default_factory=dict)  # The files that are compared, by name.
+    elsewhere: list[str] = field(default_factory=list)  # The files that it wrote and that are not compared.
+    has_caches: bool = False  # Whether it wrote a file that it had looked for.
     faults: list[str] = field(default_factory=list)
     uncovered: dict[str, Event] = field(default_factory=dict)  # The frameworks that are too old to be recorded.
     uncompiled: str | None = None  # A compiler that a replay went without.
-    leftovers: list[Event] = field(default_factory=list)
     ranks: dict[str, int | None] = field(default_factory=dict)
     statements: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
     ops: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
     hazards: list[Event] = field(default_factory=list)
+
+    @property
+    def leftovers(self) -> list[Event]:
+        """Its reads of the files that an earlier run wrote."""
+        return [each | {"file": display(Path(each["path"]))} for each in self.files if each["act"] == "leftover"]
+
+    def paths(self, act: str) -> list[Path]:
+        return [Path(each["path"]) for each in self.files if each["act"] == act]
+
+    def writer(self, path: Path) -> tuple[str, int] | None:
+        """The user's line that wrote a file or, failing that, made its folder."""
+        sites = {Path(each["path"]): each["site"] for each in self.files if each["act"] in ("wrote", "folder")}
+        return next(((site[0], site[1]) for each in (path, *path.parents) if (site := sites.get(each))), None)
 
 
 def collect(folder: Path, trace: Trace) -> Details:
@@ -73,7 +94,7 @@ def collect(folder: Path, trace: Trace) -> Details:
     namesakes: Counter[str] = Counter()
     machines: list[tuple[bool, int, dict[str, str]]] = []
     for path in sorted(folder.glob("*.log")):
-        details.processes += 1
+        details.processes.append(pid := int(path.stem.rpartition("-")[2]))
         identity: Event = {"name": "", "rank": None}
         kinds = set()
         for event in _events(path):
@@ -88,6 +109,8 @@ def collect(folder: Path, trace: Trace) -> Details:
         namesakes[name] += 1
         name += f" #{namesakes[name]}" * (namesakes[name] > 1)
         details.ranks[name] = rank
+        details.logs[path] = rank, bool(identity["name"]) and "step" not in kinds
+        details.main_processes += [pid] * ("step" in kinds or not details.main_processes)
         for event in _events(path):
             match event.pop("type"):
                 case "step":
@@ -100,8 +123,12 @@ def collect(folder: Path, trace: Trace) -> Details:
                     details.uncovered[event["library"]] = event
                 case "uncompiled":
                     details.uncompiled = event["compiler"]
-                case "leftover":
-                    details.leftovers.append(event)
+                case "ending":
+                    trace.endings.setdefault(event.pop("after"), []).append(event)
+                case "file":
+                    details.files.append(event)
+                case "name":
+                    details.names[event["kind"]].add(event["name"])
                 case "statement":
                     details.statements[name].append(event)
                 case "op":

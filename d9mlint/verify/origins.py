@@ -23,7 +23,7 @@ _ORDERS = re.compile(r"shuffle|perm|^sample$|^choices?$|random_split|train_test_
 _POOLED = re.compile(r"(PoolWorker|Process)-[\d:]+ \(no steps\)")
 _IDLE = {"import", "sleep"}
 _CLOCKS = re.compile(r"^(time|time_ns|perf_counter|monotonic|now|today|uuid\d|getpid|mk[ds]temp|Temporary\w+)$")
-_PRINTS = {"info", "pprint", "print", "write"}
+_PRINTS = {"dump", "info", "pprint", "print", "save", "to_csv", "warning", "write", "write_text", "writerow"}
 _BY_CALL = {
     "unordered-iteration": {"frozenset", "hash", "id", "set"},
     "unsorted-listing": {"glob", "iglob", "iterdir", "listdir", "rglob", "scandir", "walk"},
@@ -135,13 +135,10 @@ class Replays:
             hazards = [each for each in hazards if each["hazard"] in ("unseeded-op", "xla-draw")]
         return self._best(sinks, so_far, hazards, step)
 
-    def of_output(self) -> Origin | None:
-        return self._best(self._printing(), self._statements, self._hazards, 0)
-
-    def of_printed_draw(self) -> Origin | None:
-        """An origin that certainly reaches standard output, and is not a time or a name."""
-        found = (origin for sink in _one_per_line(self._printing()) for origin, is_sure in self._roots(sink) if is_sure)
-        return next((origin for origin in found if origin.rule), None)
+    def of_output(self, writer: Place | None) -> Origin | None:
+        """`writer` is the line that opened the file which differs."""
+        sinks = [each for each in self._statements if each.site == writer] + self._printing()
+        return self._best(sinks, self._statements, self._hazards, 0)
 
     def _forgive_pools(self, second: Details) -> None:
         """A pool may give a task to another worker. A value that the same line met in both replays is no difference."""

@@ -1,79 +1,275 @@
-"""Digests of what a run prints and of the files that it writes."""
+"""What a run prints and writes, and where that differs between two runs."""
 
-import gzip
+import filecmp
+import fnmatch
 import hashlib
-import os
-import zipfile
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import IO
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
-from d9mlint.source.errors import InputError
-from d9mlint.verify.masking import Masks
+from d9mlint.verify.masking import MASK, Evidence, Masked, Masks
 
-_CHUNK = 1 << 20
+KINDS = ("stdout", "file", "stderr")  # In the order in which a difference is best shown.
+
+_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
+_TQDM = re.compile(
+    r"(?P<title>.*?) *(?:(?P<percent>\d+)%\|.*?\| *\S+|\S+( \w+)?) \[[\d:]{5,}[^,\]]*,[^,\]]*(?P<news>.*?)\]"
+)
+_KERAS = re.compile(r" *(\d+)/(\d+|Unknown) +(?:━|\[[=>.]{5}|\d+s \d)")
+_NUMBERS = re.compile(r"[0-9a-f]{16}|[\d\s.+-]+(?:e[-+]\d+)?")
+_CHATTER = re.compile(r"^\W*[IWEF]\d{4} |(?i:warn)|^\S+ \S+ [IWE] ")
 
 
-def printed(path: Path, masks: Masks) -> Iterator[tuple[str, str]]:
-    """Each line that is compared: as it was printed, and its digest."""
-    with path.open(encoding="utf-8", errors="surrogateescape", newline="\n") as file:
-        for line in file:
-            if masked := masks.apply(line):
-                yield line.rstrip("\r\n"), hashlib.sha256(masked.encode(errors="surrogateescape")).hexdigest()[:16]
+@dataclass
+class Output:
+    """One stream or one file, as lines of text at `path`."""
+
+    kind: str
+    name: str
+    path: Path
+    is_pooled: bool = False  # Several workers printed it, and timing decides which of them prints what.
+    is_optional: bool = False  # A download, which only the first run makes.
+    is_named: bool = False  # By `--output`.
 
 
-def stamps(path: Path) -> dict[Path, tuple[int, ...]]:
-    """What changes when a file, or a file in a folder, is written."""
-    found: dict[Path, tuple[int, ...]] = {}
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        if file.is_file():
-            status = file.stat()
-            found[file] = status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+@dataclass
+class Stored:
+    """An output in a saved trace. Each line has a digest of its words, and one of all of it."""
+
+    kind: str
+    name: str  # A digest, since a name may hold an argument's value.
+    digests: list[str]  # Of the whole: as it was, and masked.
+    lines: list[tuple[str, str]] = field(default_factory=list)
+
+
+@dataclass
+class Mismatch:
+    kind: str
+    name: str
+    lines: tuple[str | None, str | None] | None  # None where only one run has the file.
+
+
+@dataclass
+class Forgiven:
+    """What differed, and was not held against the runs."""
+
+    kinds: set[str] = field(default_factory=set)
+    example: tuple[str, str] | None = None
+    ignored: Counter[str] = field(default_factory=Counter)  # For each pattern, the lines and files that it matched.
+    unmatched: list[str] = field(default_factory=list)  # The files that a saved trace does not have.
+    missing: int = 0  # The files that only it has.
+
+
+@dataclass
+class Outputs:
+    """Those of one run. Each of `patterns` names files to leave out or, if it matches none, lines."""
+
+    items: list[Output] = field(default_factory=list)
+    evidence: Evidence = field(default_factory=Evidence)
+    patterns: Sequence[str] = ()
+    ignored: Counter[str] = field(default_factory=Counter)
+
+    def wants(self, name: str) -> bool:
+        path = PurePosixPath(name)
+        parts = [*map(str, [path, *path.parents][:-1]), *path.parts]
+        matching = [each for each in self.patterns if fnmatch.filter(parts, each.removeprefix("./").rstrip("/"))]
+        self.ignored.update(matching)
+        return not matching
+
+    def add(self, outputs: Iterable[tuple[Output, Iterable[str]]]) -> None:
+        """Call this once `wants` has seen every file."""
+        searches = {each: _expression(each) for each in self.patterns if each not in self.ignored}
+        for output, lines in outputs:
+            with output.path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+                for line in lines:
+                    matching = [each for each, search in searches.items() if search.search(line)]
+                    self.ignored.update(matching)
+                    file.write("" if matching else f"{line}\n")
+            if output.kind == "file" or output.path.stat().st_size:
+                self.items.append(output)
+
+    def kinds(self) -> list[str]:
+        """Those that hold something. Times alone do not, nor do a library's warnings."""
+        masks = Masks(self.evidence)
+
+        def says_something(kind: str, line: str) -> bool:
+            left = masks.apply(line).replace(MASK, "").strip()
+            return bool(re.search(r"\d", left) and not _CHATTER.search(line) if kind == "stderr" else left)
+
+        held = [each for each in self.items if not each.is_optional]
+        return [k for k in KINDS if any(says_something(k, line) for o in held if o.kind == k for line in _read(o))]
+
+    def stored(self) -> list[Stored]:
+        masks = Masks(self.evidence)
+        return [
+            Stored(
+                output.kind,
+                _digest([name]),
+                [_digest(_read(output)), _digest(_masked(output, masks))],
+                [] if output.kind == "file" else [_pair(line) for line in _masked(output, masks)],
+            )
+            for (_, name), group in _by_name(self, masks).items()
+            for output in group
+        ]
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error:
+        compiled = None
+    return re.compile(re.escape(pattern)) if compiled is None or compiled.search("") else compiled
+
+
+def shown_lines(lines: Iterable[str]) -> Iterator[str]:
+    """What was printed, less the passing states of progress bars, of which timing decides how many are drawn."""
+    waiting = None  # Keras may draw a full bar twice.
+    for line, following in itertools.pairwise(itertools.chain(lines, [""])):
+        states = _ESCAPE.sub("", line).rstrip("\r\n").split("\r")
+        has_bar = False
+        for number, state in enumerate(states, 1):
+            if bar := _KERAS.match(state):
+                waiting = state.strip() if bar[1] == bar[2] else waiting
+                continue
+            if bar := _TQDM.match(state):
+                has_bar, state = True, state[bar.end() :]
+                is_final = number == len(states) and not state.strip() and "\x1b[A" not in following
+                if is_final and bar["percent"] in (None, "100") and (bar["news"] or re.search(r"\d\.\d", bar["title"])):
+                    state = f"{bar['title']}{bar['news']}"
+            if state.strip():
+                yield from filter(None, [waiting, state.strip() if has_bar else state.rstrip()])
+                waiting = None
+    yield from filter(None, [waiting])
+
+
+def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient: bool = False) -> Mismatch | None:
+    """A lenient comparison allows for the lines and files that a run leaves out once a cache is full."""
+    masks = Masks(first.evidence | second.evidence)
+    ours, theirs = _by_name(first, masks), _by_name(second, masks)
+    forgiven.ignored |= first.ignored
+    for key in sorted(
+        {*ours, *theirs}, key=lambda key: (KINDS.index(key[0]), key not in ours or key not in theirs, key)
+    ):
+        for one, other in itertools.zip_longest(ours.get(key, ()), theirs.get(key, ())):
+            either = one or other
+            if one is None or other is None:
+                if not is_lenient and not either.is_optional:
+                    line = next(_read(either), None)
+                    lines = (line, None) if one else (None, line)
+                    return Mismatch(either.kind, either.name, None if either.kind == "file" else lines)
+            elif _are_alike(one.name, other.name, masks, forgiven) and not filecmp.cmp(one.path, other.path, False):
+                compare = _other_numbers if is_lenient else _first_unlike
+                if unlike := compare(one, other, masks, forgiven):
+                    return Mismatch(one.kind, one.name, unlike)
+    return None
+
+
+def change(saved: list[Stored], seconds: float, run: Outputs, forgiven: Forgiven) -> Mismatch | None:
+    """Another machine has other warnings, so on standard error only the same words with other numbers count."""
+    masks = Masks(run.evidence)
+    as_then = Masks(replace(run.evidence, seconds=frozenset([seconds])))
+    theirs: defaultdict[tuple[str, str], list[Stored]] = defaultdict(list)
+    for each in saved:
+        theirs[each.kind, each.name].append(each)
+    forgiven.ignored |= run.ignored
+    for (kind, name), group in sorted(_by_name(run, masks).items(), key=lambda each: KINDS.index(each[0][0])):
+        for output in group:
+            then = twins.pop(0) if (twins := theirs[kind, _digest([name])]) else None
+            if then is None and kind == "file" and not output.is_named:
+                forgiven.unmatched += [output.name] * (not output.is_optional)
+            elif then is None and kind != "stderr":
+                return Mismatch(kind, output.name, None if kind == "file" else (None, next(_read(output), None)))
+            elif then is not None and _digest(_read(output)) not in then.digests:
+                if all(_digest(_masked(output, each)) not in then.digests for each in (masks, as_then)):
+                    if kind == "file" or (line := _changed_line(then, output, masks)) is not None:
+                        return Mismatch(kind, output.name, (None, None if kind == "file" else line or None))
+    left = [each for group in theirs.values() for each in group]
+    forgiven.missing = sum(each.kind == "file" for each in left)
+    return Mismatch("stdout", "", (None, None)) if any(each.kind == "stdout" for each in left) else None
+
+
+def _changed_line(then: Stored, output: Output, masks: Masks) -> str | None:
+    lines = _ordered(output, masks)
+    pairs = [_pair(masks.apply(line)) for line in lines]
+    if output.kind == "stderr":
+        words = _conflict(then.lines, pairs)
+        return next((line for line, pair in zip(lines, pairs, strict=True) if pair[0] == words), None)
+    return (
+        next((line for line, one, other in itertools.zip_longest(lines, pairs, then.lines) if one != other), "") or ""
+    )
+
+
+def _by_name(outputs: Outputs, masks: Masks) -> dict[tuple[str, str], list[Output]]:
+    """Files whose names differ only in what is masked are told apart by their contents."""
+    found: dict[tuple[str, str], list[Output]] = {}
+    for output in outputs.items:
+        found.setdefault((output.kind, masks.apply(output.name)), []).append(output)
+    for group in found.values():
+        if len(group) > 1:
+            group.sort(key=lambda output: _digest(_masked(output, masks)))
     return found
 
 
-def written(name: str, path: Path, before: dict[Path, tuple[int, ...]], masks: Masks) -> dict[str, str]:
-    """The digests of the files that the run wrote under one `--output`. An older file would always be identical."""
-    try:
-        files = [file for file, stamp in stamps(path).items() if before.get(file) != stamp]
-        if not files:
-            raise InputError(f"--output {name}: the command did not write it")
-        names = (name if file == path else f"{name.rstrip('/')}/{file.relative_to(path).as_posix()}" for file in files)
-        return {masks.apply(each) or each: _file(file, masks) for each, file in zip(names, files, strict=True)}
-    except OSError as error:
-        raise InputError(f"--output {name}: cannot read {error.filename}: {error.strerror}") from None
+def _first_unlike(one: Output, other: Output, masks: Masks, forgiven: Forgiven) -> tuple[str | None, str | None] | None:
+    if one.is_pooled or other.is_pooled:
+        forgiven.kinds.add("the order of lines from parallel workers")
+        pairs = itertools.zip_longest(*(sorted(_read(each), key=masks.apply) for each in (one, other)))
+    else:
+        pairs = itertools.zip_longest(_read(one), _read(other))
+    return next((pair for pair in pairs if None in pair or not _are_alike(*pair, masks, forgiven)), None)
 
 
-def _file(path: Path, masks: Masks) -> str:
-    """An archive holds the time at which it was made, so it is judged by its contents."""
-    try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                digest = hashlib.sha256()
-                for member in archive.infolist():
-                    with archive.open(member) as file:
-                        digest.update(f"{masks.apply(member.filename)} {_contents(file, masks)}".encode())
-                return digest.hexdigest()[:16]
-        if path.suffix == ".gz":
-            with gzip.open(path) as unpacked:
-                return _contents(unpacked, masks)
-    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError):
-        pass
-    with path.open("rb") as file:
-        return _contents(file, masks)
+def _other_numbers(one: Output, other: Output, masks: Masks, _: Forgiven) -> tuple[str | None, str | None] | None:
+    ours, theirs = ({line: _pair(masks.apply(line)) for line in _read(each)} for each in (one, other))
+    if (words := _conflict(ours.values(), theirs.values())) is None:
+        return None
+    first, second = (
+        next((line for line, pair in these.items() if pair[0] == words and pair not in those), None)
+        for these, those in ((ours, set(theirs.values())), (theirs, set(ours.values())))
+    )
+    return first, second
 
 
-def _contents(file: IO[bytes] | gzip.GzipFile, masks: Masks) -> str:
+def _conflict(ours: Iterable[tuple[str, str]], theirs: Iterable[tuple[str, str]]) -> str | None:
+    """The words that each side has with numbers that the other lacks."""
+    one, other = dict.fromkeys(ours), dict.fromkeys(theirs)
+    only_theirs = {pair[0] for pair in other if pair not in one}
+    return next((pair[0] for pair in one if pair not in other and pair[0] in only_theirs), None)
+
+
+def _are_alike(one: str, other: str, masks: Masks, forgiven: Forgiven) -> bool:
+    ours: Masked = set()
+    theirs: Masked = set()
+    if one != other:
+        if masks.apply(one, ours) != masks.apply(other, theirs):
+            return False
+        forgiven.kinds.update(kind for kind, _ in ours ^ theirs)
+        forgiven.example = forgiven.example or (one, other)
+    return True
+
+
+def _read(output: Output) -> Iterator[str]:
+    with output.path.open(encoding="utf-8", newline="\n") as file:
+        yield from (line[:-1] for line in file)
+
+
+def _ordered(output: Output, masks: Masks) -> list[str]:
+    return sorted(_read(output), key=masks.apply) if output.is_pooled else list(_read(output))
+
+
+def _masked(output: Output, masks: Masks) -> Iterator[str]:
+    return map(masks.apply, _ordered(output, masks) if output.is_pooled else _read(output))
+
+
+def _pair(line: str) -> tuple[str, str]:
+    return _digest([_NUMBERS.sub("", line)]), _digest([line])
+
+
+def _digest(lines: Iterable[str]) -> str:
     digest = hashlib.sha256()
-    is_text = _is_text(file.read(4096))
-    file.seek(0)
-    while data := file.readline(_CHUNK) if is_text else file.read(_CHUNK):
-        if is_text:
-            data = f"{masks.apply(data.decode(errors='surrogateescape')) or ''}\n".encode(errors="surrogateescape")
-        digest.update(data.replace(os.fsencode(masks.folder), b"{run}"))  # A checkpoint may hold its own path.
+    for line in lines:
+        digest.update(f"{line}\n".encode(errors="backslashreplace"))
     return digest.hexdigest()[:16]
-
-
-def _is_text(start: bytes) -> bool:
-    return b"\0" not in start and "\ufffd" not in start.decode(errors="replace")[:-1]

@@ -1,7 +1,9 @@
 """Start a command so that all of it can be ended, and end it."""
 
 import contextlib
+import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +16,8 @@ from typing import IO, Any
 from d9mlint.source.errors import InputError
 
 _GRACE = 3.0  # Seconds in which the command may tidy up.
+_PYTHON = re.compile(r"(?:^|/)python[\d.]*$")
+_HELPER = re.compile(r"(?:site|dist)-packages/|d9mlint/commands/|loky|/condabin/|/bin/(?:conda|poetry|pipenv|pdm)$")
 
 
 @contextlib.contextmanager
@@ -23,7 +27,7 @@ def started(
     """The running command. However the block ends, none of its processes is left."""
     process = None
     try:
-        with _signals_held():
+        with signals_held():
             try:
                 process = subprocess.Popen(
                     command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
@@ -33,8 +37,39 @@ def started(
         yield process
     finally:
         if process is not None:
-            with _signals_held():
+            with signals_held():
                 _end(process, logs)
+
+
+def pythons(process: "subprocess.Popen[bytes]") -> dict[int, str]:
+    """The command's running Pythons that could be training, each with its script. Only Linux lists them."""
+    found = {}
+    lines = {pid: _command_line(pid) for pid in _descendants(process)}
+    for pid, line in lines.items():
+        if not line or not _PYTHON.search(line[0]) or list(lines.values()).count(line) > 1:  # A fork has the same.
+            continue
+        flags = list(itertools.takewhile(lambda each: each.startswith("-") and each != "-m", line[1:]))
+        script = " ".join(line[len(flags) + 1 :][: 1 + ("-m" in line[len(flags) + 1 :][:1])])
+        if script and "-c" not in flags and not _HELPER.search(script):
+            found[pid] = " ".join([os.path.basename(line[0]), *flags, script])
+    return found
+
+
+def _command_line(pid: int) -> list[str]:
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def _descendants(process: "subprocess.Popen[bytes]") -> list[int]:
+    """Those that are not Python too, where the system lists them."""
+    found = [process.pid] if process.poll() is None else []
+    for pid in found:
+        with contextlib.suppress(OSError):
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                found += map(int, children.read_text().split())
+    return found
 
 
 def _advice(command: Sequence[str]) -> str:
@@ -51,7 +86,7 @@ def interruptible() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signals_held() -> Iterator[None]:
+def signals_held() -> Iterator[None]:
     received: list[int] = []
     with _handling(("SIGINT", "SIGTERM", "SIGHUP"), lambda number, frame: received.append(number)):
         yield
@@ -101,15 +136,6 @@ else:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:
                     yield int(path.stem.rpartition("-")[2])
-
-    def _descendants(process: "subprocess.Popen[bytes]") -> list[int]:
-        """Those that are not Python too, where the system lists them."""
-        found = [process.pid] if process.poll() is None else []
-        for pid in found:
-            with contextlib.suppress(OSError):
-                for children in Path(f"/proc/{pid}/task").glob("*/children"):
-                    found += map(int, children.read_text().split())
-        return found
 
     def _groups(pids: list[int]) -> set[int]:
         groups = set()

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from d9mlint.report.text import counted, plain
 from d9mlint.verify.origins import Place
+from d9mlint.verify.traces import RESULTS
 from d9mlint.verify.verdicts import Difference, Verdict
 
 _STAGES = {
@@ -20,9 +21,12 @@ _STAGES = {
     "loss": "losses",
     "gradients": "gradients",
     "weights": "weights",
+    "buffers": "buffers",
+    "state": "optimizer state",
     "steps": "numbers of steps",
     "stdout": "standard output",
-    "file": "output files",
+    "stderr": "standard error",
+    "file": "files",
 }
 _CAUSES = {
     "initial-weights": "the initial weights",
@@ -34,6 +38,13 @@ _CAUSES = {
     "hash-order": "hash order",
     "resume": "a run resumed from a checkpoint",
     "first-run": "the first run alone differs",
+    "checkpoint": "the checkpoint is incomplete",
+    "clock": "the clock",
+    "memory": "uninitialised memory",
+    "threads": "threads",
+    "workers": "worker processes",
+    "identifier": "a made-up id",
+    "library-generator": "a library's own generator",
     "change": "a change since the trace was saved",
 }
 _LONGEST_PATH = 5
@@ -45,10 +56,11 @@ def write_text(verdict: Verdict, stream: TextIO) -> None:
     lines = [f"\x1b[1;{colour}m{headline}\x1b[0m" if is_coloured else headline]
     if verdict.difference is not None:
         lines += _difference(verdict.difference)
-    elif verdict.compared:
-        lines.append(_field("recorded" if verdict.name == "recorded" else "compared", _compared(verdict)))
+    elif verdict.blindness:
+        lines.append(_field("help", verdict.blindness[1]))
     else:
-        lines.append(_field("help", "Print the result, or name a file that holds it with `--output FILE`."))
+        lines.append(_field("recorded" if verdict.name == "recorded" else "compared", _compared(verdict)))
+        lines += [_field("masked", ", ".join(verdict.masked))] * bool(verdict.masked)
     if verdict.machine:
         rows = [(name, *(value or "-" for value in pair)) for name, pair in verdict.machine.items()]
         lines += ["", *_table([("", "saved", "here"), *rows])]
@@ -69,6 +81,8 @@ def write_json(verdict: Verdict, stream: TextIO) -> None:
         "stopped": verdict.stopped,
         "ranks": verdict.ranks,
         "compared": verdict.compared,
+        "masked": verdict.masked,
+        "resumed_from": verdict.resumed_from,
         "difference": found and _difference_json(found),
         "machine": {name: {"saved": saved, "here": here} for name, (saved, here) in verdict.machine.items()},
         "notes": verdict.notes,
@@ -93,6 +107,9 @@ def _difference_json(found: Difference) -> dict[str, Any]:
         "phase": found.phase,
         "parameter": found.parameter,
         "file": found.file,
+        "library": found.library,
+        "settings": found.settings and _location(found.settings),
+        "lacks": found.lacks,
         "printed": found.printed,
         "losses": [
             {"step": step, "first": _finite(one), "second": _finite(other), "gap": _finite(abs(one - other))}
@@ -102,9 +119,8 @@ def _difference_json(found: Difference) -> dict[str, Any]:
 
 
 def _headline(verdict: Verdict) -> tuple[str, int]:
-    if verdict.name == "nothing-to-compare":
-        lacks = "the trace and the run hold nothing of the same kind"
-        return f"Nothing to compare: {lacks if verdict.against else 'no optimizer step and no output'}.", 33
+    if verdict.blindness:
+        return f"{verdict.name.replace('-', ' ').capitalize()}: {plain(verdict.blindness[0])}.", 33
     if (found := verdict.difference) is not None:
         where = f" at step {found.step}" if found.step else f" in {plain(found.file or _STAGES[found.stage])}"
         rank = "" if found.rank is None else f", first on rank {found.rank}"
@@ -114,6 +130,11 @@ def _headline(verdict: Verdict) -> tuple[str, int]:
     ranks = f" on {counted(verdict.ranks, 'rank')}" if verdict.ranks else ""
     if verdict.name == "recorded":
         return f"Recorded {runs}{steps}{ranks}. Nothing was compared.", 33
+    if verdict.resumed_from is not None:
+        return (
+            f"Identical: a run resumed after step {verdict.resumed_from} agrees with an unbroken one{steps}{ranks}.",
+            32,
+        )
     return f"Identical: {runs} agree{steps}{ranks}.", 32
 
 
@@ -128,6 +149,12 @@ def _difference(found: Difference) -> list[str]:
         lines += [f"  {plain(found.site[0])}:{found.site[1]}", f"    {plain(_source(found.site))}".rstrip(), ""]
     what = _STAGES[found.stage] + (f", from `{found.parameter}` on" if found.parameter else "")
     before = f" They agree up to step {found.step - 1}." if found.step and found.step > 1 else ""
+    if found.step is None and found.stage in RESULTS:
+        before = " They agree at every step, and part after the last."
+    elif found.stage == "file" and found.printed is None:
+        before = " Only one of them writes a file of this name."
+    elif found.stage in ("buffers", "state"):
+        before = " These are not read at every step, so they may part earlier."
     lines.append(_field("what", f"{found.runs[0]} and {found.runs[1]} first differ in their {what}.{before}"))
     for name, line in zip(found.runs, found.printed or (), strict=False):
         lines += [] if line is None else [f"{'':12}{plain(name)}: {plain(line)[:200]}"]
@@ -135,6 +162,8 @@ def _difference(found: Difference) -> list[str]:
     if found.path:
         shown = [f"{file}:{line}" for file, line in found.path[:_LONGEST_PATH]]
         lines.append(_field("then", ", ".join(shown + ["..."] * (len(found.path) > _LONGEST_PATH))))
+    if found.settings:
+        lines.append(_field("settings", "{}:{}".format(*found.settings)))
     lines.append(_field("help", found.help))
     if found.rule:
         lines.append(_field("rule", f"`d9mlint rule {found.rule}`, or {_page(found.rule)}"))

@@ -16,11 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from d9m import _startup
-from d9mlint.verify import logs, outputs, processes
+from d9mlint.verify import logs, processes
+from d9mlint.verify.harvest import Harvest
 from d9mlint.verify.isolation import isolated
-from d9mlint.verify.masking import Masks
 from d9mlint.verify.progress import Progress
-from d9mlint.verify.traces import Trace
+from d9mlint.verify.traces import Trace, Version1
+from d9mlint.verify.workspace import Workspace
 
 _PATIENCE = 20.0  # Seconds without a step, after one process has stopped, before the rest are given up.
 _MOST_SHOWN = 1 << 16  # Bytes of the command's error.
@@ -40,65 +41,108 @@ class Run:
     name: str
     trace: Trace
     details: logs.Details
-    masks: Masks | None = None  # None for a trace from a file.
 
-    def printed(self) -> list[str]:
-        return [line for line, _ in outputs.printed(self.trace.folder / "stdout", self.masks)] if self.masks else []
+
+@dataclass(frozen=True)
+class Job:
+    """What is run, and which of its output counts."""
+
+    command: Sequence[str]
+    outputs: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    for_version_1: bool = False  # Whether a trace of that version is to be compared with it.
 
 
 class Runner:
-    def __init__(self, command: Sequence[str], output_names: Sequence[str], folder: Path, progress: Progress) -> None:
+    """Each run finds the same folders under the same names, and finds them as the first did."""
+
+    def __init__(self, job: Job, workspace: Workspace, folder: Path, progress: Progress) -> None:
         self.count = 0
-        self._command = list(command)
-        self._output_names = output_names
+        self.job = job
+        self.own = folder / "run"
+        self._workspace = workspace
         self._folder = folder
         self._progress = progress
         self._first_began: int | None = None
         self._length: int | None = None
         self._input_offset = _input_offset()
 
-    def run(self, name: str, steps: int | None, *, replay: int | None = None, hash_seed: int | None = None) -> Run:
+    def run(
+        self,
+        name: str,
+        steps: int | None,
+        *,
+        replay: int | None = None,
+        hash_seed: int | None = None,
+        is_warm: bool = False,
+        resuming: Sequence[str] | None = None,
+    ) -> Run:
+        """A warm run finds the last one's files. `resuming` are further arguments, in a test of a resume."""
         self.count += 1
-        folder = self._folder / f"{self.count:03}"
-        own, log_folder = folder / "run", folder / "logs"
-        own.mkdir(parents=True)
-        log_folder.mkdir()
+        folder, caches = self._folder / f"{self.count:03}", self._folder / "caches"
+        if not is_warm:
+            with processes.signals_held():
+                self._workspace.clear()
+            shutil.rmtree(self.own, ignore_errors=True)
+        shutil.rmtree(caches, ignore_errors=True)
+        (folder / "logs").mkdir(parents=True)
+        self.own.mkdir(exist_ok=True)
         began = folder.stat().st_mtime_ns  # Files are stamped by a coarser clock than `time`'s.
-        settings: dict[str, Any] = {"folder": str(log_folder), "root": os.getcwd(), "steps": steps, "replay": replay}
+        settings: dict[str, Any] = {"folder": str(folder / "logs"), "root": os.getcwd(), "caches": str(caches)}
+        settings |= {"steps": steps, "replay": replay, "resuming": resuming is not None}
+        environment = isolated(os.environ, caches)
+        if not self.job.for_version_1:
+            settings["output"] = str(folder)
+            environment.setdefault("COLUMNS", "200")  # Or the width of a time would decide where a line wraps.
         if self._first_began is None:
             self._first_began = began
         elif replay is None:
             settings["earlier"] = [self._first_began, began + 1]
-        environment = _startup.environment(isolated(os.environ, folder / "caches"), "d9m._record:start", settings)
+        environment = _startup.environment(environment, "d9m._record:start", settings)
         if hash_seed is not None:
             environment["PYTHONHASHSEED"] = str(hash_seed)
-        paths = {each: Path(each.replace("{run}", str(own))) for each in self._output_names}
-        stamps = {each: outputs.stamps(path) for each, path in paths.items()}
+        command = [each.replace("{run}", str(self.own)) for each in [*self.job.command, *(resuming or ())]]
+        harvest = Harvest(self._workspace, self.own, folder, self.job.outputs)
 
-        command = [each.replace("{run}", str(own)) for each in self._command]
-        clock = time.time()
-        status = self._execute(name, command, environment, folder, steps or self._length)
-        masks = Masks(clock, time.time(), str(own))
+        trace, pythons, clock = Trace(folder, machine=_hardware()), dict[int, str](), time.time()
+        try:
+            status = self._execute(name, command, environment, folder, steps or self._length, pythons)
+        finally:
+            with processes.signals_held():
+                span = clock, time.time()
+                details = logs.collect(folder / "logs", trace)
+                written = self._workspace.written(details, began)
         if status:
-            raise RunFailed(f"`{shlex.join(self._command)}` {_ending(status)} in {name}", _last_words(folder))
-
-        trace = Trace(folder, self._command, steps if status is None else None, _hardware())
-        details = logs.collect(log_folder, trace)
+            hint = "; if an earlier run left something in its way, give each a folder with `{run}`"
+            hint *= self.count > 1 and resuming is None and replay is None
+            shown = shlex.join([*self.job.command, *(resuming or ())])
+            raise RunFailed(f"`{shown}` {_ending(status)} in {name}{hint}", _last_words(folder))
         if details.faults:
             raise RunFailed(f"{name} could not be recorded; this is a fault in d9mlint", details.faults[0])
-        if status is not None:
-            trace.add_lines(digest for _, digest in outputs.printed(folder / "stdout", masks))
-            for each, path in paths.items():
-                trace.outputs[each] = outputs.written(each, path, stamps[each], masks)
+        details.unrecorded = [line for pid, line in pythons.items() if pid not in details.processes]
+        details.has_caches = bool(self._workspace.caches)
+        trace.seconds = round(span[1] - span[0], 3)
+        trace.outputs.patterns = self.job.ignore
+        if status is None:
+            trace.stopped_at = steps
+        else:
+            harvest.gather(trace, details, written, span)
             self._length = trace.length
-        for each_folder in own, folder / "caches", log_folder:  # Eight runs' checkpoints could fill the disk.
-            shutil.rmtree(each_folder, ignore_errors=True)
-        return Run(name, trace, details, masks)
+        if self.job.for_version_1:
+            trace.version1 = harvest.version_1(span) if status is not None else Version1()
+        shutil.rmtree(folder / "logs", ignore_errors=True)
+        return Run(name, trace, details)
 
     def _execute(
-        self, name: str, command: list[str], environment: dict[str, str], folder: Path, expected: int | None
+        self,
+        name: str,
+        command: list[str],
+        environment: dict[str, str],
+        folder: Path,
+        expected: int | None,
+        pythons: dict[int, str],
     ) -> int | None:
-        """The exit status, or None if the run was stopped at its last step."""
+        """The exit status, or None if the run was stopped at its last step. `pythons` gets those that are seen."""
         watch = logs.Watch(folder / "logs")
         began = moved = time.monotonic()
         if self._input_offset is not None:
@@ -106,14 +150,15 @@ class Runner:
         stdin = subprocess.DEVNULL if self._input_offset is None else 0
         with contextlib.ExitStack() as stack:
             stack.callback(self._progress.clear)
-            stdout, stderr = (stack.enter_context((folder / each).open("wb")) for each in ("stdout", "stderr"))
+            stdout, stderr = (stack.enter_context((folder / each).open("ab")) for each in ("stdout", "stderr"))
             process = stack.enter_context(
                 processes.started(command, environment, folder / "logs", stdin, stdout, stderr)
             )
             while True:
                 self._progress.show(name, watch.step, expected, time.monotonic() - began)
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    return process.wait(0.1)
+                    return process.wait(min(0.005 + (time.monotonic() - began) / 5, 0.1))
+                pythons |= processes.pythons(process)
                 if watch.look():
                     moved = time.monotonic()
                 if watch.all_have_stopped or (watch.has_stopped and time.monotonic() - moved > _PATIENCE):
@@ -136,7 +181,10 @@ def _ending(status: int) -> str:
 
 def _last_words(folder: Path) -> str:
     """The reason may have been printed, while standard error holds only warnings."""
-    printed, error = _tail(folder / "stdout"), _tail(folder / "stderr")
+    printed, error = (
+        "\n".join(filter(None, map(_tail, [folder / stream, *sorted(folder.glob(f"logs/*.{stream}"))])))[-_MOST_SHOWN:]
+        for stream in ("stdout", "stderr")
+    )
     return "\n".join([*printed.splitlines()[-_LINES_SHOWN:], error]) if error else printed
 
 

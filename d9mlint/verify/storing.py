@@ -11,10 +11,11 @@ from typing import Any
 
 from d9mlint import __version__
 from d9mlint.source.errors import InputError
-from d9mlint.verify.traces import STAGES, Event, Trace
+from d9mlint.verify.outputs import KINDS, Stored
+from d9mlint.verify.traces import STAGES, Event, Trace, Version1
 
 FORMAT = "d9mlint-trace"
-VERSION = 1
+VERSION = 2
 _LONGEST_HEADER = 1 << 22
 _DIGEST = re.compile(r"[0-9a-f]{16}")
 
@@ -26,6 +27,7 @@ def require_writable(path: Path) -> None:
 
 
 def save(trace: Trace, path: Path) -> None:
+    """It holds nothing of the command line, on which tokens are passed."""
     with _replacing(path) as (temporary, target):
         with temporary.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in _events(trace))
@@ -68,12 +70,19 @@ def load(path: Path, folder: Path) -> Trace:
         header = _header(path)
         if header is None:
             raise InputError(f"{path}: not a trace; make one with `d9mlint verify --save`")
-        if header.get("version") != VERSION:
+        if (version := header.get("version")) not in (1, VERSION):
             raise InputError(
-                f"{path}: the trace has format version {header.get('version')!r}, and this d9mlint reads {VERSION}"
+                f"{path}: the trace has format version {version!r}, and this d9mlint reads 1 and {VERSION}"
             )
         folder.mkdir()
-        trace = Trace(folder, _typed(header["command"], list), _typed(header["stopped_at"], int | None))
+        trace = Trace(folder, _typed(header["stopped_at"], int | None))
+        stored = trace.stored = []
+        old = Version1()
+        if version == 1:
+            trace.version1 = old
+        else:
+            trace.seconds = _typed(header["seconds"], int | float)
+            trace.outputs.patterns = [_typed(each, str) for each in _typed(header["ignore"], list)]
         _require(trace.stopped_at is None or trace.stopped_at > 0)
         trace.machine = {name: _typed(value, str) for name, value in header["machine"].items()}
         track: Any = None
@@ -89,18 +98,26 @@ def load(path: Path, folder: Path) -> Trace:
                     case "step":
                         trace.add_step(track[0], track[1], track[2], _step(event))
                         _require(event["step"] == trace.tracks[track[:2]].length)
-                    case "stdout":
-                        trace.add_lines([_digest(each) for each in event["lines"]])
-                    case "output":
+                    case "stdout" if version == 1:
+                        old.lines += map(_digest, event["lines"])
+                    case "output" if version == 1:
                         files = {name: _digest(digest) for name, digest in event["files"].items()}
-                        trace.outputs[_typed(event["name"], str)] = files
+                        old.files[_typed(event["name"], str)] = files
+                    case "ending":
+                        digests = {stage: _digest(digest) for stage, digest in event.items()}
+                        trace.endings.setdefault(digests.pop("after"), []).append(digests)
+                    case "output":
+                        _require(event["kind"] in KINDS)
+                        stored.append(Stored(event["kind"], _digest(event["name"]), [*map(_digest, event["digests"])]))
+                    case "lines":
+                        stored[-1].lines += [(_digest(words), _digest(whole)) for words, whole in event["lines"]]
                     case "end":
                         return trace
                     case unknown:
                         raise ValueError(unknown)
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from None
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
         raise InputError(f"{path}:{number}: the trace is damaged") from None
     raise InputError(f"{path}: the trace is cut short")
 
@@ -110,17 +127,20 @@ def _events(trace: Trace) -> Iterator[Event]:
         "format": FORMAT,
         "version": VERSION,
         "d9mlint": __version__,
-        "command": trace.command,
+        "seconds": trace.seconds,
+        "ignore": trace.outputs.patterns,
         "stopped_at": trace.stopped_at,
         "machine": trace.machine,
     }
     for track in trace.tracks.values():
         yield {"type": "track", "process": track.process, "thread": track.thread, "rank": track.rank}
         yield from ({"type": "step", **step} for step in track.steps())
-    lines = trace.lines()
-    while some := list(itertools.islice(lines, 1000)):
-        yield {"type": "stdout", "lines": some}
-    yield from ({"type": "output", "name": name, "files": files} for name, files in trace.outputs.items())
+    yield from ({"type": "ending", "after": after, **each} for after, some in trace.endings.items() for each in some)
+    for output in trace.outputs.stored():
+        yield {"type": "output", "kind": output.kind, "name": output.name, "digests": output.digests}
+        yield from (
+            {"type": "lines", "lines": output.lines[at : at + 1000]} for at in range(0, len(output.lines), 1000)
+        )
     yield {"type": "end"}
 
 

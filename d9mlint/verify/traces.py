@@ -1,4 +1,4 @@
-"""What a run leaves to be compared. Steps and lines stay on the disk, since a long run has millions."""
+"""What a run leaves to be compared. Steps and output stay on the disk, since a long run has millions."""
 
 import json
 from collections.abc import Iterator
@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from d9mlint.verify.outputs import Outputs, Stored
+
 Event = dict[str, Any]
 
 # The stages of a step, in the order in which each feeds the next. Only the results decide a verdict: a batch may hold
 # a time or an id that the model never sees.
-STAGES = ("initial", "order", "batch", "inputs", "loss", "gradients", "weights")
-RESULTS = ("initial", "loss", "gradients", "weights")
+STAGES = ("initial", "order", "batch", "inputs", "loss", "gradients", "weights", "buffers", "state")
+RESULTS = ("initial", "loss", "gradients", "weights", "buffers", "state")
 
 
 @dataclass
@@ -31,13 +33,24 @@ class Track:
 
 
 @dataclass
+class Version1:
+    """Output as a trace of version 1 holds it."""
+
+    lines: list[str] = field(default_factory=list)
+    files: dict[str, dict[str, str]] = field(default_factory=dict)  # For each `--output`, its files' digests.
+
+
+@dataclass
 class Trace:
     folder: Path
-    command: list[str]
     stopped_at: int | None = None  # The step after which the run was cut short.
     machine: dict[str, str] = field(default_factory=dict)
     tracks: dict[tuple[str, str], Track] = field(default_factory=dict)
-    outputs: dict[str, dict[str, str]] = field(default_factory=dict)  # For each `--output`, its files' digests.
+    endings: dict[str, list[Event]] = field(default_factory=dict)  # By the weights after an optimizer's last step.
+    seconds: float = 0
+    outputs: Outputs = field(default_factory=Outputs)
+    stored: list[Stored] | None = None  # In place of `outputs`, for a trace from a file.
+    version1: Version1 | None = None
 
     @property
     def length(self) -> int:
@@ -50,13 +63,3 @@ class Trace:
         track.length += 1
         with track.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(step) + "\n")
-
-    def add_lines(self, digests: Iterator[str] | list[str]) -> None:
-        with (self.folder / "lines").open("a", encoding="utf-8") as file:
-            file.writelines(f"{digest}\n" for digest in digests)
-
-    def lines(self) -> Iterator[str]:
-        """The digest of each line of standard output."""
-        if (self.folder / "lines").exists():
-            with (self.folder / "lines").open(encoding="utf-8") as file:
-                yield from map(str.rstrip, file)

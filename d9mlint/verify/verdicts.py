@@ -23,11 +23,15 @@ class Difference:
     file: str | None = None
     printed: tuple[str | None, str | None] | None = None
     losses: list[tuple[int, float, float]] = field(default_factory=list)
+    lacks: list[str] = field(default_factory=list)  # What a checkpoint does not give back.
+    library: str | None = None  # The class or function of a library's in which the difference arises.
+    settings: Place | None = None  # The line of a settings file that it comes from.
+    stream: str | None = None
 
 
 @dataclass
 class Verdict:
-    name: str  # `identical`, `different`, `recorded` or `nothing-to-compare`.
+    name: str  # `identical`, `different`, `recorded`, `nothing-to-compare` or `not-recorded`.
     command: list[str]
     runs: int
     against: str | None = None
@@ -38,7 +42,10 @@ class Verdict:
     difference: Difference | None = None
     machine: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    masked: list[str] = field(default_factory=list)
+    blindness: tuple[str, str] | None = None  # Why there is no verdict, and the remedy.
+    resumed_from: int | None = None
 
     @property
     def status(self) -> int:
-        return {"different": 1, "nothing-to-compare": 2}.get(self.name, 0)
+        return {"different": 1, "nothing-to-compare": 2, "not-recorded": 2}.get(self.name, 0)

@@ -1,66 +1,165 @@
 """Make the runs that were asked for, and reach a verdict."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
-from d9mlint.verify import explaining, storing
-from d9mlint.verify.comparing import compare, idle_batches, printing
+from d9mlint.report.text import counted
+from d9mlint.verify import explaining
+from d9mlint.verify.comparing import compare, idle_batches
 from d9mlint.verify.diagnosing import Diagnosis
-from d9mlint.verify.running import Run, Runner
+from d9mlint.verify.outputs import Forgiven
+from d9mlint.verify.running import Run, RunFailed, Runner
 from d9mlint.verify.traces import STAGES, Trace
 from d9mlint.verify.verdicts import Verdict
 
+_NAME_A_FILE = "Print the result, or name a file that holds it with `--output FILE`."
+_LET_IT_IN = (
+    "Python's `-E`, `-I` and `-S` keep the recorder out, as do a cleared environment, a container and a Python before "
+    "3.10. Start Python without them, or run `d9mlint verify` inside the launcher."
+)
 
-def verify(runner: Runner, count: int, steps: int | None, save: Path | None, saved: Run | None) -> Verdict:
-    runs = [first := runner.run("run 1", steps)]
-    verdict = _about(first, saved)
-    if verdict.compared and save is not None:
-        storing.save(first.trace, save)
-    if not verdict.compared and saved is None:
-        verdict.name = "nothing-to-compare"
-        return verdict
 
-    against = None if saved is None else compare(saved.trace, first.trace)
-    # A command that does not repeat here differs from any trace, so that is ruled out first.
-    while len(runs) < max(count, 2 if against else 1):
-        runs.append(run := runner.run(f"run {len(runs) + 1}", steps))
-        verdict.runs = len(runs)
-        if (parting := compare(first.trace, run.trace)) is not None:
-            verdict.name = "different"
-            verdict.difference = Diagnosis(runner, runs, run, parting, verdict.notes).explain()
-            return verdict
-    if saved is not None and against is not None:
-        verdict.name = "different"
-        verdict.difference = explaining.by_change(explaining.bare(against, saved, first), bool(verdict.machine))
-    elif not verdict.compared:
-        verdict.name = "nothing-to-compare"
-    elif others := [*runs[1:], *filter(None, [saved])]:
-        _look_closer(runner, verdict, runs, others)
-    else:
-        verdict.name = "recorded"
+@dataclass
+class Verification:
+    runner: Runner
+    count: int
+    steps: int | None = None
+    saved: Run | None = None
+
+    def __post_init__(self) -> None:
+        self.runs: list[Run] = []
+        self._forgiven = Forgiven()
+
+    def verdict(self) -> Verdict:
+        first, saved = self._run(), self.saved
+        verdict = about(self.runner, first)
+        if saved is not None:
+            _set_beside(verdict, first.trace, saved)
+        if not verdict.compared and saved is None:
+            return settled(verdict, first)
+        against = None if saved is None else compare(saved.trace, first.trace, self._forgiven)
+        # A command that does not repeat here differs from any trace, so that is ruled out first.
+        self._repeat(verdict, max(self.count, 2 if against else 1))
+        if verdict.difference is None and saved is not None and against is not None:
+            verdict.difference = explaining.by_change(explaining.bare(against, saved, first), bool(verdict.machine))
+        if verdict.difference is None:
+            if len(self.runs) == 1 and saved is None:
+                verdict.name = "recorded"
+            self._note_what_was_forgiven(verdict)
+        return settled(verdict, first)
+
+    def _run(self, *, is_warm: bool = False) -> Run:
+        self.runs.append(self.runner.run(f"run {len(self.runs) + 1}", self.steps, is_warm=is_warm))
+        return self.runs[-1]
+
+    def _repeat(self, verdict: Verdict, count: int) -> None:
+        first = self.runs[0]
+        while len(self.runs) < count:
+            run = self._run()
+            verdict.runs = len(self.runs)
+            if (parting := compare(first.trace, run.trace, self._forgiven)) is None:
+                continue
+            has_filled = first is self.runs[0] and (run.details.leftovers or first.details.paths("download"))
+            if has_filled and compare(first.trace, run.trace, is_lenient=True) is None:
+                verdict.notes.append("Run 1 filled a cache, so its messages are not compared. Its results are.")
+                first, count = run, max(count, len(self.runs) + 1)
+                continue
+            runs = self.runs[self.runs.index(first) :]
+            verdict.difference = Diagnosis(self.runner, runs, run, parting, verdict.notes).explain()
+            return
+        if leftovers := self.runs[-1].details.leftovers:
+            verdict.notes.append(
+                f"Later runs read `{leftovers[0]['file']}`, which an earlier run wrote. What made it ran only once, "
+                "so its randomness is not tested. Put it in the project or under `{run}` to have it made anew."
+            )
+        if len(self.runs) > 1 and self.runs[-1].details.has_caches:
+            self._run_warm(verdict)
+
+    def _run_warm(self, verdict: Verdict) -> None:
+        """The program looks for a file that it later writes, so the user's next run will find it."""
+        cold = self.runs[-1]
+        try:
+            warm = self.runner.run(f"run {len(self.runs) + 1}", self.steps, is_warm=True)
+        except RunFailed:
+            verdict.notes.append("The command fails where it finds the files of an earlier run.")
+            return
+        if warm.details.leftovers and (parting := compare(cold.trace, warm.trace, is_lenient=True)):
+            verdict.runs += 1
+            verdict.difference = Diagnosis(self.runner, [cold, warm], warm, parting, verdict.notes).explain_warm()
+
+    def _note_what_was_forgiven(self, verdict: Verdict) -> None:
+        first, forgiven = self.runs[0], self._forgiven
+        others = [*self.runs[1:], *filter(None, [self.saved])]
+        if step := next(filter(None, (idle_batches(first.trace, other.trace) for other in others)), None):
+            verdict.notes.append(f"A batch loaded for step {step} differs, in a part that the training does not use.")
+            verdict.compared = [each for each in verdict.compared if each not in ("order", "batch", "inputs")]
+        verdict.masked = sorted(forgiven.kinds)
+        if forgiven.example:
+            one, other = (line.strip()[:100] for line in forgiven.example)
+            verdict.notes.append(f"Masked, for example: `{one}` and `{other}`.")
+        for pattern in self.runner.job.ignore:
+            count = first.trace.outputs.ignored[pattern]
+            verdict.notes.append(
+                f"`--ignore {pattern}` left out {counted(count, 'line')} or {'file' + 's' * (count != 1)}."
+            )
+        if forgiven.unmatched:
+            verdict.notes.append(
+                f"Not compared, since the trace has no file of that name: {_some(forgiven.unmatched)}."
+            )
+        if forgiven.missing:
+            verdict.notes.append(f"The trace has {counted(forgiven.missing, 'file')} that this run did not write.")
+        if elsewhere := first.details.elsewhere:
+            verdict.notes.append(f"Written outside the project, and compared only with `--output`: {_some(elsewhere)}.")
+
+
+def about(runner: Runner, first: Run) -> Verdict:
+    trace = first.trace
+    verdict = Verdict(
+        "identical", list(runner.job.command), 1, steps=trace.length, stopped=trace.stopped_at is not None
+    )
+    verdict.compared = _contents(trace)
+    verdict.ranks = len({track.rank for track in trace.tracks.values()} - {None})
     return verdict
 
 
-def _about(first: Run, saved: Run | None) -> Verdict:
-    trace = first.trace
-    verdict = Verdict("identical", trace.command, 1, steps=trace.length, stopped=trace.stopped_at is not None)
-    verdict.compared = _contents(trace)
-    verdict.ranks = len({track.rank for track in trace.tracks.values()} - {None})
-    if not first.details.processes:
-        verdict.notes.append("No Python process was recorded. Python's `-E`, `-I` and `-S` turn recording off.")
-    for each in first.details.uncovered.values():
-        verdict.notes.append("Steps are recorded from {library} {oldest} on, and this is {release}.".format(**each))
-    if saved is not None:
-        _set_beside(verdict, trace, saved)
+def settled(verdict: Verdict, first: Run) -> Verdict:
+    """A difference counts however little was seen. Agreement counts only where the recorder saw the whole command."""
+    details, blindness = first.details, None
+    if details.unrecorded:
+        blindness = f"`{details.unrecorded[0]}` ran without the recorder", _LET_IT_IN
+    elif not details.processes:
+        blindness = "the recorder reached no Python process", _LET_IT_IN
+    for each in details.uncovered.values():
+        blindness = "steps are recorded from {library} {oldest} on, and this is {release}".format(**each), "Upgrade it."
+    if verdict.difference is not None:
+        verdict.name = "different"
+        verdict.notes += [f"Not recorded: {blindness[0]}."] if blindness else []
+    elif blindness:
+        verdict.name, verdict.blindness = "not-recorded", blindness
+    elif not verdict.compared:
+        lacks = (
+            "the trace and the run hold nothing of the same kind"
+            if verdict.against
+            else "no optimizer step and no output"
+        )
+        verdict.name, verdict.blindness = "nothing-to-compare", (lacks, _NAME_A_FILE)
     return verdict
 
 
 def _set_beside(verdict: Verdict, trace: Trace, saved: Run) -> None:
     verdict.against = saved.name
     verdict.compared = [each for each in verdict.compared if each in _contents(saved.trace)]
-    for name in sorted(saved.trace.outputs.keys() ^ trace.outputs.keys()):
-        verdict.notes.append(f"`{name}` was not compared: it needs `--output` both with `--save` and here.")
-    if saved.trace.outputs.keys().isdisjoint(trace.outputs) and "file" in verdict.compared:
-        verdict.compared.remove("file")
+    if (old := saved.trace.version1) is not None and (now := trace.version1) is not None:
+        verdict.notes.append("The trace is of version 1, which holds less. Save a new one to compare all of a run.")
+        for name in sorted(old.files.keys() ^ now.files.keys()):
+            verdict.notes.append(f"`{name}` was not compared: it needs `--output` both with `--save` and here.")
+        verdict.compared += ["file"] * (not old.files.keys().isdisjoint(now.files))
+    elif "file" in verdict.compared:
+        names = [
+            {each.name for each in side if each.kind == "file"}
+            for side in (saved.trace.stored or (), trace.outputs.stored())
+        ]
+        if names[0].isdisjoint(names[1]):
+            verdict.compared.remove("file")
     if saved.trace.stopped_at is not None:
         verdict.steps, verdict.stopped = min(verdict.steps, saved.trace.length), True
     theirs = saved.trace.machine
@@ -71,36 +170,12 @@ def _set_beside(verdict: Verdict, trace: Trace, saved: Run) -> None:
 def _contents(trace: Trace) -> list[str]:
     recorded = {name for track in trace.tracks.values() for step in track.steps() for name in step}
     found = [stage for stage in STAGES if stage in recorded]
-    if not found and next(trace.lines(), None):
-        found.append("stdout")
-    return found + ["file"] * bool(trace.outputs)
+    if trace.stored is None:
+        return found + trace.outputs.kinds()
+    if trace.version1 is not None:
+        return found or ["stdout"] * bool(trace.version1.lines)
+    return found + [each.kind for each in trace.stored]
 
 
-def _look_closer(runner: Runner, verdict: Verdict, runs: list[Run], others: list[Run]) -> None:
-    """The results are identical. Say what differed all the same, and was not held against them."""
-    first = runs[0]
-    step = next(filter(None, (idle_batches(first.trace, other.trace) for other in others)), None)
-    if step is not None:
-        verdict.notes.append(f"A batch loaded for step {step} differs, in a part that the training does not use.")
-        verdict.compared = [each for each in verdict.compared if each not in ("order", "batch", "inputs")]
-    for other in runs[1:]:
-        if (parting := printing(first.trace, other.trace)) is not None:
-            verdict.difference = Diagnosis(runner, runs, other, parting, verdict.notes).explain_printing()
-            if verdict.difference is not None:
-                verdict.name = "different"
-                verdict.notes.append("The training itself is identical.")
-            else:
-                example = explaining.bare(parting, first, other).printed or ()
-                verdict.notes.append(
-                    _ignored("Standard output differs, and no draw or kernel was seen to cause that", *example)
-                )
-            return
-        if not first.trace.tracks:
-            for ours, theirs in zip(first.printed(), other.printed(), strict=False):
-                if ours != theirs:
-                    verdict.notes.append(_ignored("Times and temporary names in the output were ignored", ours, theirs))
-                    return
-
-
-def _ignored(text: str, *lines: str | None) -> str:
-    return f"{text}: " + " and ".join("no line" if line is None else f"`{line.strip()[:100]}`" for line in lines) + "."
+def _some(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)

@@ -28,7 +28,7 @@ class Project:
         result = self.run(source, "--output-format", "json", *options, **command)
         assert result.err == ""
         verdict = json.loads(result.out)
-        assert result.status == {"different": 1, "nothing-to-compare": 2}.get(verdict["verdict"], 0)
+        assert result.status == {"different": 1, "nothing-to-compare": 2, "not-recorded": 2}.get(verdict["verdict"], 0)
         return verdict
 
     def identical(self, source, *options, **command):
@@ -71,7 +71,8 @@ class Forked:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    return Project(tmp_path.resolve())
+    (tmp_path / "project").mkdir()  # What a test's program keeps between runs goes in `..`.
+    return Project(tmp_path.resolve() / "project")
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from harness import d9mlint, write
@@ -13,8 +14,8 @@ from harness import d9mlint, write
 MAIN = [sys.executable, "-c", "import sys; from d9mlint.commands.main import main; sys.exit(main())", "verify"]
 COUNTING = """
 import os
-count = os.path.getsize("count") + 1 if os.path.exists("count") else 1
-with open("count", "a") as file:
+count = os.path.getsize("../count") + 1 if os.path.exists("../count") else 1
+with open("../count", "a") as file:
     file.write(".")
 """
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
@@ -43,7 +44,7 @@ def test_timestamps_are_ignored_and_shown(project):
         start = time.perf_counter()
         logging.warning("score 0.5, took %.9fs, at %f", time.perf_counter() - start, time.time())
     """)
-    assert "ignored" in verdict["notes"][0]
+    assert verdict["masked"] == ["durations", "times"]
 
 
 @pytest.mark.parametrize(
@@ -72,10 +73,10 @@ def test_hash_order_inside_a_library(project):
 
 def test_a_difference_is_tried_with_a_fixed_hash_seed(project):
     verdict = project.verdict(
-        "import os\nprint(os.environ.get('PYTHONHASHSEED'), file=open('seeds', 'a'))\nprint(os.urandom(8))"
+        "import os\nprint(os.environ.get('PYTHONHASHSEED'), file=open('../seeds', 'a'))\nprint(os.urandom(8))"
     )
     assert verdict["notes"] == ["The runs differ with `PYTHONHASHSEED` fixed too."]
-    assert (project.folder / "seeds").read_text().split() == ["None", "None", "0", "0"]
+    assert (project.folder / "../seeds").read_text().split() == ["None", "None", "0", "0"]
 
 
 def test_more_runs_find_a_rare_difference(project):
@@ -106,13 +107,13 @@ def test_each_run_has_its_own_folder_and_caches(project, monkeypatch):
         for folder in folders:
             assert os.listdir(folder) == []
             open(os.path.join(folder, "left"), "w").close()
-        print(*folders, sep="\\n", file=open("folders", "a"))
+        print(*folders, sep="\\n", file=open("../folders", "a"))
         assert os.environ["WANDB_MODE"] == "offline" and os.environ["MLFLOW_TRACKING_URI"].startswith("file:")
         print("saved in", sys.argv[1])
     """
     project.identical(source, command=("main.py", "{run}"))
-    folders = (project.folder / "folders").read_text().splitlines()
-    assert len(set(folders)) == 6
+    folders = (project.folder / "../folders").read_text().splitlines()
+    assert len(folders) == 6
     assert not any(map(os.path.exists, folders))
 
 
@@ -129,7 +130,7 @@ def test_output_files(project):
     """
     assert project.identical(source, "--output", "{run}", command=("main.py", "{run}", "0"))["compared"] == ["file"]
     found = project.difference(None, "--output", "b.zip", command=("main.py", ".", "None"))
-    assert (found["file"], found["location"]["row"]) == ("b.zip", 2)
+    assert (found["file"], found["location"]["row"]) == ("a.gz", 2)
 
 
 def test_an_output_that_the_command_did_not_write_is_an_error(project):
@@ -143,7 +144,7 @@ def test_a_failing_command_shows_its_own_error(project):
     assert "ValueError: no such data set\n" in result.err
     assert result.err.endswith("exited with status 1 in run 1\n")
     assert "no data\na warning\n" in project.run("import sys\nprint('no data')\nsys.exit('a warning')").err
-    assert "{run}" in project.run("import os\nos.mkdir('out')\nprint(1)").err
+    assert "{run}" in project.run("import os\nos.mkdir('../out')\nprint(1)").err
 
 
 @pytest.mark.parametrize(
@@ -157,6 +158,10 @@ def test_a_failing_command_shows_its_own_error(project):
         (["--steps", "0", "--", "x"], "whole number"),
         (["--runs", "1", "--", "x"], "needs `--save`"),
         (["--steps", "1", "--output", "a", "--", "x"], "only one"),
+        (["--resume-with", "--resume", "--", "x"], "needs `--resume-at`"),
+        (["--resume-at", "1", "--steps", "2", "--", "x"], "cannot go with"),
+        (["--resume-at", "1", "--resume-with", "'a", "--", "x"], "no closing quotation"),
+        (["--ignore", "", "--", "x"], "needs a pattern"),
         (["--save", "no/folder", "--", "x"], "does not exist"),
         (["--save", "main.py", "--", "x"], "not a trace"),
         (["--against", "main.py", "--", "x"], "not a trace"),
@@ -181,7 +186,7 @@ def test_a_link_to_itself_is_no_place_for_a_trace(project):
 def test_the_guards_cache_of_verdicts_is_not_blamed(project):
     found = project.difference("""
         import os, pathlib
-        cache = pathlib.Path("kernels-v1/verdict.json")
+        cache = pathlib.Path("../kernels-v1/verdict.json")
         print(cache.exists() and cache.read_text())
         os.makedirs(cache.parent, exist_ok=True)
         cache.write_text("{}")
@@ -199,20 +204,61 @@ def test_a_trace_holds_digests_and_shows_a_change(project, monkeypatch):
     assert verdict["machine"]["OMP_NUM_THREADS"]["here"] == "7"
 
 
-def test_a_trace_with_files_that_are_not_asked_for_says_so(project):
+def test_a_trace_holds_no_arguments_value(project):
     project.identical(
-        "print(1)\nopen('a', 'w').write('1')\nopen('b', 'w').write('1')", "--save", "trace", "--output", "a"
+        "import sys\nopen(sys.argv[2], 'w').write('1')", "--save", "trace", command=("main.py", "-t", "swordfish")
     )
-    for options in (), ("--output", "b"):
-        verdict = project.identical(None, "--against", "trace", *options)
-        assert verdict["compared"] == ["stdout"]
-        assert "`a`" in verdict["notes"][0]
+    assert "swordfish" not in (project.folder / "trace").read_text()
 
 
-def test_a_python_that_is_not_recorded_is_still_compared(project):
-    verdict = project.verdict("import os\nprint(os.urandom(8))", command=("-I", "main.py"))
-    assert verdict["verdict"] == "different"
-    assert "No Python process was recorded" in verdict["notes"][0]
+def test_a_failed_comparison_leaves_the_trace(project):
+    project.identical("print(1)", "--save", "trace")
+    before = (project.folder / "trace").read_bytes()
+    for source, options in ("print(2)", ("--against", "trace")), ("import os\nprint(os.urandom(8))", ()):
+        assert "left as it was" in project.verdict(source, "--save", "trace", *options)["notes"][-1]
+        assert (project.folder / "trace").read_bytes() == before
+
+
+def test_a_trace_holds_files_and_standard_error(project):
+    source = "import sys, time\nprint(time.time(), 'loss', {}, file=sys.stderr)\nopen('model', 'w').write('{}')"
+    project.identical(source.format(1, "a"), "--save", "trace")
+    assert project.identical(source.format(1, "a") + "\nsys.stderr.write('a new warning')", "--against", "trace")[
+        "compared"
+    ] == ["file", "stderr"]
+    assert project.difference(source.format(2, "a"), "--against", "trace")["stage"] == "stderr"
+    assert project.difference(source.format(1, "b"), "--against", "trace")["file"] == "model"
+
+
+def test_a_trace_that_the_first_release_saved(project):
+    source = """
+        import sys, time, zipfile
+        print("score {}, took %.6fs" % (time.time() % 1 / 100))
+        with zipfile.ZipFile(sys.argv[1] + "/model.zip", "w") as archive:
+            archive.writestr("weights", "1 2 {}")
+    """
+    options = "--against", str(Path(__file__).with_name("version1") / "output.trace"), "--output", "{run}"
+    command = "main.py", "{run}"
+    assert project.identical(source.format(0.5, 3), *options, command=command)["compared"] == ["stdout", "file"]
+    assert project.difference(source.format(0.6, 3), *options, command=command)["stage"] == "stdout"
+    assert project.difference(source.format(0.5, 4), *options, command=command)["file"] == "{run}/model.zip"
+
+
+def test_a_python_without_the_recorder_can_differ_and_cannot_pass(project):
+    assert project.verdict("import os\nprint(os.urandom(8))", command=("-I", "main.py"))["verdict"] == "different"
+    assert project.verdict("print(1)", command=("-I", "main.py"))["verdict"] == "not-recorded"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's children")
+def test_a_recorded_launcher_does_not_vouch_for_what_it_starts(project):
+    verdict = project.verdict("""
+        import subprocess, sys
+        subprocess.run([sys.executable, "-I", "train.py"])
+        # file: train.py
+        import time
+        time.sleep(0.5)
+        print(1)
+    """)
+    assert verdict["verdict"] == "not-recorded" and "-I train.py` ran without" in verdict["message"]
 
 
 @posix
@@ -235,7 +281,7 @@ def test_an_interruption_leaves_no_process(project, name):
         import os, signal, subprocess, sys, time
         if sys.argv[1:]:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            os.write(held := os.open("pipe", os.O_WRONLY), b".")
+            os.write(held := os.open("../pipe", os.O_WRONLY), b".")
             subprocess.Popen(["sleep", "60"], pass_fds=[held])
             os.write(held, b".")
         else:
@@ -243,8 +289,8 @@ def test_an_interruption_leaves_no_process(project, name):
         time.sleep(60)
     """
     write(project.folder, source)
-    os.mkfifo(project.folder / "pipe")
-    pipe = os.open(project.folder / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    os.mkfifo(project.folder / "../pipe")
+    pipe = os.open(project.folder / "../pipe", os.O_RDONLY | os.O_NONBLOCK)
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  # A background job ignores it.
     with subprocess.Popen([*MAIN, "--", sys.executable, "main.py"], cwd=project.folder, preexec_fn=restore) as verify:
         heard = b""

@@ -37,10 +37,12 @@ def kind(found):
 
 
 def test_an_identical_fit_and_its_saved_model(warm):
-    source = fit(after="model.save(sys.argv[1] + '/model.keras')")
+    logs = "[keras.callbacks.CSVLogger('log.csv')]"
+    logged = f"model.fit(data.batch(4), epochs=2, validation_data=data.batch(8), callbacks={logs})"
+    source = fit(fit=logged, after="model.save(sys.argv[1] + '/model.keras')")
     verdict = warm.identical(source, "--output", "{run}", command=("main.py", "{run}"))
     assert verdict["steps"] == 8
-    assert verdict["compared"] == ["initial", "batch", "loss", "gradients", "weights", "file"]
+    assert verdict["compared"] == ["initial", "batch", "loss", "gradients", "weights", "state", "stdout", "file"]
 
 
 def test_tensorflows_seed_does_not_reach_the_weights_of_a_model_that_fit_builds(warm):
@@ -142,3 +144,12 @@ assert list(model.train_on_batch(x, y, importance, return_dict=True)) == ["loss"
 model.predict(x)"""
     assert warm.identical(fit(fit=both.format(0)))["steps"] == 3
     assert warm.difference(fit(fit=both.format("")))["step"] == 3
+
+
+def test_a_resume_from_keras_own_backup(warm):
+    call = "import d9m\nbackup = keras.callbacks.BackupAndRestore(sys.argv[1])\n"
+    call += "model.fit(x, x.sum(1), 4, 3, shuffle=False, callbacks=[backup, {}])  # here"
+    command = "main.py", "{run}"
+    found = warm.difference(fit(fit=call.format("")), "--resume-at", "4", command=command)
+    assert (found["step"], found["lacks"]) == (5, ["generator"]) and "keras_callback()" in found["help"]
+    warm.identical(fit(fit=call.format("d9m.Seeder(0).keras_callback()")), "--resume-at", "4", command=command)

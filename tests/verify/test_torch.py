@@ -83,7 +83,7 @@ def kind(found):
 def test_identical_training_is_not_failed_for_its_log(warm):
     verdict = warm.identical(training(), "--runs", "3")
     assert verdict["message"] == "Identical: 3 runs agree over 8 steps."
-    assert verdict["compared"] == ["initial", "order", "batch", "inputs", "loss", "gradients", "weights"]
+    assert verdict["compared"] == ["initial", "order", "batch", "inputs", "loss", "gradients", "weights", "stdout"]
 
 
 def test_a_model_built_before_the_seed(warm):
@@ -129,9 +129,38 @@ def test_the_loss_of_a_step_is_its_batches_sum_without_the_scalers_factor(warm):
 
 
 def test_runs_that_differ_only_in_length(warm):
-    found = warm.difference(training(built="open('count', 'a').write('.')", epochs="os.path.getsize('count')"))
+    found = warm.difference(training(built="open('../count', 'a').write('.')", epochs="os.path.getsize('../count')"))
     assert (found["step"], found["stage"]) == (5, "steps")
     assert "takes 4 and run 2 8" in found["why"]
+
+
+@pytest.mark.parametrize(
+    ("parts", "step", "stage"),
+    [
+        ({"epoch": "model[1].running_mean += random.random()"}, 8, "buffers"),
+        ({"epoch": "if epoch: model[1].running_mean += random.random()"}, None, "buffers"),
+        ({"epoch": "if epoch: optimizer.state[model[0].bias]['seen'] = torch.tensor(random.random())"}, None, "state"),
+    ],
+)
+def test_what_never_reaches_a_weight_counts_too(warm, parts, step, stage):
+    model = "model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Linear(8, 1))"
+    found = warm.difference(training(model=model, **parts))
+    assert (found["step"], found["stage"]) == (step, stage)
+
+
+def test_a_trace_that_the_first_release_saved(warm):
+    source = """
+        import torch
+        weight = torch.nn.Parameter(torch.arange(4.0))
+        optimizer = torch.optim.SGD([weight], lr=0.25, momentum={})
+        for _ in range(2):
+            optimizer.zero_grad()
+            weight.square().sum().backward()
+            optimizer.step()
+    """
+    trace = os.path.join(os.path.dirname(__file__), "version1", "steps.trace")
+    assert warm.identical(source.format(0.5), "--against", trace)["steps"] == 2
+    assert kind(warm.difference(source.format(0.25), "--against", trace)) == (2, "weights", "change", None)
 
 
 def test_an_op_that_varies_forward(warm):
@@ -168,7 +197,6 @@ lstm = nn.LSTM(1, 8)  # Its workspace is never the same twice.
 def test_an_evaluation_that_varies_after_identical_training(warm):
     verdict = warm.verdict(training(built=SHAKY) + "print(shaky(x).sum().item())")
     assert kind(verdict["difference"]) == (None, "stdout", "kernel", "determinism-off")
-    assert verdict["notes"] == ["The training itself is identical."]
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="the race needs two cores")
@@ -233,18 +261,21 @@ class Model(L.LightningModule):
     def training_step(self, x):
         if self.global_step == 2:
             x = x * random.random()  # here
-        return self.layer(x).square().mean()
+        self.log("loss", loss := self.layer(x).square().mean(), prog_bar=True)
+        return loss
     def configure_optimizers(self):
         return torch.optim.Adam(self.parameters())
 
 {seed}(0)
-trainer = L.Trainer(max_epochs=2, accelerator="cpu", accumulate_grad_batches=2, logger=False)
+trainer = L.Trainer(max_epochs=2, accelerator="cpu", accumulate_grad_batches=2, log_every_n_steps=1)
 trainer.fit(Model(), DataLoader(torch.randn(32, 4), 4, shuffle=True))
 """
 
 
 def test_lightning(warm):
-    assert warm.identical(LIGHTNING.format(seed="L.seed_everything"))["steps"] == 8
+    verdict = warm.identical(LIGHTNING.format(seed="L.seed_everything"))
+    assert (verdict["steps"], verdict["runs"]) == (8, 2) and "file" in verdict["compared"]
+    assert os.listdir(warm.folder / "lightning_logs") == ["version_0"]
     found = warm.difference(LIGHTNING.format(seed="torch.manual_seed"))
     assert (found["step"], found["cause"], found["rule"]) == (3, "random-draw", "unseeded-rng")
 

@@ -11,7 +11,7 @@ from typing import Any
 from d9m._record import digests, keras_graphs
 from d9m._record.digests import Digest
 from d9m._record.patching import patch
-from d9m._record.recorder import Recorder
+from d9m._record.recorder import Ending, Recorder
 
 
 class _Thread(threading.local):
@@ -49,6 +49,12 @@ def _read(digest: Digest, variable: Any) -> bool:
     return True
 
 
+def _state(optimizer: Any) -> list[Any]:
+    """Without the learning rate, which a callback sets between steps."""
+    variables = getattr(optimizer, "variables", ())
+    return [each for each in (variables() if callable(variables) else variables) if "learning_rate" not in each.name]
+
+
 def _reader_of_weights(keras: Any) -> Callable[[list[Any]], list[Any]]:
     if not hasattr(keras, "Variable") or keras.backend.backend() != "tensorflow":
         return list
@@ -63,13 +69,34 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
     class Steps(keras.callbacks.Callback):  # type: ignore[misc]
         has_begun = False
 
+        def __init__(self) -> None:
+            super().__init__()
+            self.ending = recorder.ending(self._read)
+
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
             if not self.has_begun:  # By now any callback that restores a checkpoint has done so.
                 self.has_begun = thread.is_starting = True
                 careful(thread.start)(recorder)
+            if recorder.is_resuming:
+                careful(self._begin)()
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             careful(self._end)(logs or {})
+
+        def on_train_end(self, logs: Any = None) -> None:
+            self.ending()
+
+        def _read(self) -> dict[str, Any]:
+            model = self.model
+            state = _state(model.optimizer)
+            return {"weights": model.trainable_weights, "buffers": model.non_trainable_weights, "state": state}
+
+        def _begin(self) -> None:
+            optimizer = self.model.optimizer
+            layers = self.model._flatten_layers()
+            seeds = [each.state for layer in layers for each in getattr(layer, "_seed_generators", ())]
+            rates = [float(optimizer.learning_rate)] if optimizer is not None else []
+            recorder.before_update(_state(optimizer), rates, seeds)
 
         def _end(self, logs: dict[str, Any]) -> None:
             if "loss" in logs:
@@ -77,7 +104,7 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
             thread.is_starting = False
             seen = gradients.copy()
             gradients.clear()
-            recorder.end_step(read(self.model.trainable_weights), seen or None)
+            recorder.end_step(read(self.model.trainable_weights), seen or None, self.ending)
 
     def fit(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -112,6 +139,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
     tf: Any = sys.modules.get("tensorflow") if keras.backend.backend() == "tensorflow" else None
     careful = recorder.log.careful
     started: weakref.WeakSet[Any] = weakref.WeakSet()
+    endings: weakref.WeakKeyDictionary[Any, Ending] = weakref.WeakKeyDictionary()
     in_graphs: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()  # Each one's weights.
     counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # The steps that are accounted for.
 
@@ -139,8 +167,15 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
         finally:
             thread.is_applying = False
         if thread.model is None and is_eager:
-            careful(recorder.end_step)(weights, list(grads))
+            careful(end_step)(optimizer, weights, list(grads))
         return result
+
+    def end_step(optimizer: Any, weights: list[Any], grads: list[Any] | None) -> None:
+        if optimizer not in endings:
+            state = _state(optimizer)
+            endings[optimizer] = recorder.ending(lambda: {"weights": weights, "state": state})
+            weakref.finalize(optimizer, endings[optimizer])
+        recorder.end_step(weights, grads, endings[optimizer])
 
     def note_gradients(grads: Any, is_eager: bool) -> None:
         if is_eager:
@@ -181,7 +216,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
         for optimizer, weights in list(in_graphs.items()):
             if has_stepped(optimizer):
                 gradients.clear()
-                recorder.end_step(weights, None)
+                end_step(optimizer, weights, None)
 
     patch(keras.optimizers.Optimizer, "apply", apply)
     if "apply" in vars(keras.optimizers.LossScaleOptimizer):
@@ -194,7 +229,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
 
 def _watch_jax_batches(recorder: Recorder) -> None:
-    note = recorder.log.careful(lambda batch: recorder.note(batch=batch))
+    note = recorder.log.careful(lambda batch: recorder.batch(batch))
 
     def batches(original: Callable[[Any], Any], iterator: Any) -> Iterator[Any]:
         for batch in original(iterator):

@@ -18,6 +18,7 @@ _P = ParamSpec("_P")
 
 Place = tuple[str, int]
 
+_APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _encode = json.JSONEncoder(check_circular=False).encode
 
 
@@ -35,6 +36,8 @@ class Log:
             os.register_at_fork(after_in_child=self._reopen)
 
     def write(self, kind: str, /, **fields: Any) -> None:
+        if self._file < 0:
+            return
         identity: tuple[Any, ...] = _identity()
         text = _encode({"type": kind, **fields}) + "\n"
         with self._lock:
@@ -47,6 +50,13 @@ class Log:
             data = text.encode()
             while data:
                 data = data[os.write(self._file, data) :]
+
+    def companion(self, suffix: str) -> int | None:
+        """A new file beside this process's log, or None if the run is over."""
+        try:
+            return os.open(f"{self._stem}.{suffix}", _APPENDING, 0o600)
+        except FileNotFoundError:
+            return None
 
     def place(self, frame: FrameType | None = None) -> Place | None:
         """The user's line that is running."""
@@ -80,14 +90,11 @@ class Log:
         """The name sorts by age, and the lock tells the parent that the process id in it is still ours."""
         self._lock = threading.RLock()
         self._identity = (None, None, None)
-        name = os.path.join(self._folder, f"{time.time_ns():020}-{os.getpid()}.log")
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
-        try:
-            self._file = os.open(name, flags, 0o600)
-        except FileNotFoundError:  # The run is over, and this process has outlived it.
-            self._file = os.open(os.devnull, os.O_WRONLY)
-            return
-        if sys.platform != "win32":
+        self._stem = os.path.join(self._folder, f"{time.time_ns():020}-{os.getpid()}")
+        self._file = -1  # The audit hook writes nothing about the log itself.
+        file = self.companion("log")
+        self._file = os.open(os.devnull, os.O_WRONLY) if file is None else file
+        if file is not None and sys.platform != "win32":
             import fcntl
 
             with contextlib.suppress(OSError):

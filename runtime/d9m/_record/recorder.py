@@ -9,6 +9,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from traceback import walk_stack
 from typing import Any
 
 from d9m._record import machine, streams
@@ -17,6 +18,10 @@ from d9m._record.log import Log, Place
 
 _LONGEST_WAIT = 900  # Seconds.
 _MOST_LOSSES = 1024
+_TRAINERS = ("keras", "lightning", "pytorch_lightning", "transformers")
+_INTERVAL = 16  # Steps. To read the buffers and the optimizer's state at each would double the cost.
+
+Rest = Callable[[], dict[str, Any]]  # Reads the stages that are not read at every step.
 
 
 class _Track(threading.local):
@@ -31,17 +36,41 @@ class _Track(threading.local):
         self.sites: dict[str, Place | None] = {}
         self.parameters: list[dict[str, Any]] = []
         self.losses: deque[Any] = deque(maxlen=_MOST_LOSSES)
+        self.extras: dict[str, Any] = {}
+
+
+class Ending:
+    """Records what one optimizer's training has come to, when it is called. `after` names its last step."""
+
+    def __init__(self, log: Log, read: Rest) -> None:
+        self.read = read
+        self.after: str | None = None
+        self._log = log
+        self._process = os.getpid()
+
+    def __call__(self) -> None:
+        if self.after is not None and os.getpid() == self._process:
+            self._log.careful(self._write)()
+
+    def _write(self) -> None:
+        digests = {name: Digest(value).hex() for name, value in self.read().items()}
+        self._log.write("ending", after=self.after, **digests)
+        self.after = None
 
 
 class Recorder:
-    def __init__(self, log: Log, limit: int | None, replay: int | None) -> None:
+    def __init__(self, log: Log, limit: int | None, replay: int | None, is_resuming: bool) -> None:
         self.log = log
         self.replay = replay
+        self.is_resuming = is_resuming
+        self.caches: str | None = None
+        self.wrote: Callable[[Any], None] = lambda path: None  # For a file that is written past Python's `open`.
         self.step = 1  # The step that is under way.
         self.after_step: list[Callable[[], None]] = []
         self.before_stop: list[Callable[[], None]] = []
         self._limit = limit
         self._track = _Track()
+        self._endings: weakref.WeakSet[Ending] = weakref.WeakSet()
         self._births: dict[int, tuple[weakref.ref[Any], str, Place | None]] = {}
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: self._track.begin(1))
@@ -60,6 +89,22 @@ class Recorder:
                 sites[stage] = place = place or self.log.place()
             digests[stage].add(value)
 
+    def batch(self, batch: Any, order: str | None = None, place: int | None = None) -> None:
+        """`order` stands for the batch's indices, and `place` counts the batches of its pass."""
+        self.note(**({} if order is None else {"order": order}), batch=batch)
+        if self.is_resuming:  # An evaluation's batches come before it in one run and not in the other.
+            self._track.extras["last"] = {"order": order, "place": place, "batch": Digest(batch).hex()}
+
+    def before_update(self, state: Any, rates: list[float], seeds: Any = ()) -> None:
+        """What a checkpoint must have given back to the optimizer, and to the generators of the model's layers."""
+        callers = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(None))
+        self._track.extras["trainer"] = next((each for each in callers if each in _TRAINERS), None)
+        self._track.extras |= {"state_before": Digest(state).hex(), "rates": rates, "seeds": Digest(seeds).hex()}
+
+    def ending(self, read: Rest) -> "Ending":
+        self._endings.add(ending := Ending(self.log, read))
+        return ending
+
     def loss(self, value: Any) -> None:
         self.note(loss=value)
         self._track.losses.append(value)
@@ -77,12 +122,14 @@ class Recorder:
             _, name, site = self._births.get(id(parameter), (None, f"parameter {len(track.parameters) + 1}", None))
             track.parameters.append({"name": name, "digest": digest.hex(), "site": site})
 
-    def end_step(self, weights: Sequence[Any], gradients: Sequence[Any] | None) -> None:
-        if gradients is None:
-            self.note(weights=weights)
-        else:
-            self.note(gradients=gradients, weights=weights)
-        step, record = self._track.step, self._record()
+    def end_step(self, weights: Sequence[Any], gradients: Sequence[Any] | None, ending: "Ending") -> None:
+        step = self._track.step
+        stages = {"weights": weights} if gradients is None else {"gradients": gradients, "weights": weights}
+        if self.is_resuming or not step & (step - 1) or not step % _INTERVAL:
+            stages |= {name: value for name, value in ending.read().items() if name != "weights" and len(value)}
+        self.note(**stages)
+        record = self._record()
+        ending.after = record["weights"]
         self._track.begin(step + 1)
         if step == 1:
             machine.describe(self.log)
@@ -103,12 +150,12 @@ class Recorder:
             record["loss_value"] = loss if math.isfinite(loss) else repr(loss)
         if (thread := threading.current_thread()) is not threading.main_thread():
             record["thread"] = thread.name
-        return record | {"generators": streams.states(), "sites": track.sites}
+        return record | track.extras | {"generators": streams.states(), "sites": track.sites}
 
     def _stop(self) -> None:
         """Wait to be ended. To exit would break the ranks that are behind, and to raise would run the program's
         handlers, which may save a half-trained model."""
-        for listener in self.before_stop:
+        for listener in [*self.before_stop, *self._endings]:
             listener()
         with contextlib.suppress(ValueError):  # Only the main thread may.
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -27,7 +27,7 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
     @recorder.log.careful
     def note(batch: Any) -> None:
         if context.executing_eagerly():
-            recorder.note(batch=batch)
+            recorder.batch(batch)
 
     @recorder.log.careful
     def note_optional(optional: Any) -> None:
@@ -35,7 +35,7 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
         if context.executing_eagerly() and (has_value := optional.has_value()):
             batch = optional.get_value()
             optional.has_value, optional.get_value = lambda name=None: has_value, lambda name=None: batch
-            recorder.note(batch=batch)
+            recorder.batch(batch)
 
     def next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
         batch = original(iterator)

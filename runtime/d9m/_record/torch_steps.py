@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from d9m._record import digests, streams, torch_digests
 from d9m._record.digests import Digest
 from d9m._record.patching import patch
-from d9m._record.recorder import Recorder
+from d9m._record.recorder import Ending, Recorder
 
 _STEP = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 
@@ -26,9 +26,16 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
     streams.readers["torch"] = lambda: torch_digests.generator_state(torch.default_generator)
     streams.readers["cuda"] = _cuda_state
     _watch_loaders(recorder)
-    _watch_losses(recorder, _watch_inputs(recorder))
-    _watch_births(recorder)
-    _watch_optimizers(recorder)
+    known = WeakIdKeyDictionary()  # The modules, in the order in which they were first seen.
+    _watch_losses(recorder, _watch_inputs(recorder, known))
+    _watch_births(recorder, known)
+    _watch_optimizers(recorder, known)
+
+    def save(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        recorder.wrote(args[1] if args[1:] else kwargs.get("f"))
+        original(*args, **kwargs)
+
+    patch(torch, "save", save)
 
 
 def _cuda_state() -> str | None:
@@ -68,17 +75,15 @@ def _watch_loaders(recorder: Recorder) -> None:
 
     @recorder.log.careful
     def note_batch(iterator: Any, batch: Any) -> None:
-        if indices := waiting.get(iterator):
-            recorder.note(order=indices.popleft(), batch=batch)
-        else:
-            recorder.note(batch=batch)
+        indices = waiting.get(iterator)
+        recorder.batch(batch, indices.popleft() if indices else None, iterator._num_yielded)
 
     patch(_BaseDataLoaderIter, "_reset", reset)
     patch(_BaseDataLoaderIter, "_next_index", next_index)
     patch(_BaseDataLoaderIter, "__next__", next_batch)
 
 
-def _watch_inputs(recorder: Recorder) -> Callable[[], None]:
+def _watch_inputs(recorder: Recorder, known: Any) -> Callable[[], None]:
     """A global hook slows every module, so ours takes itself off once it has seen the outermost one's inputs.
 
     The function that is returned puts it back.
@@ -95,11 +100,12 @@ def _watch_inputs(recorder: Recorder) -> Callable[[], None]:
 
     def forward(module: Any, inputs: Any) -> None:
         if not _is_tracing() and torch.is_grad_enabled():
-            note_inputs(inputs)
+            note_inputs(module, inputs)
 
     @recorder.log.careful
-    def note_inputs(inputs: Any) -> None:
+    def note_inputs(module: Any, inputs: Any) -> None:
         disarm()
+        known[module] = None  # A copy, or one from a pickle, has not been seen to be built.
         if inputs:
             recorder.note(inputs=inputs)
 
@@ -146,27 +152,66 @@ def _watch_losses(recorder: Recorder, after_backward: Callable[[], None]) -> Non
     patch(torch.autograd, "_engine_run_backward", backward)
 
 
-def _watch_births(recorder: Recorder) -> None:
+def _watch_births(recorder: Recorder, known: Any) -> None:
     def born(module: Any, name: str, parameter: Any) -> None:
         if parameter is not None and not _is_tracing():
             recorder.born(parameter, f"{type(module).__name__}.{name}")
+            known[module] = None
+
+    def joined(module: Any, name: str, part: Any) -> None:
+        if not _is_tracing():
+            known[module] = None
 
     modules.register_module_parameter_registration_hook(born)
+    modules.register_module_module_registration_hook(joined)
 
 
-def _watch_optimizers(recorder: Recorder) -> None:
-    started: weakref.WeakSet[Any] = weakref.WeakSet()
+class _Training:
+    """An optimizer's tensors and its model's buffers. It does not hold the optimizer, and is read as that dies."""
+
+    def __init__(self, optimizer: Any, known: Any) -> None:
+        self.follow(optimizer)
+        own = set(map(id, self.parameters))
+        models = [each for each in list(known) if not own.isdisjoint(map(id, torch.nn.Module.parameters(each)))]
+        parts = {id(part): part for model in models for part in model.modules()}
+        self._buffers = [part._buffers for part in parts.values() if part._buffers]
+
+    def follow(self, optimizer: Any) -> None:
+        self.parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self._state = getattr(optimizer, "state", {})
+
+    def state(self) -> list[Any]:
+        held = (self._state.get(parameter, {}) for parameter in self.parameters)
+        return [each[name] for each in held if isinstance(each, dict) for name in sorted(each, key=str)]
+
+    def read(self) -> dict[str, Any]:
+        buffers = [buffer for each in self._buffers for buffer in each.values()]
+        return {"weights": self.parameters, "buffers": buffers, "state": self.state()}
+
+
+def _watch_optimizers(recorder: Recorder, known: Any) -> None:
+    trainings: weakref.WeakKeyDictionary[Any, tuple[_Training, Ending]] = weakref.WeakKeyDictionary()
 
     def before(optimizer: Any, args: Any, kwargs: Any) -> None:
-        if optimizer not in started and not _is_nested():
-            started.add(optimizer)
-            recorder.initial(_parameters(optimizer))
+        if (optimizer in trainings and not recorder.is_resuming) or _is_nested():
+            return
+        if optimizer not in trainings:
+            training = _Training(optimizer, known)
+            trainings[optimizer] = training, recorder.ending(training.read)
+            weakref.finalize(optimizer, trainings[optimizer][1])
+            recorder.initial(training.parameters)
+        if recorder.is_resuming:
+            (training := trainings[optimizer][0]).follow(optimizer)
+            recorder.before_update(training.state(), [float(group.get("lr") or 0) for group in optimizer.param_groups])
 
     def after(optimizer: Any, args: Any, kwargs: Any) -> None:
-        parameters = _parameters(optimizer)
-        if not _is_nested() and any(map(torch_digests.is_real, parameters)):
+        if optimizer not in trainings or _is_nested():
+            return
+        training, ending = trainings[optimizer]
+        training.follow(optimizer)
+        if any(map(torch_digests.is_real, training.parameters)):
             # A closure, such as Lightning's, makes the gradients within the step.
-            recorder.end_step(parameters, [parameter.grad for parameter in parameters])
+            recorder.end_step(training.parameters, [parameter.grad for parameter in training.parameters], ending)
 
     register_optimizer_step_pre_hook(_uncompiled(recorder.log.careful(before)))
     register_optimizer_step_post_hook(_uncompiled(recorder.log.careful(after)))
@@ -185,7 +230,3 @@ def _is_nested() -> bool:
         steps += frame.f_code is _STEP
         frame = frame.f_back
     return steps > 1
-
-
-def _parameters(optimizer: Any) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]

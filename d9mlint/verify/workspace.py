@@ -1,0 +1,140 @@
+"""Find the files that a run writes in the project, and take the new ones out of the next run's way.
+
+Only what a recorded process was seen to create is ever moved. In the end the project holds the first run's files.
+"""
+
+import contextlib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from d9mlint.verify.logs import Details
+
+_SKIPPED = {".d9mlint_cache", ".git", ".hg", ".ipynb_checkpoints", "__pycache__", "node_modules", "site-packages"}
+_ASIDE = ".d9mlint-runs-"
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is written."""
+
+    modified: int
+    changed: int
+    size: int
+    inode: int
+
+
+def stamps(top: Path, skipped: Iterable[Path] = ()) -> dict[Path, Stamp]:
+    """Those of a file, or of the files under a folder."""
+    found, pending, skipped = {}, [top], set(skipped)
+    while pending:
+        path = pending.pop()
+        with contextlib.suppress(OSError):
+            status = os.stat(path, follow_symlinks=path == top)
+            if not stat.S_ISDIR(status.st_mode):
+                if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                    found[path] = Stamp(status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+            elif path == top or not (path.name in _SKIPPED or path.name.startswith(_ASIDE) or path in skipped):
+                names = os.listdir(path)
+                if path == top or {"pyvenv.cfg", "conda-meta"}.isdisjoint(names):
+                    pending += (path / name for name in names)
+    return found
+
+
+@dataclass
+class _Made:
+    files: set[Path] = field(default_factory=set)
+    folders: set[Path] = field(default_factory=set)
+    is_precious: bool = False  # The run removed an older file, so what it made may be the only copy.
+
+
+class Workspace:
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self.root = root
+        self.caches: set[Path] = set()  # The files that the last run looked for, did not find, and wrote.
+        self._scratch = scratch
+        self._aside: Path | None = None
+        self._stamps = stamps(root, [scratch])
+        self._made: _Made | None = None
+        self._kept: list[tuple[Path, _Made]] = []
+
+    def __enter__(self) -> "Workspace":
+        with contextlib.suppress(OSError):  # On another file system, to move a checkpoint would be to copy it.
+            is_near = self._scratch.stat().st_dev == self.root.stat().st_dev
+            self._aside = Path(tempfile.mkdtemp(prefix=_ASIDE, dir=self._scratch if is_near else self.root))
+            (self._aside / ".gitignore").write_text("*\n")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._kept:
+            self.clear()
+        for folder, made in self._kept:
+            for path in sorted(made.folders):
+                with contextlib.suppress(FileExistsError, NotADirectoryError):
+                    path.mkdir(parents=True, exist_ok=True)
+            for path in made.files:
+                if not os.path.lexists(path):
+                    _move(folder / path.relative_to(self.root), path)
+        if self._aside is not None:
+            shutil.rmtree(self._aside, ignore_errors=True)
+
+    def clear(self) -> None:
+        """Take away what has been made since this was last called."""
+        made, self._made = self._made, None
+        if made is None or self._aside is None:
+            return
+        folder = self._aside / str(len(self._kept)) if made.is_precious or not self._kept else None
+        moved = _Made(folders=made.folders)
+        if folder is not None:
+            self._kept.append((folder, moved))
+        for path in made.files:
+            with contextlib.suppress(OSError):
+                if folder is None:
+                    path.unlink()
+                else:
+                    _move(path, folder / path.relative_to(self.root))
+                    moved.files.add(path)
+                self._stamps.pop(path, None)
+        for path in sorted(made.folders, reverse=True):
+            with contextlib.suppress(OSError):
+                path.rmdir()
+
+    def written(self, details: Details, began: int) -> list[Path]:
+        """The files that the run which has just ended wrote in the project."""
+        seen = {act: set(self._within(details.paths(act))) for act in ("wrote", "appended", "folder", "missed")}
+        before, after = self._stamps, stamps(self.root, [self._scratch])
+        self._stamps = dict(after)
+        for path in seen["folder"] | seen["wrote"] | seen["appended"]:
+            if path not in after and _SKIPPED.isdisjoint(path.relative_to(self.root).parts):  # It is behind a link.
+                after |= {each: stamp for each, stamp in stamps(path).items() if stamp.modified >= began}
+        written = [path for path, stamp in after.items() if before.get(path) != stamp]
+
+        born = {Path(each["path"]) for each in details.files if each.get("new")} | seen["missed"]
+        new = {path for path in written if path not in before and after[path].modified >= began}
+        new = {path for path in new if path in born or not seen["folder"].isdisjoint(path.parents)}
+        new -= self.downloaded(details, new)
+        self.caches = new & seen["missed"]
+        made = self._made = self._made or _Made()
+        made.is_precious |= not before.keys() - made.files <= after.keys()
+        made.files |= new
+        made.folders |= {path for path in seen["folder"] if path.is_dir()}
+        made.folders |= {each for path in new for each in path.parents if not made.folders.isdisjoint(each.parents)}
+        return sorted(written)
+
+    def downloaded(self, details: Details, files: Iterable[Path]) -> set[Path]:
+        """A download's neighbours count with it, since they may have been unpacked from it."""
+        downloads = set(self._within(details.paths("download")))
+        folders = {path.parent for path in downloads if path.parent != self.root or not path.exists()}
+        return {path for path in files if path in downloads or not folders.isdisjoint(path.parents)}
+
+    def _within(self, paths: Iterable[Path]) -> Iterable[Path]:
+        return (each for each in paths if each.is_relative_to(self.root) and not each.is_relative_to(self._scratch))
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)

@@ -1,0 +1,166 @@
+"""What a process does besides training: the files that it writes and reads, and the names that it makes up."""
+
+import os
+import stat
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+from d9m._core.frames import Owner, owner
+from d9m._record.patching import patch
+from d9m._record.recorder import Recorder
+
+_MOST_LEFTOVERS = 50
+_CODE = (".py", ".pyc", ".so", ".pyd")
+_SYSTEM = ("/dev/", "/proc/", "/sys/")
+_AUDITS = "kernels-v"  # The folder of the guard's verdicts on kernels, which change no result.
+
+
+class Files:
+    """A file that was written between the two times in `earlier` is the work of an earlier run."""
+
+    def __init__(self, recorder: Recorder, earlier: Sequence[int] | None) -> None:
+        self._recorder = recorder
+        self._log = recorder.log
+        self._earlier = earlier
+        self._seen: set[tuple[str, str]] = set()
+        self._leftovers = 0
+        self._asking: set[int] = set()  # The threads that have sent a request, and written no file since.
+
+    def start(self) -> None:
+        listeners: dict[str, Callable[..., None]] = {
+            "open": self._opened,
+            "os.mkdir": self._making_folder,
+            "os.rename": lambda _, path, *__: self.wrote(path),
+            "os.link": lambda _, path, *__: self.wrote(path),
+            "os.symlink": lambda _, path, *__: self.wrote(path),
+            "sqlite3.connect": self.wrote,
+            "socket.connect": self._connected,
+            "http.client.send": lambda *_: self._asking.add(threading.get_ident()),
+            "tempfile.mkstemp": self._temporary,
+            "tempfile.mkdtemp": self._temporary,
+        }
+        listeners = {event: self._log.careful(listener) for event, listener in listeners.items()}
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in listeners:
+                listeners[event](*arguments)
+
+        sys.addaudithook(hook)
+        for name in "exists", "isfile":
+            patch(os.path, name, self._look)
+
+    def watch_paths(self, pathlib: ModuleType) -> None:
+        for name in "exists", "is_file":
+            patch(pathlib.Path, name, self._look)
+
+    def wrote(self, path: Any, start: int = 0) -> None:
+        """`start` is the size of a file that is appended to."""
+        name = _name(path)
+        self._note("appended" if start else "wrote", name, start=start, new=bool(name) and _status(name or "") is None)
+
+    def read(self, path: Any) -> None:
+        name = _name(path)
+        if not self._earlier or not name or name.endswith(_CODE) or self._leftovers >= _MOST_LEFTOVERS:
+            return
+        status = _status(name)
+        if status and self._earlier[0] <= status.st_mtime_ns < self._earlier[1] and status.st_size:
+            if stat.S_ISREG(status.st_mode) and not os.path.basename(os.path.dirname(name)).startswith(_AUDITS):
+                self._leftovers += self._note("leftover", name)
+
+    def _opened(self, path: Any, mode: Any, flags: int) -> None:
+        if not (name := _name(path)):
+            return
+        if not flags & (os.O_WRONLY | os.O_TRUNC):
+            self.read(name)
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            status = _status(name) if flags & os.O_APPEND else None
+            self.wrote(name, status.st_size if status else 0)
+            if threading.get_ident() in self._asking and not name.endswith(".lock"):
+                self._asking.discard(threading.get_ident())
+                self._note("download", name)
+        elif not name.endswith(_CODE) and _status(name) is None and self._is_asked_by_user():
+            self._note("missed", name)
+
+    def _look(self, original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+        """A file that the user's own code looks for, and then writes, is its cache or its checkpoint."""
+        found = original(*args, **kwargs)
+        if not found and args and self._is_asked_by_user():
+            self._log.careful(self._note)("missed", args[0])
+        return found
+
+    def _is_asked_by_user(self) -> bool:
+        """Directly, or through a loader such as `np.load`."""
+        frame: Any = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("d9m", "numpy", "pathlib", "torch"):
+            frame = frame.f_back
+        return frame is not None and owner(frame.f_code.co_filename) is Owner.USER
+
+    def _making_folder(self, path: Any, *_: Any) -> None:
+        if (name := _name(path)) and _status(name) is None:
+            self._note("folder", name)
+
+    def _connected(self, socket: Any, address: Any) -> None:
+        if isinstance(address, tuple):
+            self._asking.add(threading.get_ident())
+
+    def _temporary(self, path: Any) -> None:
+        self._log.write("name", kind="temporary", name=os.path.basename(os.fsdecode(path)))
+
+    def _note(self, act: str, path: Any, **fields: Any) -> bool:
+        name = _name(path)
+        if not name or (act, name) in self._seen:
+            return False
+        self._seen.add((act, name))
+        self._log.write("file", act=act, path=name, site=self._log.place(), step=self._recorder.step, **fields)
+        return True
+
+
+def watch_uuids(uuid: ModuleType, recorder: Recorder) -> None:
+    def make(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
+        recorder.log.write("name", kind="uuid", name=made.hex)
+        return made
+
+    for name in "uuid1", "uuid4", "uuid6", "uuid7":
+        patch(uuid, name, make)
+
+
+def separate_output(recorder: Recorder, shared: str) -> None:
+    """Give each rank and worker its own files for what it prints, since timing decides how their lines mix."""
+    ours = {stream: [_status(os.path.join(shared, stream))] for stream in ("stdout", "stderr")}
+
+    def separate() -> None:
+        for number in 1, 2:
+            for stream, files in ours.items():
+                if (now := _status(number)) and any(each and os.path.samestat(each, now) for each in files):
+                    if (file := recorder.log.companion(stream)) is not None:
+                        files.append(os.fstat(file))
+                        os.dup2(file, number)
+                        os.close(file)
+                    break
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=separate)
+    is_rank = any(name in os.environ for name in ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK"))
+    if is_rank or "--multiprocessing-fork" in sys.orig_argv or any("loky" in each for each in sys.orig_argv[:3]):
+        separate()
+
+
+def _name(path: Any) -> str | None:
+    if not isinstance(path, str | bytes | os.PathLike):
+        return None
+    try:
+        name = os.path.abspath(os.fsdecode(path))
+    except OSError:  # The working directory is gone.
+        return None
+    return None if name.startswith(_SYSTEM) or "__pycache__" in name else name
+
+
+def _status(file: str | int) -> os.stat_result | None:
+    try:
+        return os.stat(file)
+    except (OSError, ValueError):
+        return None

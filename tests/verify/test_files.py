@@ -1,0 +1,133 @@
+"""All that a run produces is compared, and one run does not feed the next."""
+
+import http.server
+import os
+import threading
+
+import pytest
+
+RANDOM = "import logging, pickle, random\nprint('fitting')\nx = random.random()  # here\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "stage", "file"),
+    [
+        ("logging.warning('accuracy %f', x)", "stderr", None),
+        ("pickle.dump([x], open('model.pkl', 'wb'))", "file", "model.pkl"),
+    ],
+)
+def test_a_result_that_is_not_printed(project, line, stage, file):
+    found = project.difference(RANDOM + line)
+    assert (found["stage"], found["file"], found["rule"]) == (stage, file, "unseeded-rng")
+
+
+def test_ignore_takes_a_file_or_a_line_and_says_so(project):
+    source = "import os\nos.mkdir('logs')\nopen('logs/a.bin', 'wb').write(os.urandom(8))\n"
+    source += "print('rss', os.urandom(8))\nprint(1)"
+    assert project.difference(source, "--ignore", "rss")["file"] == "logs/a.bin"
+    os.remove(project.folder / "logs/a.bin"), os.rmdir(project.folder / "logs")
+    verdict = project.identical(None, "--ignore", "^rss ", "--ignore", "*.bin")
+    assert verdict["notes"] == [
+        "`--ignore ^rss ` left out 1 line or file.",
+        "`--ignore *.bin` left out 1 line or file.",
+    ]
+
+
+def test_names_that_the_run_made_are_masked(project):
+    verdict = project.identical("""
+        import os, tempfile, time, uuid
+        with tempfile.TemporaryDirectory() as scratch:
+            print("score 1 in", scratch, os.getpid())
+        os.mkdir(folder := time.strftime("%Y%m%d-%H%M%S-") + uuid.uuid4().hex[:8])
+        open(folder + "/score", "w").write("1")
+    """)
+    assert {"UUIDs", "process ids", "temporary names"} <= set(verdict["masked"])
+
+
+def test_each_run_finds_the_project_as_it_was_and_the_first_runs_files_stay(project):
+    (project.folder / "old.log").write_text("from another day\n")
+    project.identical("""
+        import os
+        os.makedirs("runs", exist_ok=True)
+        os.mkdir(folder := f"runs/{len(os.listdir('runs'))}")
+        open(folder + "/pid", "w").write(f"pid {os.getpid()}")
+        print(os.getpid(), file=open("../pids", "a"))
+        print("loss 1", file=open("old.log", "a"))
+    """)
+    first = (project.folder / "../pids").read_text().split()[0]
+    assert sorted(os.listdir(project.folder)) == ["main.py", "old.log", "runs"]
+    assert [each.read_text() for each in project.folder.glob("runs/*/*")] == [f"pid {first}"]
+    assert (project.folder / "old.log").read_text() == "from another day\nloss 1\nloss 1\n"
+
+
+def test_what_a_run_moves_or_consumes_is_not_lost(project):
+    for name in "abcdef":
+        (project.folder / f"{name}.job").write_text(name)
+    source = """
+        import glob, os
+        job = min(glob.glob("*.job"))
+        open(job + ".done", "w").write(open(job).read())
+        os.remove(job)
+    """
+    project.difference(source)
+    assert sorted(each.read_text() for each in project.folder.glob("*.job*")) == list("abcdef")
+
+
+def test_a_cache_of_the_programs_own_does_not_hide_a_draw(project):
+    found = project.difference("""
+        import os, random
+        if not os.path.exists("cache"):
+            with open("cache", "w") as file:
+                file.write(str(random.random()))  # here
+        print(open("cache").read())
+    """)
+    assert found["rule"] == "unseeded-rng"
+
+
+def test_a_cache_elsewhere_is_named_and_its_messages_are_no_difference(project):
+    verdict = project.identical("""
+        import os
+        if not os.path.exists("../cache"):
+            print("building the index")
+            with open("../cache", "w") as file:
+                file.write("1")
+        print("score", open("../cache").read())
+    """)
+    assert verdict["runs"] == 3 and "cache`, which an earlier run wrote" in verdict["notes"][1]
+
+
+def test_nothing_is_downloaded_twice(project):
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n123")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        project.identical(f"""
+            import os, urllib.request
+            if not os.path.exists("data/rows"):
+                os.mkdir("data")
+                opener = urllib.request.build_opener(urllib.request.ProxyHandler({{}}))
+                with opener.open("http://127.0.0.1:{server.server_port}/rows", timeout=60) as answer:
+                    open("data/rows", "wb").write(answer.read())
+            print(open("data/rows").read())
+        """)
+        server.shutdown()
+    assert asked == ["/rows"]
+
+
+def test_workers_may_print_in_any_order(project):
+    source = """
+        import multiprocessing, os, time
+        def work(number):
+            time.sleep(os.urandom(1)[0] / 5000)
+            print("task", {}, flush=True)
+        if __name__ == "__main__":
+            workers = [multiprocessing.Process(target=work, args=[number]) for number in range(4)]
+            [each.start() for each in workers], [each.join() for each in workers]
+    """
+    project.identical(source.format("number"))
+    project.difference(source.format("os.urandom(8)"))

@@ -1,0 +1,155 @@
+"""What is masked in a line, and how files and progress bars become lines."""
+
+import collections
+import io
+import json
+import pickle
+import struct
+import zipfile
+
+import pytest
+
+from d9mlint.verify.contents import lines_of
+from d9mlint.verify.masking import Evidence, Masks
+from d9mlint.verify.outputs import shown_lines
+
+BEGAN = 1_709_287_200  # 2024-03-01 10:00:00 UTC.
+MADE = "3f2a9c1e5b7d4e6f8a0b1c2d3e4f5a6b", "b81c07d2a4f94c3e9d5f60718293a4b5"
+MASKS = Masks(
+    Evidence(
+        spans=frozenset([(BEGAN, BEGAN + 60), (BEGAN + 61, BEGAN + 120)]),
+        seconds=frozenset([60]),
+        main_processes=frozenset([4100, 4200]),
+        processes=frozenset([4100, 4101, 4200, 4201]),
+        uuids=frozenset(MADE),
+        temporary_names=frozenset(["tmpab_3xk9q", "tmp0z8y7x6w.pt"]),
+        folders=frozenset(["version_0", "version_1"]),
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("2024-03-01 10:00:01,123 loss 1", "2024-03-01 10:01:09,456 loss 1"),
+        ("2024-03-01T10:00:01.123456+00:00", "2024-03-01T10:01:09.5+00:00"),
+        ("Fri Mar  1 10:00:01 2024 done", "Fri Mar  1 10:01:07 2024 done"),
+        ("03/01/2024 10:00:01 AM - INFO", "03/01/2024 10:01:07 AM - INFO"),
+        ("outputs/2024-03-01/10-00-01/a.log", "outputs/2024-03-01/10-01-07/a.log"),
+        ("runs/Mar01_10-00-01_x/run_20240301-100001", "runs/Mar01_10-01-07_x/run_20240301-100107"),
+        ("model_202403011000.pt", "model_202403011001.pt"),
+        ("4/4 - 1s - 250ms/step - loss: 1", "4/4 - 0s - 9ms/step - loss: 1"),
+        ("100%|#| 8/8 [00:01<00:00, 7.1it/s]", "100%|#| 8/8 [00:12<00:00,  1.55s/it]"),
+        ('{"shared_object_id": 140011223344}', '{"shared_object_id": 140055667788}'),
+        ("Finished in 0.0053.", "Finished in 0.0046."),
+        ("{'latency_ms': 950.5} time (s): 3", "{'latency_ms': 1003.25} time (s): 4"),
+        (
+            "{'train_runtime': '0.25', 'train_steps_per_second': '16'}",
+            "{'train_runtime': '1.5', 'train_steps_per_second': '2.6'}",
+        ),
+        ("Wall time: 35 \u03bcs", "Wall time: 1.2 ms"),
+        ("took 0m 59s, eta: 2:10:00", "took 0m 3s, eta: 0:10:00"),
+        ("|  fps  | 950  |", "|  fps  | 1203 |"),
+        ("at 1709287201.25 <Model at 0x7f0011223344>", "at 1709287299.5 <Model at 0x7f0055667788>"),
+        ("4100 started pid=4101", "4200 started pid=4201"),
+        ("run 3f2a9c1e-5b7d-4e6f-8a0b-1c2d3e4f5a6b, 3f2a9c1e", "run b81c07d2-a4f9-4c3e-9d5f-60718293a4b5, b81c07d2"),
+        ("in /tmp/tmpab_3xk9q/a", "in /tmp/tmp0z8y7x6w.pt/a"),
+        ("logs/version_0 v_num=0", "logs/version_1 v_num=1"),
+    ],
+)
+def test_what_the_runs_saw_or_made_is_masked(one, other):
+    assert MASKS.apply(one) == MASKS.apply(other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("10:00:01 loss 0.51", "10:00:01 loss 0.52"),
+        ("2021-05-06", "2021-05-07"),
+        ("2024-03-01 03:17:00", "2024-03-01 04:17:00"),
+        ("2021-05-06 10:00:01", "2021-05-07 10:00:01"),
+        ('{"eta": 0.1}', '{"eta": 0.2}'),
+        ('{"pid": 4102}', '{"pid": 4202}'),
+        ("correct 4101", "correct 4201"),
+        ("00000000-0000-4000-8000-000000000001", "00000000-0000-4000-8000-000000000002"),
+        ("/tmp/tmpaaaaaaaa", "/tmp/tmpbbbbbbbb"),
+        ("version_7", "version_8"),
+        ("mean waiting time 1.5", "mean waiting time 1.6"),
+        ("simulated 900 s", "simulated 901 s"),
+        ("speed 3.5 m/s", "speed 3.6 m/s"),
+        ("reward 0.5/step", "reward 0.6/step"),
+        ("crc 3700000001", "crc 3700000002"),
+        ("finished in 3 rounds", "finished in 4 rounds"),
+        ("done in 2.5 epochs", "done in 3.5 epochs"),
+        ("3 samples", "4 samples"),
+    ],
+)
+def test_anything_else_is_data(one, other):
+    assert MASKS.apply(one) != MASKS.apply(other)
+
+
+def test_only_the_last_state_of_a_bar_counts_and_only_for_its_numbers():
+    bar = "\r{}%|#| {}/2 [00:00<00:00, 9it/s{}]".format
+    printed = [
+        bar(50, 1, "") + "a message\n",
+        bar(50, 1, ", loss=3") + bar(100, 2, ", loss=2") + "\n",
+        bar(50, 1, "") + "\x1b[A" + bar(100, 2, ", loss=1") + "\n",
+        bar(100, 2, "") + "\n",
+        "1/2 ━━━ 1s 9ms/step - loss: 3\n",
+        "2/2 ━━━ 0s 9ms/step - loss: 2\n",
+        "2/2 ━━━ 0s 9ms/step - loss: 2 - val_loss: 1\n",
+    ]
+    assert list(shown_lines(printed)) == ["a message", ", loss=1", "2/2 ━━━ 0s 9ms/step - loss: 2 - val_loss: 1"]
+
+
+def masked(folder, name, data):
+    (folder / name).write_bytes(data)
+    return [MASKS.apply(line) for line in lines_of(folder / name, 0, "/runs")]
+
+
+def test_a_checkpoint_is_masked_within(tmp_path):
+    def checkpoint(folder, weight, names):
+        with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+            state = collections.OrderedDict(path=folder, weight=weight, names=dict.fromkeys(names).keys() | set())
+            archive.writestr("last/data.pkl", pickle.dumps(state, 2))
+        return masked(tmp_path, "last.pt", data.getvalue())
+
+    assert checkpoint("10-00-01", 0.5, [0, 8]) == checkpoint("10-01-07", 0.5, [8, 0])
+    assert checkpoint("10-00-01", 0.5, [0, 8]) != checkpoint("10-00-01", 0.25, [0, 8])
+    assert checkpoint("10-00-01", 0.5, [0, 8]) != checkpoint("10-00-01", 0.5, [0, 9])
+
+
+def test_a_pickle_runs_no_code(tmp_path):
+    class Opener:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    assert "value: open of 2" in masked(tmp_path, "a.pkl", pickle.dumps(Opener()))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_file_that_only_looks_like_an_archive_is_compared_by_its_bytes(tmp_path):
+    for head in b"PK\3\4\0", b"\x80\4\0", b"\x1f\x8b\0":
+        assert masked(tmp_path, "a", head + b"one") != masked(tmp_path, "a", head + b"two")
+
+
+def test_the_order_of_a_safetensors_header_is_no_difference(tmp_path):
+    def tensors(keys, data):
+        header = json.dumps({"__metadata__": dict.fromkeys(keys, "")}).encode()
+        return masked(tmp_path, "a.safetensors", struct.pack("<Q", len(header)) + header + data)
+
+    assert tensors("ab", b"\0\1") == tensors("ba", b"\0\1") != tensors("ab", b"\0\2")
+
+
+def test_tensorboard_events_are_compared_by_their_values(tmp_path):
+    def events(when, loss, runtime):
+        data = b""
+        for tag, number in (b"loss", loss), (b"train/train_runtime", runtime):
+            value = b"\x0a" + bytes([len(tag)]) + tag + b"\x15" + struct.pack("<f", number)
+            event = (
+                b"\x09" + struct.pack("<d", when) + b"\x10\x03\x2a" + bytes([len(value) + 2, 10, len(value)]) + value
+            )
+            data += struct.pack("<QI", len(event), 0) + event + bytes(4)
+        return masked(tmp_path, "events.out.tfevents.1", data)
+
+    assert events(1, 0.5, 2) == events(9, 0.5, 3) == ["step 3 loss: 0.5", "step 3 train/train_runtime:<>"]

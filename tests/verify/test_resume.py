@@ -1,0 +1,108 @@
+"""`--resume-at`."""
+
+import pytest
+
+WARM = ("torch", "torch._dynamo", "torch.distributed.run", "lightning")
+LOOP = """
+import os, sys
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 1))
+optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+loader = DataLoader(torch.randn(16, 4), 4, shuffle={shuffle})
+trained = model
+{distribute}
+step = 0
+if {resumes}:
+    saved = torch.load("last.pt")
+    step = saved["step"]
+    for name, load in [
+        ("weights", model.load_state_dict), ("optimizer", optimizer.load_state_dict), ("generator", torch.set_rng_state)
+    ]:
+        if name != {lacks!r}:
+            load(saved[name])
+    if {lacks!r} == "buffers":
+        model[1].reset_running_stats()
+start = step if {lacks!r} == "learning-rate" else 0
+while step < 12:
+    for x in loader:
+        optimizer.param_groups[0]["lr"] = 0.01 / (step - start + 1)
+        optimizer.zero_grad()
+        trained(x).square().mean().backward()
+        optimizer.step()
+        step += 1
+        if step % {every} == 0 and os.environ.get("RANK", "0") == "0":
+            state = dict(weights=model.state_dict(), optimizer=optimizer.state_dict(), generator=torch.get_rng_state())
+            torch.save(state | dict(step=step), "last.pt")  # here
+"""
+
+
+def loop(lacks="", every=4, shuffle=True, resumes='os.path.exists("last.pt")', distribute=""):
+    return LOOP.format(**locals())
+
+
+def test_an_exact_resume_passes_from_the_last_checkpoint(warm):
+    verdict = warm.identical(loop(), "--resume-at", "6")
+    assert verdict["message"] == "Identical: a run resumed after step 4 agrees with an unbroken one over 12 steps."
+
+
+@pytest.mark.parametrize("lacks", ["optimizer", "learning-rate", "generator", "buffers"])
+def test_what_the_checkpoint_lacks_is_named_with_the_line_that_saves_it(warm, lacks):
+    found = warm.difference(loop(lacks), "--resume-at", "4")
+    assert (found["cause"], found["lacks"], found["step"], found["file"]) == ("checkpoint", [lacks], 5, "last.pt")
+
+
+def test_a_checkpoint_in_mid_epoch_lacks_the_place_in_the_data(warm):
+    assert warm.difference(loop(every=3, shuffle=False), "--resume-at", "3")["lacks"] == ["data"]
+
+
+def test_a_run_that_does_not_resume_is_no_pass(warm):
+    source = loop(resumes='"--resume" in sys.argv')
+    assert "began from the initial weights" in warm.verdict(source, "--resume-at", "4")["message"]
+    (warm.folder / "last.pt").unlink()
+    assert warm.identical(None, "--resume-at", "4", "--resume-with", "--resume")["resumed_from"] == 4
+    assert "no checkpoint was seen by step 2" in warm.verdict(None, "--resume-at", "2")["message"]
+    assert "takes only 12 steps" in warm.run(None, "--resume-at", "12").err
+
+
+def test_under_torchrun_each_rank_needs_its_own_generator_back(warm, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    distribute = (
+        "torch.distributed.init_process_group('gloo')\ntrained = torch.nn.parallel.DistributedDataParallel(model)\n"
+        "torch.manual_seed(int(os.environ['RANK']))"
+    )
+    command = (
+        *("-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"),
+        *("--local-addr=127.0.0.1", "--start-method=fork", "--run-path", "main.py"),
+    )
+    found = warm.difference(loop(distribute=distribute), "--resume-at", "4", command=command)
+    assert (found["rank"], found["lacks"]) == (1, ["generator"])
+
+
+def test_lightnings_own_checkpoint(warm):
+    source = """
+        import sys
+        import d9m, lightning as L, torch
+
+        class Model(L.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layers = torch.nn.Sequential(torch.nn.Dropout(0.5), torch.nn.Linear(4, 1))
+            def training_step(self, x):
+                return self.layers(x).square().mean()
+            def configure_optimizers(self):
+                return torch.optim.Adam(self.parameters())
+
+        L.seed_everything(0)
+        callbacks = [L.pytorch.callbacks.ModelCheckpoint(sys.argv[1], save_last=True), {}]
+        trainer = L.Trainer(max_epochs=3, accelerator="cpu", logger=False, callbacks=callbacks)
+        loader = torch.utils.data.DataLoader(torch.randn(8, 4), 4, shuffle=True)
+        trainer.fit(Model(), loader, ckpt_path=(sys.argv[2:] or [None])[0])  # here
+    """
+    options, command = ("--resume-at", "2", "--resume-with", "{run}/last.ckpt"), ("main.py", "{run}")
+    found = warm.difference(source.format(""), *options, command=command)
+    assert found["lacks"] == ["generator"] and "lightning_callback()" in found["help"]
+    warm.identical(source.format("d9m.Seeder(0).lightning_callback()"), *options, command=command)
