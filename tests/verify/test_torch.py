@@ -267,7 +267,8 @@ class Model(L.LightningModule):
         return torch.optim.Adam(self.parameters())
 
 {seed}(0)
-trainer = L.Trainer(max_epochs=2, accelerator="cpu", accumulate_grad_batches=2, log_every_n_steps=1)
+logger = L.pytorch.loggers.CSVLogger(".")
+trainer = L.Trainer(max_epochs=2, accelerator="cpu", accumulate_grad_batches=2, logger=logger)
 trainer.fit(Model(), DataLoader(torch.randn(32, 4), 4, shuffle=True))
 """
 

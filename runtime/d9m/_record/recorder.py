@@ -1,5 +1,6 @@
 """Gather what happens between two optimizer steps into one record."""
 
+import atexit
 import contextlib
 import math
 import os
@@ -72,6 +73,7 @@ class Recorder:
         self._track = _Track()
         self._endings: weakref.WeakSet[Ending] = weakref.WeakSet()
         self._births: dict[int, tuple[weakref.ref[Any], str, Place | None]] = {}
+        atexit.register(lambda: [ending() for ending in list(self._endings)])
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: self._track.begin(1))
 
