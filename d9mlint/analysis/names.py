@@ -4,6 +4,9 @@ import ast
 import re
 
 SEED = re.compile(r"seed|random_?state", re.IGNORECASE)
+A_SEED = re.compile(
+    r"(seeds?|random_?state)\d*_?$|seed_?(val|num|id|all|everything)", re.IGNORECASE
+)  # Not `seed_steps`.
 DETERMINISM = re.compile(r"determin(ism|istic)|reproduc", re.IGNORECASE)
 SEEDING = re.compile(f"{SEED.pattern}|{DETERMINISM.pattern}", re.IGNORECASE)
 RANDOMNESS = re.compile(f"{SEEDING.pattern}|rng|generator", re.IGNORECASE)

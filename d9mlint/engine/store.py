@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 from typing import Any
 
+from d9mlint.source.disk import swap_in
+
 FOLDER = ".d9mlint_cache"
 _FORMAT = b"d9mlint-cache 1"
 _MARKERS = {".gitignore": b"*\n", "CACHEDIR.TAG": b"Signature: 8a477f597d28d172789f06886806bc55\n"}
-_OURS = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{16}\.tmp)?")
+_OURS = re.compile(r"[0-9a-f]{32}|([0-9a-f]{32}\.|\.d9mlint-)[0-9a-f]{16}\.tmp")
 _SPARE = 16  # Entries kept beyond those of the project's parts: for other branches, flags and working directories.
 _ABANDONED = 3600  # Seconds, after which an unfinished entry is a killed run's.
 
@@ -51,15 +53,10 @@ class Store:
         """A run beside this one sees the old entry or the new."""
         body = json.dumps(value, separators=(",", ":")).encode()
         name = self._name_of(key)
-        temporary = self._folder / f"{name}.{os.urandom(8).hex()}.tmp"
-        try:
+        with contextlib.suppress(OSError):
             self._make_folder()
-            temporary.write_bytes(_header(name, body) + b"\n" + body)
-            os.replace(temporary, self._folder / name)
+            swap_in(self._folder / name, _header(name, body) + b"\n" + body, is_durable=False)
             self._has_grown = True
-        except OSError:
-            with contextlib.suppress(OSError):
-                temporary.unlink()
 
     def prune(self, in_use: int) -> None:
         """Remove the entries that have gone longest without use."""

@@ -1,5 +1,6 @@
 """The findings that a team has accepted for now. An entry holds no line number, so that lines may move."""
 
+import hashlib
 import json
 import os
 import re
@@ -131,6 +132,16 @@ def _shown_at(finding: Finding, place: Place) -> Finding:
 
 def _cause(entry: Entry) -> tuple[str, str, str]:
     return entry.rule, entry.subject, entry.entry
+
+
+def fingerprint(finding: Finding, top: Path) -> str:
+    """Alike for a finding whose line has moved or been formatted anew."""
+    site, path = finding.site, finding.site.file.path
+    name = (path.relative_to(top) if path.is_relative_to(top) else path).as_posix()
+    code = _LAYOUT.sub("", _tidy(site.file.text[slice(*span_of(site))]))
+    return hashlib.sha256(json.dumps([finding.rule, name, _scope(site), code, finding.subject]).encode()).hexdigest()[
+        :32
+    ]
 
 
 def _tidy(code: str) -> str:

@@ -2,10 +2,12 @@
 
 import ast
 import bisect
+import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.files import Site, SourceFile, working_directory
 
 
 class Range(NamedTuple):
@@ -51,6 +53,14 @@ def cell_and_range(site: Site) -> tuple[int | None, Range]:
     place = range_of(site)
     cell, row, _ = site.file.line(place.row)
     return cell, place._replace(row=row, end_row=place.end_row - place.row + row)
+
+
+def place_of_error(error: str) -> tuple[Path, tuple[int, ...]] | None:
+    """The file that an error names first, with any row and column. A cell's rows are not the file's."""
+    for found in re.finditer(r"(:cell \d+)?((?::\d+){0,2}): ", error):
+        if os.path.isfile(path := working_directory() / error[: found.start()]):
+            return path, () if found[1] else tuple(map(int, found[2].split(":")[1:]))
+    return None
 
 
 class StoredRanges:

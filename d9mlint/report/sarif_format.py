@@ -3,14 +3,16 @@
 import json
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from urllib.parse import quote
 
 from d9mlint import __version__
 from d9mlint.checks.finding import Finding
 from d9mlint.report import pages
+from d9mlint.report.baseline import fingerprint
 from d9mlint.report.edits import Editor, Edits
-from d9mlint.report.location import Range, StoredRanges
+from d9mlint.report.location import Range, StoredRanges, place_of_error
 from d9mlint.report.outcome import Outcome
 from d9mlint.report.terminal import sentence_of
 from d9mlint.report.text import plain
@@ -24,10 +26,13 @@ def render(outcome: Outcome) -> str:
     rules = sorted({reported.finding.rule for reported in outcome.left})
     editor, ranges, top = Editor(), StoredRanges(), repository_top()
     results = []
+    seen: Counter[str] = Counter()
     for reported in outcome.left:
         result, edits = _result(reported.finding, rules, ranges, top), editor.edits(reported)
+        seen[mark := fingerprint(reported.finding, top)] += 1
+        result["partialFingerprints"] = {"d9mlint/v1": f"{mark}:{seen[mark]}"}
         results.append(result | {"fixes": [_fix(edits, ranges, top)]} if edits else result)
-    problems = [{"level": "error", "message": _message(error)} for error in outcome.errors]
+    problems = [_problem(error, top) for error in outcome.errors]
     notes = [_notification(doubt, ranges, top) for doubt in outcome.unchecked]
     run = {
         "tool": {"driver": {"name": "d9mlint", "version": __version__, "rules": [_rule(rule) for rule in rules]}},
@@ -53,6 +58,15 @@ def _rule(rule: str) -> dict[str, object]:
 def _result(finding: Finding, rules: list[str], ranges: StoredRanges, top: Path) -> dict[str, object]:
     rule = {"ruleId": finding.rule, "ruleIndex": rules.index(finding.rule)}
     return rule | {"level": "error"} | _located(finding, ranges, top)
+
+
+def _problem(error: str, top: Path) -> dict[str, object]:
+    problem: dict[str, object] = {"level": "error", "message": _message(error)}
+    if found := place_of_error(error):
+        region = dict(zip(("startLine", "startColumn"), found[1], strict=False))
+        place = {"artifactLocation": _artifact(found[0], top), **({"region": region} if region else {})}
+        problem["locations"] = [{"physicalLocation": place}]
+    return problem
 
 
 def _notification(doubt: Finding, ranges: StoredRanges, top: Path) -> dict[str, object]:

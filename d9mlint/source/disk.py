@@ -119,17 +119,23 @@ def replace_file(path: Path, data: bytes) -> None:
     status = target.stat() if os.path.lexists(target) else None
     if status and not os.access(target, os.W_OK):
         raise OSError("the file is read-only")
+    swap_in(target, data, status)
+
+
+def swap_in(target: Path, data: bytes, status: os.stat_result | None = None, *, is_durable: bool = True) -> None:
+    """Put a new file in the place of whatever has this name. What can be made again need not be `is_durable`."""
     with _writing:
-        _swap_in(target, data, status)
+        _swap_in(target, data, status, is_durable)
 
 
-def _swap_in(target: Path, data: bytes, status: os.stat_result | None) -> None:
+def _swap_in(target: Path, data: bytes, status: os.stat_result | None, is_durable: bool) -> None:
     temporary = target.with_name(f".d9mlint-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)) as out:
             out.write(data)
             out.flush()
-            os.fsync(out.fileno())
+            if is_durable:
+                os.fsync(out.fileno())
         if status:
             _copy_access(status, temporary)
         os.replace(temporary, target)

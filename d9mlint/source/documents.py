@@ -22,7 +22,7 @@ _COMMENT = re.compile(r"(?<!\S)#.*")
 
 
 class Document(SourceFile):
-    """The tree has a statement `key = value` for each entry, side by side. A mapping is a call, at its first key."""
+    """The tree has a statement `settings[key] = value` for each entry. A mapping is a call, at its first key."""
 
     def __getstate__(self) -> dict[str, object]:
         parsed = ("root", "_paths", "_statements")
@@ -95,7 +95,11 @@ class Document(SourceFile):
             value, end = ast.List([], ast.Load()), min(end, self._end_of_row(start))
         else:
             value = ast.Constant(... if entry.value is OPAQUE else entry.value)
-        target = self._at(ast.Name(key, ast.Store()), first, first)
+        name, index = (
+            self._at(ast.Name("settings", ast.Load()), first, first),
+            self._at(ast.Constant(key), first, first),
+        )
+        target = self._at(ast.Subscript(name, index, ast.Store()), first, first)
         statement = ast.Assign([target], self._at(value, start, end))
         vars(statement).update(self._position(first, end))
         return statement

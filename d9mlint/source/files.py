@@ -218,11 +218,12 @@ def _resolved(folder: str) -> Path:
 
 
 def display(path: Path) -> str:
-    """The path as the user would type it."""
+    """The path as the user would type it. GitHub Actions takes a line that starts with `::` for a command."""
     try:
-        return str(path.relative_to(working_directory()))
+        name = str(path.relative_to(working_directory()))
     except ValueError:
         return str(path)
+    return os.path.join(os.curdir, name) if name.lstrip().startswith("::") else name
 
 
 def first_line_end(text: str) -> str:

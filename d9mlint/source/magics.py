@@ -11,7 +11,18 @@ _TRANSPARENT = {"capture", "debug", "memit", "prun", "pyinstrument", "snakeviz",
 _REST = r"(?:\\(?:\r\n?|\n)|[^\r\n])*"
 _TARGETS = r"[\w(\[*][^=#\r\n]*=(?:[ \t]|\\\r?\n)*(?=[%!])"
 _ESCAPE_OR_HELP = r"[%!?,;/]|[\w.*\[\]]+\?\??[ \t]*(?![^\r\n])"
-_NAMES = "pip|conda|mamba|cd|ls|ll|cat|cp|mv|rm|mkdir|env|run|matplotlib|load_ext|autoreload|time|timeit"
+# IPython's own line magics, and those of the extensions that notebooks load most.
+_LINE_MAGICS = """
+    aimport alias alias_magic autoawait autocall automagic autoreload autosave bookmark cat cd clear colors conda config
+    cp debug dhist dirs doctest_mode ed edit env gui hist history ldir less lf lk ll load load_ext loadpy logstart ls
+    lsmagic lx macro magic mamba man matplotlib micromamba mkdir more mv notebook page pastebin pdb pdef pdoc pfile
+    pinfo pinfo2 pip popd precision prun psearch psource pushd pwd pycat pylab recall reload_ext rep rerun reset
+    reset_selective rm rmdir run save sc set_env store sx system tb tensorboard time timeit unalias unload_ext uv
+    watermark who who_ls whos xdel xmode
+"""
+_NAMES = "|".join(_LINE_MAGICS.split())
+_PROMPT = re.compile(r"(?<![^\r\n])[ \t]*(?:>>>|\.\.\.:?|In \[\d+\]:)(?: |(?![^\r\n]))")
+_PASTED = re.compile(r"\s*(?:[^\r\n]*(?:\r\n?|\n))??[ \t]*(?:>>>|In \[\d+\]:)\s")  # In the first two lines.
 _AUTOMAGIC = rf"""(?:{_NAMES}) +(?:[\w~$'"]|\.*/|\.\.|-[-a-zA-Z])"""
 _MAGIC = re.compile(
     rf"(?P<indent>[ \t\f]*)(?:(?P<targets>{_TARGETS})|(?={_ESCAPE_OR_HELP})|(?P<bare>)(?={_AUTOMAGIC}))"
@@ -19,8 +30,8 @@ _MAGIC = re.compile(
 )
 _LOOKAHEAD = 1000  # Or a cell of commands with an open bracket each would be scanned once for each line.
 _TIMED = re.compile(r"%?(?:time|memit|prun)[ \t]+(?=[^-\s])")
-_MAY_SEED = re.compile(r"%?run\s|%?(?:set_)?env\s.*DETERMINIS")
-UNREAD_SEEDING = "_seed()"  # To the analysis, a call of this name is unread code that may have seeded.
+_FOLLOWED = re.compile(r"%?run\s|%?(?:set_)?env\s.*DETERMINIS")
+UNREAD_SEEDING = "_seed()"  # To the analysis, a call of this name is a magic to follow, or else unread code.
 _TOKEN = re.compile(
     r"""\"\"\"(?:[^\\]|\\.)*?(?:\"\"\"|\\?\Z)|'''(?:[^\\]|\\.)*?(?:'''|\\?\Z)"""
     r"""|"(?:[^"\\\r\n]|\\\r\n|\\.)*"?|'(?:[^'\\\r\n]|\\\r\n|\\.)*'?"""
@@ -31,6 +42,8 @@ _TOKEN = re.compile(
 
 def as_python(source: str) -> str | None:
     """A cell's source with its magics masked. None if the cell holds something other than the notebook's Python."""
+    if _PASTED.match(source):  # Python counts indentation from a form feed.
+        source = _PROMPT.sub(lambda prompt: "\f".rjust(len(prompt[0])), source)
     parts, position = [], 0
     while found := _CELL_MAGIC.match(source, position):
         if found[2] not in _TRANSPARENT:
@@ -76,8 +89,8 @@ def _mask(indent: str, targets: str, magic: str) -> str:
         command = magic.rstrip()
         stand_in = "(_" + re.sub(r"[^\r\n]", " ", command[2:-1]) + ")" if len(command) > 2 else "_ "
         return indent + targets + stand_in + re.sub(r"[^\r\n]", " ", magic[len(command) :])
-    may_seed = _MAY_SEED.match(magic) and len(magic) >= len(UNREAD_SEEDING)
-    return indent + targets + (UNREAD_SEEDING if may_seed else "_").ljust(len(magic))
+    is_followed = _FOLLOWED.match(magic) and len(magic) >= len(UNREAD_SEEDING)
+    return indent + targets + (UNREAD_SEEDING if is_followed else "_").ljust(len(magic))
 
 
 def _end_of_statement(source: str, position: int) -> int:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,8 +16,14 @@ from d9mlint.source.toml import read_toml
 Version = tuple[int, ...]
 
 _LAST = 10**6  # Stands for "the last release of that series".
-_REQUIREMENT = re.compile(r"[\s\-\"']*([A-Za-z][\w.-]*)\s*(?:\[[^\]]*\])?\s*(?:=\s*\")?\(?([^;#@]*)")
-_CLAUSE = re.compile(r"(===?|~=|<=|>=|!=|<|>|=|\^|~|^)\s*(\d+(?:\.\d+)*)")
+_MOST_FILES = 100
+_NAME = re.compile(r"[A-Za-z][\w.-]*")
+_INCLUDE = re.compile(r"(?:-([rc])|--([rc])(?:equirement|onstraint))[\s=]*(\S.*)")
+_WHEEL = re.compile(r"/([\w.]+)-(\d[\d.]*\d)[^/]*\.whl")
+_CONDA = re.compile(r"^\s*- +(?:[\w/-]+::)?([A-Za-z][\w.-]*) *= *(\d[\d.]*\d|\d).*")
+_POETRY = re.compile(r"(\^|~(?!=)|(?<![^\s,]))\s*(\d+(?:\.\d+)*)")
+# Markers are judged for the usual training machine, so that a laptop and CI report the same.
+_MACHINE = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix", "platform_machine": "x86_64"}
 _COMMAND = re.compile(r"[\w.-]+\s*=\s*([\w.]+:[\w.]+)")
 
 
@@ -30,10 +37,13 @@ def read_requirements(
 ) -> dict[str, Version | None]:
     """Each declared distribution, with the newest version that it may have. A lock file's word comes first."""
     found: dict[str, Version | None] = {}
-    for line in (*_locked(root), *(_locked(workspace) if workspace else ()), *_declared(root, pyproject)):
-        if match := _REQUIREMENT.match(line):
-            name = _normalized(match[1])
-            found[name] = found.get(name) or _newest_allowed(match[2].strip())
+    constraints: list[str] = []
+    lines = [*_locked(root), *(_locked(workspace) if workspace else ()), *_declared(root, pyproject, constraints)]
+    for name, newest in filter(None, map(_requirement, lines)):
+        found[name] = found.get(name) or newest
+    for name, newest in filter(None, map(_requirement, constraints)):
+        if name in found and newest:
+            found[name] = min(newest, found[name] or newest)
     return found
 
 
@@ -61,20 +71,33 @@ def _normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _newest_allowed(specifier: str) -> Version | None:
-    bounds = []
-    for operator, number in _CLAUSE.findall(specifier):
-        version = parse_version(number)
-        if operator in ("", "=", "==", "===", "<="):
-            bounds.append((*version, _LAST) if len(version) == 1 else version)
-        elif operator in ("~=", "~", "^"):
-            kept = {"~=": max(len(version) - 1, 1), "~": 2, "^": 1 if version[0] else 2}[operator]
-            bounds.append((*version[:kept], _LAST))
-        elif operator == "<" and any(version):
-            while not version[-1]:
-                version = version[:-1]
-            bounds.append((*version[:-1], version[-1] - 1, _LAST))
-    return min(bounds, default=None)
+def _requirement(line: str) -> tuple[str, Version | None] | None:
+    """A line whose marker rules it out still declares the name, and so does one that pip would refuse."""
+    from packaging.requirements import Requirement  # A project that declares nothing has no need of it.
+
+    if wheel := _WHEEL.search(line):
+        line = f"{wheel[1]}=={wheel[2]} {''.join(line.partition('; ')[1:])}"
+    try:
+        wanted = Requirement(line)
+        marker = wanted.marker
+        applies = marker is None or "extra" in str(marker) or marker.evaluate(_MACHINE)
+    except (ValueError, KeyError, RecursionError):
+        name = _NAME.match(line.rpartition("#egg=")[2])
+        return (_normalized(name[0]), None) if name else None
+    bounds = (_newest_allowed(clause.operator, parse_version(clause.version)) for clause in wanted.specifier)
+    return _normalized(wanted.name), min(filter(None, bounds), default=None) if applies else None
+
+
+def _newest_allowed(operator: str, version: Version) -> Version | None:
+    if operator in ("==", "===", "<="):
+        return (*version, _LAST) if len(version) == 1 else version
+    if operator == "~=":
+        return (*version[:-1], _LAST)
+    if operator == "<" and any(version):
+        while not version[-1]:
+            version = version[:-1]
+        return (*version[:-1], version[-1] - 1, _LAST)
+    return None
 
 
 def _locked(root: Path) -> Iterator[str]:
@@ -82,30 +105,71 @@ def _locked(root: Path) -> Iterator[str]:
         with contextlib.suppress(InputError, KeyError, TypeError, ValueError):  # Another tool's is not ours to judge.
             lock = read_toml(root / name)
             for package in lock.get("package", lock.get("packages", [])):
-                yield f"{package['name']}=={package.get('version', '')}"
+                yield f"{package['name']}=={package['version']}" if "version" in package else str(package["name"])
 
 
-def _declared(root: Path, pyproject: dict[str, Any]) -> Iterator[str]:
-    project = _dig(pyproject, "project")
+def _declared(root: Path, pyproject: dict[str, Any], constraints: list[str]) -> Iterator[str]:
+    project, poetry = _dig(pyproject, "project"), _dig(pyproject, "tool", "poetry")
     groups = [project.get("dependencies"), *_dig(project, "optional-dependencies").values()]
     for group in (*groups, *_dig(pyproject, "dependency-groups").values()):
         if isinstance(group, list):
             yield from (line for line in group if isinstance(line, str))
-    yield from _declared_for_poetry(_dig(pyproject, "tool", "poetry"))
-    others = ("requirements?*.txt", "requirements/*.txt", "environment.y*ml", "Pipfile", "setup.cfg")
-    for path in (root / "requirements.txt", *(path for pattern in others for path in sorted(root.glob(pattern)))):
-        yield from _text(path).splitlines()
+    for group in (poetry, *_dig(poetry, "group").values()):
+        yield from _in_table(_dig(group, "dependencies"))
+    seen: set[str] = set()
+    for pattern in ("requirements.txt", "requirements?*.txt", "requirements/*.txt"):
+        for path in sorted(root.glob(pattern)):
+            yield from _for_pip(path, constraints, seen)
+    for path in sorted(root.glob("environment.y*ml")):
+        for line in _lines(path):
+            wanted = _CONDA.sub(r"\1==\2", line).lstrip("- ").rpartition("::")[2].strip("\"'")
+            yield re.sub(r"^pytorch(?![\w-])", "torch", wanted)
+    with contextlib.suppress(InputError):
+        pipfile = read_toml(root / "Pipfile")
+        yield from _in_table(_dig(pipfile, "dev-packages") | _dig(pipfile, "packages"))
+    yield from (re.sub(r"^install_requires\s*=\s*", "", line) for line in _lines(root / "setup.cfg"))
     with contextlib.suppress(Unparsable):
         for node in ast.walk(parse(_text(root / "setup.py"))):
             if isinstance(node, ast.List):
                 yield from (e.value for e in node.elts if isinstance(e, ast.Constant) and isinstance(e.value, str))
 
 
-def _declared_for_poetry(poetry: dict[str, Any]) -> Iterator[str]:
-    for group in (poetry, *_dig(poetry, "group").values()):
-        for name, wanted in _dig(group, "dependencies").items():
-            specifier = wanted.get("version") if isinstance(wanted, dict) else wanted
-            yield f"{name} {specifier if isinstance(specifier, str) else ''}"
+def _for_pip(path: Path, constraints: list[str], seen: set[str]) -> Iterator[str]:
+    """The lines of a requirements file and of those that it includes. `-c` adds to the constraints."""
+    if (real := os.path.realpath(path)) in seen or len(seen) > _MOST_FILES:
+        return
+    seen.add(real)
+    for line in _lines(path):
+        if include := _INCLUDE.fullmatch(line):
+            lines = _for_pip(path.parent / include[3].strip("\"'").replace("\0", ""), constraints, seen)
+            if "c" in include.groups()[:2]:
+                constraints += list(lines)
+            else:
+                yield from lines
+        else:
+            yield line.partition(" --")[0]
+
+
+def _lines(path: Path) -> list[str]:
+    joined = re.sub(r"\\\r?\n", " ", _text(path))
+    return [code for line in joined.splitlines() if (code := re.sub(r"(^|\s)#.*", "", line).strip())]
+
+
+def _in_table(table: dict[str, Any]) -> Iterator[str]:
+    """Poetry's and Pipenv's entries, in the standard form."""
+    for name, wanted in table.items():
+        for choice in wanted if isinstance(wanted, list) else [wanted]:
+            choice = choice if isinstance(choice, dict) else {"version": choice}
+            marker = choice.get("markers") or ("platform" in choice and f"sys_platform == '{choice['platform']}'")
+            version = re.sub(r"(?<=[<>=])\s+", "", str(choice.get("version", "*")))
+            specifier = _POETRY.sub(_as_standard, version).strip("*") if not version.endswith(".*") else version
+            yield f"{name} {'==' * specifier[:1].isdigit()}{specifier}" + (f" ; {marker}" if marker else "")
+
+
+def _as_standard(clause: re.Match[str]) -> str:
+    version = parse_version(clause[2])
+    kept = version[: 2 if clause[1] == "~" or not version[0] else 1]
+    return f"~={'.'.join(map(str, kept))}.0" if clause[1] else f"=={clause[2]}"
 
 
 def _dig(table: Any, *keys: str) -> dict[str, Any]:

@@ -24,7 +24,7 @@ _SCALAR = re.compile(rf"{_STRING}|[^\s,\]}}#]+(?: \d[^\s,\]}}#]*)?", re.DOTALL) 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return _load(decode(path, read_bytes(path)))
+        return parse_toml(decode(path, read_bytes(path)))
     except Unreadable as error:
         raise InputError(f"{display(path)}: {error}") from None
 
@@ -32,14 +32,14 @@ def read_toml(path: Path) -> dict[str, Any]:
 def toml_entries(text: str) -> Entry:
     if text.count("=") + text.count(",") > MAX_VALUES:
         raise Unreadable(TOO_MANY)
-    value = _load(text)
+    value = parse_toml(text)
     try:
         return placed(value, _Places(text).spans)
     except RecursionError:
         raise Unreadable(TOO_DEEP) from None
 
 
-def _load(text: str) -> dict[str, Any]:
+def parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:
@@ -91,7 +91,7 @@ class _Places:
 
     def _key(self, start: int) -> tuple[list[str], int]:
         end = self._after(_KEY, start)
-        keys, table = [], tomllib.loads(f"{self._text[start:end]} = 0")
+        keys, table = [], parse_toml(f"{self._text[start:end]} = 0")
         while table:
             ((key, table),) = table.items()
             keys.append(key)

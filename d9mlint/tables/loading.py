@@ -1,7 +1,6 @@
 """Reading tables. A built-in one is read down to its first row, and the rest when something asks for it."""
 
 import re
-import sys
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import cache, partial
@@ -12,13 +11,8 @@ from typing import Any
 import d9mlint_rules
 from d9mlint.source.errors import InputError, did_you_mean
 from d9mlint.source.files import display
-from d9mlint.source.toml import read_toml
+from d9mlint.source.toml import parse_toml, read_toml
 from d9mlint.tables.schema import Library, Row
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 FOLDER = Path(d9mlint_rules.__file__).with_name("libraries")
 DERIVED = FOLDER / "derived"
@@ -30,7 +24,7 @@ def builtin() -> list[Library]:
     libraries = []
     for path in sorted(FOLDER.glob("*.toml")):
         head, mark, rest = path.read_text("utf-8").partition("\n[[call]]")
-        library = _library(tomllib.loads(head), path)
+        library = _library(parse_toml(head), path)
         library.read_rows = partial(_read_rows, library, mark + rest, path)
         library.foreign = frozenset(expand_all(_FOREIGN.findall(rest)))
         libraries.append(library)
@@ -89,7 +83,7 @@ def _library(table: dict[str, Any], path: Path) -> Library:
 
 
 def _read_rows(library: Library, text: str, path: Path) -> list[Row]:
-    table = tomllib.loads(text)
+    table = parse_toml(text)
     if late := table.keys() - {"call"}:
         raise InputError(f"{display(path)}: `{late.pop()}` must come before the first `[[call]]`")
     return _rows(library, table.get("call", []), path)

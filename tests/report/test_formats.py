@@ -8,7 +8,7 @@ import sys
 from urllib.parse import unquote
 
 import pytest
-from harness import d9mlint, write
+from harness import d9mlint, findings, write
 from notebooks import notebook
 
 FLAKY = "import random\nprint('😀', random.random())\n"
@@ -67,7 +67,7 @@ def test_a_file_that_was_not_checked_shows_in_ci(tmp_path):
     (invocation,) = sarif(tmp_path)["invocations"]
     assert invocation["executionSuccessful"] is False
     assert invocation["toolExecutionNotifications"][0]["message"]["text"].startswith("main.py:1:7: syntax error")
-    assert d9mlint(tmp_path, "--output-format", "github").out.startswith("::error title=d9mlint::main.py:1:7: syntax")
+    assert d9mlint(tmp_path, "--output-format", "github").out.startswith("::error title=d9mlint,file=main.py,line=1,col=7::main.py:1:7: syntax")
 
 
 def test_github_annotations(tmp_path):
@@ -134,3 +134,44 @@ def test_an_annotation_names_its_file_whatever_the_locale(tmp_path):
     command = [sys.executable, "-m", "d9mlint", "--output-format", "github"]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
     assert ",file=模型.py," in done.stdout.decode()
+
+
+def test_a_syntax_error_has_a_location(tmp_path):
+    write(tmp_path, "# file: a/b.py\nx = 1\ny = = 2\n")
+    (problem,) = sarif(tmp_path)["invocations"][0]["toolExecutionNotifications"]
+    place = problem["locations"][0]["physicalLocation"]
+    assert (place["artifactLocation"]["uri"], place["region"]) == ("a/b.py", {"startLine": 2, "startColumn": 5})
+    assert d9mlint(tmp_path, "--output-format", "github").out.startswith(
+        "::error title=d9mlint,file=a/b.py,line=2,col=5::"
+    )
+
+
+def test_fingerprints_tell_findings_apart_and_outlast_a_move(tmp_path):
+    def prints(text):
+        write(tmp_path, text)
+        return [result["partialFingerprints"] for result in sarif(tmp_path)["results"]]
+
+    text = "import random\n" + "print(random.Random().random())\n" * 2
+    first, second = prints(text)
+    assert first != second
+    assert prints(f"import os\n\n{text.replace('Random()', 'Random( )')}") == [first, second]
+
+
+@any_name
+@pytest.mark.parametrize(
+    "flags", [[], ["--output-format", "concise"], ["--diff"], ["--fix"], ["--output-format", "json"]]
+)
+def test_a_file_s_name_starts_no_workflow_command(tmp_path, flags):
+    (tmp_path / "::notice::x.py").write_text(FLAKY, encoding="utf-8")
+    (tmp_path / " ::error::y.py").write_text("= =")
+    result = d9mlint(tmp_path, *flags)
+    assert "::error::y.py" in result.err
+    assert not re.search(r"^\s*::", result.out + result.err, re.MULTILINE)
+
+
+@any_name
+def test_a_script_with_no_suffix_is_found_as_the_hook_finds_it(tmp_path):
+    for name, first_line, mode in (("train", "python3", 0o755), ("notes", "python3", 0o644), ("launch", "bash", 0o755)):
+        (tmp_path / name).write_text(f"#!/usr/bin/env {first_line}\n{FLAKY}", encoding="utf-8")
+        (tmp_path / name).chmod(mode)
+    assert findings(tmp_path) == findings(tmp_path, "train") == [("train", 3, "unseeded-rng")]

@@ -74,6 +74,27 @@ def test_a_variable_that_turns_the_mode_on_counts(tmp_path):
     assert places(tmp_path) == []
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "config InlineBackend.figure_format = 'retina'",
+        "uv pip install torch",
+        ">>> for x in 1, 2:\n...     print(x)\n...\n>>>",
+        "In [1]: if True:\n   ...:     pass",
+        "%env TF_DETERMINISTIC_OPS=1",
+        "%env TF_DETERMINISTIC_OPS",
+    ],
+)
+def test_valid_ipython_is_no_error_and_hides_no_draw(tmp_path, cell):
+    save(tmp_path, "import random", cell, DRAW)
+    assert [rule for *_, rule in places(tmp_path)] == ["unseeded-rng"]
+
+
+def test_code_behind_prompts_is_read(tmp_path):
+    save(tmp_path, ">>> import random\n>>> random.seed(\n...     0)", DRAW)
+    assert places(tmp_path) == []
+
+
 def test_what_is_not_python_is_passed_over(tmp_path):
     save(tmp_path, "x <- c(1, 2) %*% 3", language="R")
     (tmp_path / "new.ipynb").touch()

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from d9mlint.analysis.effects import Gate
 from d9mlint.analysis.interpreter import mappings, ordering
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.names import DEVICE, OPTIONAL, RANDOMNESS, SEED, dotted
+from d9mlint.analysis.names import A_SEED, DEVICE, OPTIONAL, RANDOMNESS, SEED, dotted
 from d9mlint.analysis.values import (
     UNKNOWN,
     Class,
@@ -46,7 +46,7 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
             return bool(value.value)
         site = vm.site(node)
         text = site.text + (value.option.name if value.option else "")
-        if SEED.search(text):
+        if SEED.search(text) and (is_off or not value.option or A_SEED.search(value.option.name)):
             # A seed option is judged by its default, since that is what a plain run gets.
             if is_off and (vm.tested is None or vm.tested[1] is not root):
                 vm.tested = (site, root)

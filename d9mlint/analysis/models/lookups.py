@@ -11,12 +11,14 @@ from pathlib import Path
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.interpreter import attributes, imports, variables
 from d9mlint.analysis.interpreter.machine import Machine
+from d9mlint.analysis.models import options
 from d9mlint.analysis.models.registry import Invocation, model
-from d9mlint.analysis.values import PICKED, UNKNOWN, Data, Value, join, spread, text_of
+from d9mlint.analysis.values import PICKED, STR, UNKNOWN, Const, Data, Value, join, spread, text_of
 from d9mlint.source.files import Site
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _MOST_NAMESAKES = 8
+_ENV = re.compile(r"\s*%?(?:set_)?env\s+(\w+)[\s=]*(\S*)")
 _RUN = re.compile(r"\s*%?run\s+(.*)")
 
 
@@ -30,8 +32,13 @@ def defined_anywhere(vm: Machine, name: str, site: Site) -> Value:
 
 
 def run_magic(vm: Machine, site: Site) -> bool:
-    """`%run script.py` runs the script as the main program, and takes over its names. False if it is not followed."""
-    found = _RUN.match(site.file.line(site.node.lineno).text)
+    """`%env` sets a variable. `%run` runs a script, and takes over its names. False if it is not followed."""
+    line = site.file.line(site.node.lineno).text
+    if env := _ENV.match(line):
+        if env[2]:
+            options.set_variable(vm, env[1], STR if set(env[2]) & set("${") else Const(env[2]), site)
+        return True
+    found = _RUN.match(line)
     try:
         words = [word for word in shlex.split(found[1], comments=True) if word[:1] != "-"] if found else []
     except ValueError:

@@ -1,6 +1,5 @@
 """Code that is picked by a name which is not known: it may be any that the project offers there."""
 
-
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.values import (
     PICKED,

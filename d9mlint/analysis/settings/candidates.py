@@ -16,7 +16,7 @@ from d9mlint.source.files import Site, SourceFile, display
 
 _MOST_READ = 200
 _OF_OTHER_TOOLS = re.compile(
-    r"(^|/)\.|(^|/)(environment|conda|docker-compose|compose|mkdocs|codecov|package|pyproject|tsconfig|ruff)\b[^/]*$"
+    r"(^|/)(\.|tests/|fixtures/)|(^|/)(environment|conda|docker-compose|compose|mkdocs|codecov|package|pyproject|tsconfig|ruff)\b[^/]*$"
 )
 _WORD = re.compile(r"\w+")
 

@@ -172,10 +172,8 @@ def _gist_of(node: Node) -> Iterator[tuple[object, str]]:
     for key, child in node.children.items():
         if child.is_mapping:
             yield from _gist_of(child)
-        elif (
-            key in ("_target_", *_DEVICE_KEYS)
-            or (type(child.entry.value) is list
-            and "_target_" in str(child.entry.plain))
+        elif key in ("_target_", *_DEVICE_KEYS) or (
+            type(child.entry.value) is list and "_target_" in str(child.entry.plain)
         ):
             yield key, str(child.entry.plain)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from d9mlint.analysis.effects import Mark
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.interpreter.mappings import ORIGIN, Origin, setting
-from d9mlint.analysis.names import DETERMINISM, NEGATED, SEED
+from d9mlint.analysis.names import A_SEED, DETERMINISM, NEGATED
 from d9mlint.analysis.values import ABSENT, FLOAT, INT, STR, UNKNOWN, Items, Union, Value, join, spread
 from d9mlint.source.documents import Document
 from d9mlint.source.entries import OPAQUE, Entry, KeyPath
@@ -101,7 +101,7 @@ class Converter:
         if worst := [node for node in nodes if _is_fault(key, node.entry.value)]:
             self._vm.alike[worst[0].site.node] = [node.site for node in worst[1:] if node.file is not worst[0].file]
             nodes = worst[:1]
-        elif SEED.search(key) and all(type(node.entry.value) is int for node in nodes):
+        elif A_SEED.search(key) and all(type(node.entry.value) is int for node in nodes):
             nodes = sorted(nodes, key=lambda node: node.entry.value != 0)[:1]
         distinct = {(type(node.entry.value), node.entry.value): node for node in reversed(nodes)}
         if any(kind is str and _CUDA.fullmatch(value) for kind, value in distinct):
@@ -120,7 +120,7 @@ def _or_absent(value: Value) -> Union:
 
 
 def _is_fault(key: str, value: object) -> bool:
-    if SEED.search(key):
+    if A_SEED.search(key):
         return value is None or (type(value) is int and value < 0)
     if DETERMINISM.search(key):
         return value is bool(NEGATED.search(key))

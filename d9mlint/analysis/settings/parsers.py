@@ -1,6 +1,6 @@
 """Parsers that fill classes from a command line or a file: `HfArgumentParser` and its kin, and `LightningCLI`."""
 
-from d9mlint.analysis.effects import Gate
+from d9mlint.analysis.effects import Gate, Mark
 from d9mlint.analysis.interpreter import calls, mappings, ops, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import options
@@ -93,6 +93,7 @@ def _of_library(vm: Machine, name: str, entries: dict[str, Value], is_open: bool
     made = ops.call(vm, Ref(name), Arguments([], entries, is_open), site)
     if type(made) is Thing:
         made.slots.update({key: value for key, value in entries.items() if ABSENT not in spread(value)})
+        made.slots.pop("seed", None)
         if not is_open and name.endswith(("TrainingArguments", "Config")) and not name.endswith("ModelConfig"):
             default = Const(_TRAINING_SEED, None, True, Option("seed", site))
             made.slots["seed"] = present(entries.get("seed", ABSENT), NOTHING if "seed" in entries else default)
@@ -121,6 +122,36 @@ def _lightning_cli(call: Invocation) -> Value:
             vm, cli.slots["trainer"], "fit", Arguments([cli.slots["model"], cli.slots["datamodule"]]), site
         )
     return cli
+
+
+@model("lightning.Trainer.add_argparse_args")
+def _add_trainer_options(call: Invocation) -> Value:
+    return call.arguments.first
+
+
+@model("lightning.Trainer.from_argparse_args")
+def _trainer_from_options(call: Invocation) -> Value:
+    """Its options include `--gpus`."""
+    given = call.arguments
+    own = mappings.view_of(given.first) if type(given.first) is Instance else given.first
+    entries = {str(key): value for key, value in sequences.as_mapping(own).entries.items()}
+    call.vm.emit(Mark("gpu", call.site, "torch"))
+    arguments = Arguments([], entries | given.keywords, given.open)
+    return calls.call(call.vm, call.vm.ref("lightning.Trainer"), arguments, call.site)
+
+
+@model("lightning.LightningModule.save_hyperparameters", "lightning.LightningDataModule.save_hyperparameters")
+def _save_hyperparameters(call: Invocation) -> Value:
+    """`self.hparams` holds the constructor's arguments, or the one mapping that is passed."""
+    vm, function = call.vm, call.vm.frame.function
+    names = function.parameters if function else []
+    if names and type(owner := vm.frame.scope.slots.get(names[0])) is Instance:
+        saved = mappings.mapping_of(call.arguments.first)
+        if saved is None:
+            saved = Items("dict")
+            saved.slots.update({(name,): vm.frame.scope.slots.get(name, UNKNOWN) for name in names[1:]})
+        vm.heap.store(owner, "hparams", saved)
+    return NONE
 
 
 def _seed(vm: Machine, settings: Value, given: Arguments, site: Site) -> None:
