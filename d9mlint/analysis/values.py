@@ -107,6 +107,13 @@ class Union(Value):
 
 
 @dataclass(eq=False, slots=True)
+class Crowd(Value):
+    """The options for which a union has no room. They are one unknown value, until called or looked into."""
+
+    members: tuple[Value, ...]
+
+
+@dataclass(eq=False, slots=True)
 class Arguments:
     """`node` is the call that spells these arguments out, if one does. `open` means that there may be more."""
 
@@ -337,12 +344,23 @@ INT, FLOAT, STR, BOOL, PATH = Data("int"), Data("float"), Data("str"), Data("boo
 NONE = Const(None)
 ABSENT = Data("absent")  # An attribute, entry or argument that is missing on some path.
 PICKED = Data("", pattern="<picked>")  # A module, class or object that was picked by a name which is not known.
-MORE = Data("", pattern="<more>")  # The options for which a union has no room.
 NOTHING = Union(())  # The item of an empty container.
 
 
 def spread(value: Value) -> tuple[Value, ...]:
     return value.options if type(value) is Union else (value,)
+
+
+def crowd_of(value: Value) -> list[Value]:
+    """The options that `spread` leaves in crowds."""
+    found: dict[Value, None] = {}
+    pending: list[Value] = [option for option in spread(value) if type(option) is Crowd]
+    while pending:
+        member = pending.pop()
+        if member not in found:
+            found[member] = None
+            pending += reversed(member.members) if type(member) is Crowd else ()
+    return [member for member in found if type(member) is not Crowd and member not in spread(value)]
 
 
 def present(value: Value, otherwise: Value = NOTHING) -> Value:
@@ -439,10 +457,7 @@ def _condense(options: list[Value], depth: int) -> list[Value]:
     merged = [group[0] if len(group) == 1 else _merge(group, depth) for group in groups.values()]
     if len(merged) <= _MOST_OPTIONS:
         return merged
-    # A registry may be of any size, so the project's own code is all kept.
-    others = [option for option in merged if not isinstance(option, Function | Class | Instance | Module)]
-    dropped = set(others[_MOST_OPTIONS:]) - {MORE}
-    return [*(option for option in merged if option not in dropped and option is not MORE), MORE] if dropped else merged
+    return [*merged[: _MOST_OPTIONS - 1], Crowd(tuple(merged[_MOST_OPTIONS - 1 :]))]
 
 
 def _merge(group: list[Value], depth: int) -> Value:

@@ -29,6 +29,7 @@ from d9mlint.analysis.values import (
     Union,
     Value,
     Within,
+    crowd_of,
     join,
     present,
     spread,
@@ -64,7 +65,7 @@ def get(vm: Machine, value: Value, name: str, site: Site) -> Value:
     if type(value) is Thing:
         return _of_thing(vm, value, name)
     if type(value) is Union:
-        options = [option for option in value.options if type(option) is not Const]
+        options = [option for option in (*value.options, *crowd_of(value)) if type(option) is not Const]
         return join(get(vm, option, name, site) for option in options) if options else UNKNOWN
     if type(value) is Class:
         found = value.find(name)
@@ -91,7 +92,7 @@ def put(vm: Machine, owner: Value, name: str, value: Value, site: Site) -> None:
         target = option.scope if type(option) is Module else option
         if type(target) is Ref:
             library.assign(vm, vm.ref(f"{target.name}.{name}").name, value, site)
-        elif type(target) is Method and type(target.receiver) is Thing and target.receiver.stream:
+        elif name == "state" and type(target) is Method and type(target.receiver) is Thing and target.receiver.stream:
             vm.doubt(site, Reason.SEED, seeds=(target.receiver.stream,))  # As in `rng.bit_generator.state = saved`.
         elif name == "__dict__" and type(target) is Instance and value is not target:
             sequences.update(vm, mappings.view_of(target), value)

@@ -17,6 +17,7 @@ from d9mlint.analysis.interpreter import (
     mappings,
     ops,
     statements,
+    unseen,
     usage,
     variables,
 )
@@ -27,7 +28,6 @@ from d9mlint.analysis.values import (
     ABSENT,
     BASE,
     ITEM,
-    MORE,
     NONE,
     OPEN,
     PICKED,
@@ -52,14 +52,12 @@ from d9mlint.analysis.values import (
     Value,
     Within,
     fingerprint,
-    is_none,
     join,
     present,
 )
 from d9mlint.source.files import Site
 
 _DEEPEST = 400
-_FEW, _READS_FOR_OPTIONS = 24, 600
 _AS_IT_IS = nullcontext()
 _NEAR = 2  # How deep a library's calls are followed where they have no lead.
 
@@ -87,6 +85,7 @@ def call(vm: Machine, callee: Value, arguments: Arguments, site: Site) -> Value:
         if method and type(callee.cls.find(method)) is not Instance:
             return call_method(vm, callee, method, arguments, site)
         callee = callee.slots.get(BASE, UNKNOWN)
+    unseen.note_layer(vm, callee, site)
     if type(callee) is Thing:
         return library.call_object(vm, callee, arguments, site)
     name = dotted(site.node.func) if isinstance(site.node, ast.Call) else ""
@@ -110,16 +109,8 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
 
 
 def _dispatch(vm: Machine, choices: Union, action: Callable[[Value], Value], site: Site) -> Value:
-    """Each option is followed, however many there are, until what they call in turn has taken too many reads."""
-    end = vm.reads + 2 * len(choices.options) + _READS_FOR_OPTIONS
-
-    def follow(option: Value) -> Value:
-        if option is MORE or (vm.reads > end and len(choices.options) > _FEW):
-            vm.doubt(site, Reason.BUDGET)
-            return UNKNOWN
-        return action(option)
-
-    return vm.for_each(join(option for option in choices.options if not is_none(option)), follow)
+    steps = budget.steps(vm, choices, action, site)
+    return vm.either(steps) if len(steps) > 1 else steps[0]() if steps else UNKNOWN
 
 
 def _call_foreign(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> Value:

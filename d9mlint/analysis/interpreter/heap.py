@@ -44,11 +44,17 @@ class Heap:
 
     def merge(self, arms: Sequence[Writes], *, only: Cell | None = None, without: Cell | None = None) -> None:
         """Each place that an arm wrote to may now hold what any of the arms left there."""
-        for place in {place: None for writes in arms for place in writes}:
-            cell, key = place
+        written: dict[tuple[Cell, Any], list[Value | None]] = {}
+        for number, writes in enumerate(arms):
+            for place, value in writes.items():
+                if place not in written:  # What the other arms leave there comes in the place of the first of them.
+                    written[place] = [place[0].slots.get(place[1])] if number else []
+                written[place].append(value)
+        for (cell, key), values in written.items():
             if cell is without or (only is not None and cell is not only):
                 continue
-            values = [writes.get(place, cell.slots.get(key)) for writes in arms]
+            if len(values) < len(arms) and (cell, key) in arms[0]:
+                values.append(cell.slots.get(key))
             if type(cell) is Scope or key in (ITEM, VALUE):
                 self.store(cell, key, join(value for value in values if value is not None))
             else:

@@ -83,6 +83,7 @@ class Summaries:
     leads: Leads | None = None
     by_call: dict[object, tuple[Value, Effects]] = field(default_factory=dict)
     counts: Counter[object] = field(default_factory=Counter)
+    for_crowds: int = 0  # Reads that the members of crowds took, beyond their own.
 
     def has_room_for(self, function: Function) -> bool:
         node = function.node

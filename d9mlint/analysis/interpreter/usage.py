@@ -2,10 +2,11 @@
 
 import ast
 from fnmatch import fnmatchcase
+from functools import partial
 
 from d9mlint.analysis.conditions import Bound, constructor_arguments
 from d9mlint.analysis.effects import Forward, Scoped
-from d9mlint.analysis.interpreter import calls, emitting, library, sequences
+from d9mlint.analysis.interpreter import budget, calls, emitting, library, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.models.registry import ON_USE, Invocation
@@ -47,8 +48,8 @@ def use(vm: Machine, value: Value, site: Site, *, objects: bool = True) -> None:
     vm.using.add(value)
     try:
         if type(value) is Union:
-            for option in value.options:
-                use(vm, option, site, objects=objects)
+            for step in budget.steps(vm, value, partial(use, vm, site=site, objects=objects), site):
+                step()
         elif type(value) is Items:
             if value.deferred:
                 vm.emit(value.deferred)
