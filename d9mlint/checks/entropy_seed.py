@@ -6,13 +6,16 @@ from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Gate, Seed
 from d9mlint.analysis.flow import SEEDED, Visit, entropy_in
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, Entropy
-from d9mlint.checks.finding import Edit, Finding, Fix, Replace, code, some
+from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Remove, Replace, code, some
+from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
 from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
 from d9mlint.checks.shared.placement import runs_at_most_once
-from d9mlint.checks.shared.seeding import REPEATS, argument_of, at_start, fresh_seed
+from d9mlint.checks.shared.roots import free_number
+from d9mlint.checks.shared.seeding import argument_of, at_start
 from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site
 
@@ -26,9 +29,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         if gate.seed.value != 0:
             default = fixed_default(facts, gap.run, gate.seed) if facts.is_once(gate.site.node) else None
             message = f"The seed {_default(gate.seed)}, so seeding is skipped and {called(gap.first.effect)} varies"
-            fixes = (
-                [default] if default and default.path in facts.program.project.named else some(at_start(facts, [gap]))
-            )
+            fixes = some(default) if default and default.path in facts.program.project.named else []
+            fixes += some(None if fixes and not fixes[0].risk else at_start(facts, [gap]))
             yield Finding(gate.site, message, _HELP, fixes).concerning(gap.run, gap.first, gap.evidence)
     for gap in facts.gaps(Cause.DRAWN_SEED):
         assert gap.evidence is not None
@@ -84,12 +86,36 @@ def _mend_origin(facts: Facts, run: Run, seed: Visit[Seed], origin: Site, gate: 
     if gate and is_once and (default := fixed_default(facts, run, gate.seed)):
         return [default]
     expression = seed_expression(origin, effect)
-    if expression and not is_once and runs_at_most_once(origin):
-        # One value, made at the top level, serves all the calls: it only has to be fixed.
-        return _fix(Replace(expression, str(fresh_seed(facts, run, origin.node))))
-    target = expression or (argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None)
+    argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
+    if expression and expression != argument and (is_once or runs_at_most_once(origin)):
+        # The variable or default that takes this value is the program's seed: it only has to be fixed.
+        if not (seed.context.process or (seed.context.loops and run.entry)):
+            rank = facts.once(ranks.rank_code, run) if run.entry and not ranks.is_read_in(effect.site) else ""
+            number = str(free_number(facts, run, origin.node))
+            is_alone = isinstance(expression.parent, ast.Assign | ast.AnnAssign | ast.keyword | ast.Return | ast.Call)
+            ranked = f"{number} + {rank}" if is_alone else f"({number} + {rank})"
+            return _fix(Replace(expression, ranked if rank else number))
+    if expression and not is_once and runs_at_most_once(origin) and not seed.context.process:
+        return _fix(Replace(expression, str(free_number(facts, run, origin.node))))
+    if removal := _without_reseeding(facts, run, seed) if expression == argument else None:
+        return [removal]
+    target = expression or argument
     text = seed_for(facts, run, seed, target) if target else None
     return _fix(Replace(target, text)) if target and text else []
+
+
+def _without_reseeding(facts: Facts, run: Run, seed: Visit[Seed]) -> Fix | None:
+    """A global stream that is reseeded again and again can as well go on. Seeds drawn from it would come to cycle."""
+    effect, statement = seed.effect, seed.effect.site.statement
+    is_global = (
+        effect.direct and all(stream.name for stream in effect.streams) and isinstance(effect.site.parent, ast.Expr)
+    )
+    if not is_global or facts.is_once(effect.site.node) or seed.context.worker or run.entry is None:
+        return None
+    block = getattr(statement.parent, "body", [])
+    if statement.node not in block or len(block) < 2:
+        return None
+    return Fix(f"Remove `{statement.text}`", (Remove(statement),), REPEATS)
 
 
 def _mend_hash(entropy: Entropy) -> list[Fix]:
@@ -116,7 +142,7 @@ def _mend_reseed(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
 def _mend_none(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
     effect, source = seed.effect, seed.effect.source
     argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
-    is_once = facts.is_once(effect.site.node) and not run.trace.marks("distributed")
+    is_once = facts.is_once(effect.site.node)
     fixes = []
     if (
         type(source) is Const
@@ -124,12 +150,27 @@ def _mend_none(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
         and (not is_parameter_default(source) or source.option or _may_change_default(facts, source))
     ):
         fixes += some(fixed_default(facts, run, source))
+    is_written = source is None or (argument and isinstance(argument.node, ast.Constant))
+    if removal := _without_reseeding(facts, run, seed):
+        if is_written:
+            return [removal]
+        if argument and dotted(argument.node)[:1] not in ("", ".") and (guarded := _only_if_given(argument)):
+            return [*fixes, Fix(f"Seed only if `{argument.text}` is given", (guarded,), REPEATS)]
     if text := seed_for(facts, run, seed):
-        if source is None or (argument and isinstance(argument.node, ast.Constant)):
+        if is_written:
             fixes += _fix(give_seed(seed, text))
         elif argument and isinstance(argument.node, ast.Name | ast.Attribute | ast.Subscript):
             fixes += _fix(Replace(argument, f"{text} if {argument.text} is None else {argument.text}"))
     return fixes
+
+
+def _only_if_given(seed: Site) -> Edit | None:
+    statement = seed.statement
+    indent = seed.file.lines[statement.node.lineno - 1][: statement.node.col_offset]
+    if indent.strip() or "\n" in statement.text or ";" in seed.file.lines[statement.node.lineno - 1]:
+        return None
+    step = "\t" if "\t" in indent else "    "
+    return Replace(statement, f"if {seed.text} is not None:\n{indent}{step}{statement.text}")
 
 
 def _may_change_default(facts: Facts, default: Const) -> bool:

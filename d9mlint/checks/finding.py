@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from d9mlint.source.files import Site
 
@@ -66,11 +66,12 @@ class SetArgument:
 
 @dataclass(frozen=True)
 class Insert:
-    """New statements before or after the one at the site."""
+    """New statements before or after the one at the site. One that `defines` a name goes before others there."""
 
     site: Site
     lines: tuple[str, ...]
     after: bool = False
+    defines: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ class Fix:
     awaits: frozenset[ast.AST] = frozenset()
     goes_last: bool = False
     needs: tuple[Fix, ...] = ()
+    seeds_entry: bool = False  # It seeds all the streams that it can, so a file gets one such fix in a round.
 
     @property
     def unsafe(self) -> bool:
@@ -133,6 +135,7 @@ class Finding:
     run: Run | None = None
     related: set[Path] = field(default_factory=set)
     rule: str = ""
+    entry: Path | None = None  # The script of `run`, which does not outlast the analysis.
     imported: frozenset[Path] = frozenset()  # For a rule about seeding, all that the entry point imports.
     others: list[tuple[Site, str]] = field(default_factory=list)  # For a baseline, its other places and their messages.
 
@@ -143,6 +146,15 @@ class Finding:
             self.related.update(frame.site.file.path for frame in visit.context.stack)
             self.related.add(visit.effect.site.file.path)
         return self
+
+
+class Change(NamedTuple):
+    """A fix that was made, and where it is in the file as that now stands."""
+
+    path: Path
+    place: str
+    title: str
+    note: str
 
 
 def mended_ops(findings: Iterable[Finding]) -> set[ast.AST]:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from d9mlint.analysis.effects import Draw, Gate, Misuse, Seed
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
-from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
+from d9mlint.checks.finding import REPEATS, Finding, Fix, Replace, code, shown, some
 from d9mlint.checks.shared.facts import Cause, Facts, Gap, gate_of
 from d9mlint.checks.shared.generators import REWINDS, accept_zero
-from d9mlint.checks.shared.seeding import REPEATS, argument_of, at_start, beside_other_seeds
+from d9mlint.checks.shared.roots import free_number, roots_of
+from d9mlint.checks.shared.seeding import argument_of, at_start, beside_other_seeds
 from d9mlint.checks.shared.wording import called, seed_call
 
 
@@ -18,7 +19,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     for run in facts.runs:
         for misuse in run.trace.of(Misuse):
             if misuse.effect.row.seeds:
-                yield _not_called(facts, misuse.effect).concerning(run, misuse)
+                yield _not_called(facts, run, misuse).concerning(run, misuse)
         yield from _under_xla(facts, run)
     for gap in facts.gaps(Cause.MISTAKEN):
         assert gap.evidence is not None
@@ -44,11 +45,13 @@ def _gates(facts: Facts) -> Iterator[tuple[Run, Gate, Visit[Draw]]]:
             yield run, gate, draw
 
 
-def _not_called(facts: Facts, misuse: Misuse) -> Finding:
+def _not_called(facts: Facts, run: Run, visit: Visit[Misuse]) -> Finding:
+    misuse = visit.effect
     site, statement = misuse.site, misuse.site.statement
     risk = "" if facts.is_once(site.node) else REWINDS
     if misuse.how == "uncalled":
-        edit = Replace(site, f"{site.text}({facts.settings.seed})")
+        root = roots_of(facts, run).at(site, [visit])
+        edit = Replace(site, f"{site.text}({root.text if root else free_number(facts, run, site.node)})")
         message = f"`{site.text}` is named but never called, so it seeds nothing"
         return Finding(site, message, "Call it with a seed", [Fix("Call it", (edit,), REPEATS, risk)])
     fixes = []

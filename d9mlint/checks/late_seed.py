@@ -7,9 +7,9 @@ from d9mlint.analysis.effects import Call, Seed, SeedVariable
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.values import Const
-from d9mlint.checks.finding import Finding, Fix, Insert, Remove, some
+from d9mlint.checks.finding import REPEATS, Finding, Fix, Insert, Remove, some
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
-from d9mlint.checks.shared.seeding import REPEATS, at_start
+from d9mlint.checks.shared.seeding import at_start
 from d9mlint.checks.shared.wording import called, seed_call
 from d9mlint.source.files import Site
 

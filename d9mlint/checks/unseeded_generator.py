@@ -7,11 +7,10 @@ from d9mlint.analysis.effects import Draw, Import, Seed
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import FunctionNode
-from d9mlint.checks.finding import Edit, Finding, Fix, Insert, Replace, SetArgument, code, shown, some
+from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Insert, Replace, SetArgument, code, shown, some
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
 from d9mlint.checks.shared.resets import dropped_seed
-from d9mlint.checks.shared.seeding import REPEATS
 from d9mlint.checks.shared.threads import is_kept_by_pool
 from d9mlint.checks.shared.wording import called
 

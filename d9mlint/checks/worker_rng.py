@@ -1,25 +1,22 @@
 """Processes or threads that are unseeded, share a stream, or all repeat one."""
 
+import ast
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Draw, Seed
 from d9mlint.analysis.flow import PROCESSES, SEEDED, Visit, Worker
 from d9mlint.analysis.program import Run
-from d9mlint.analysis.values import Const
-from d9mlint.checks.finding import Finding, Fix, Replace, code, some
+from d9mlint.analysis.values import Const, FunctionNode
+from d9mlint.checks.finding import REPEATS, Finding, Fix, Replace, code
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
-from d9mlint.checks.shared.placement import runs_at_most_once
-from d9mlint.checks.shared.seeding import (
-    REPEATS,
-    argument_of,
-    at_start,
-    beside_other_seeds,
-    fresh_seed,
-    set_argument,
-)
+from d9mlint.checks.shared.generators import drawn_seed
+from d9mlint.checks.shared.roots import roots_of
+from d9mlint.checks.shared.seeding import argument_of, is_taken, set_argument
+from d9mlint.checks.shared.tasks import in_processes, per_batch
 from d9mlint.checks.shared.threads import is_kept_by_pool
 from d9mlint.checks.shared.wording import called
 
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
 _OWN_STREAM = "Seed each worker from the task's number or the rank, as `d9m.Seeder(seed).reseed(task)` does"
 _OWN_GENERATOR = "Give each task, not each thread, a seeded generator, such as `d9m.Seeder(seed).generator(task)`"
 _IN_LOADER = "Pass the loader `worker_init_fn=d9m.Seeder(seed).worker_init_fn`"
@@ -64,7 +61,7 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
             return None
         if worker.many or _has_rival(facts, run, draw, worker):
             message = f"{subject}, which threads share, so timing decides who gets which number"
-            return Finding(draw.effect.site, message, _OWN_GENERATOR)
+            return Finding(draw.effect.site, message, _OWN_GENERATOR, per_batch(facts, run, worker))
     elif draw.status.kind != SEEDED or seed is None or kind == "map":
         return None
     elif kind == "loader":
@@ -112,16 +109,44 @@ def _in_process(facts: Facts, gap: Gap, message: str) -> Finding:
     is_sent = effect.row.at == "use" and effect.row.seed and effect.row.library.library == "scikit-learn"
     if is_sent and effect.direct and not _is_made_in_worker(draw):
         # The estimator is made in the parent, and carries its seed to the workers.
-        is_repeated = not runs_at_most_once(effect.site)
-        seed = code(gap.stream.derive) if is_repeated else str(fresh_seed(facts, gap.run, effect.site.node))
         help_text = f"Pass it `{effect.row.seed[0]}=`"
-        fixes = [Fix(help_text, (set_argument(effect.site, effect.row, effect.row.seed[0], seed),), REPEATS)]
-    elif gap.stream.name and gap.run.entry:
-        process = draw.context.process
-        peers = [g for g in facts.gaps(Cause.IN_PROCESS) if g.first.context.process is process and g is not gap]
-        gaps = sorted([gap, *peers], key=lambda other: other.stream.name)
-        fixes = some(beside_other_seeds(facts, gaps), at_start(facts, gaps))
+        fixes = _for_estimator(facts, gap, help_text)
+    elif gap.stream.name and gap.run.entry and (process := draw.context.process):
+        # The parent may have seeded some of the streams that the tasks draw from, and not others.
+        draws = [d for d in facts.draws(gap.run) if d.context.process is process and d.stream and d.stream.name]
+        wanting = [d for d in draws if facts.matters(d) and not _is_seeded_in(d, process)]
+        streams = sorted({gap.stream, *(d.stream for d in wanting if d.stream)}, key=lambda stream: stream.name)
+        own = ([d for d in wanting if d.stream is stream] or gap.draws for stream in streams)
+        gaps = [Gap(gap.run, stream, found, gap.cause, None) for stream, found in zip(streams, own, strict=True)]
+        fixes = in_processes(facts, gaps)
     return Finding(effect.site, message, help_text, fixes, subject=gap.stream.name).concerning(gap.run, draw)
+
+
+def _is_seeded_in(draw: Visit[Draw], process: Worker) -> bool:
+    seed = draw.status.cause
+    return seed is not None and seed.context.process is process and "initializer" not in seed.context.scopes
+
+
+def _for_estimator(facts: Facts, gap: Gap, title: str) -> list[Fix]:
+    """An estimator that is made in the parent carries its seed to the workers, and to every fit of it."""
+    run, draw, site = gap.run, gap.first, gap.first.effect.site
+    assert draw.context.process is not None
+    parent, roots = draw.context.process.parent, roots_of(facts, run)
+    around = list(site.file.ancestors(site.node))
+    loops = sum(isinstance(node, _LOOPS) for node in around)
+    is_once = not loops and all(facts.is_once(node) for node in around if isinstance(node, FunctionNode))
+    root = roots.at(site, []) if is_once and run.entry else None
+    is_free = root and not is_taken(run, root, "generator") and roots.claims_plain("generator", site.node)
+    seed = root.text if root and is_free else drawn_seed(facts, run, parent, {}, gap.stream)
+    fits = {d.context.process for d in facts.draws(run) if d.effect.site == site}
+    uses = [(*(frame.site for frame in fit.parent.stack), fit.spawn.site) for fit in fits if fit]
+    in_loop = any(
+        isinstance(n, _LOOPS) and n not in around for use in uses for s in use for n in s.file.ancestors(s.node)
+    )
+    is_refitted = in_loop or len({use[-1].text for use in uses}) < len(set(uses))
+    risk = "the estimator is fitted repeatedly, and every fit would be alike" * (is_refitted and bool(is_once or loops))
+    row = draw.effect.row
+    return [Fix(title, (set_argument(site, row, row.seed[0], seed),), REPEATS, risk)] if seed else []
 
 
 def _is_made_in_worker(draw: Visit[Draw]) -> bool:

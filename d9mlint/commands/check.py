@@ -73,7 +73,7 @@ class _Check:
             return 2 * bool(outcome.errors)
         is_stdout_taken = options.diff or (self._pipe and options.fix)  # By a patch, or by an editor's text.
         show(outcome, output_format, options, sys.stderr if is_stdout_taken else sys.stdout)
-        return 2 if outcome.errors else int(bool(outcome.left or (options.diff and outcome.mended)))
+        return 2 if outcome.errors else int(bool(outcome.left or (options.diff and outcome.changes)))
 
     def _open(self) -> list[Project]:
         paths, piped = ([], self._pipe.piped) if self._pipe else (self._options.paths or ["."], None)
@@ -116,7 +116,8 @@ class _Check:
                 except InputError as error:
                     self._complain(error)
                     unsaved[path] = old
-        self._outcome.mended += [finding for finding in fixed.mended if finding.fixes[0].path not in unsaved]
+        self._outcome.mended += (f for f in fixed.mended if not any(fix.path in unsaved for fix in f.fixes))
+        self._outcome.changes += (change for change in fixed.changes if change.path not in unsaved)
         return selection.findings(replace(project, files=fixed.project.files | unsaved)) if unsaved else fixed.remaining
 
     def _save(self, old: SourceFile, new: SourceFile) -> None:

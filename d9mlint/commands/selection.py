@@ -26,7 +26,7 @@ class Selection:
         self._project = project
         self._analyser = analyser
         self._baseline = baseline
-        self._lost_seeding = set(_lost_seeding(project)) if project.named < set(project.files) else set()
+        self._lost_seeding = set(_lost_seeding(project)) if project.files.keys() - project.named else set()
         self._first = analyser.analyse(project)
         self.known: list[Finding] = []
         self.unchecked: list[Finding] = []  # Without `strict`, these are no findings.

@@ -37,6 +37,8 @@ def with_reach(program: Program, findings: list[Finding]) -> list[Finding]:
         return {Path(mark.effect.detail) for mark in run.trace.marks("settings")}
 
     def detached(finding: Finding) -> Finding:
+        if finding.run and finding.run.entry and not finding.run.entry.function:
+            finding = replace(finding, entry=finding.run.entry.file.path)
         if finding.run and finding.run.entry:
             finding = replace(finding, related=finding.related | settings_of(finding.run))
         if not (finding.run and finding.run.entry and finding.rule in _ABOUT_SEEDING):

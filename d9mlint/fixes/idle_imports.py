@@ -18,7 +18,7 @@ _READ_ANY_NAME = {"eval", "exec", "globals"}
 def without_idle_imports(before: Project, after: Project, tables: Tables) -> dict[Path, SourceFile]:
     tidied = {}
     for path, new in after.files.items():
-        old = before.files[path]
+        old = before.file(path)
         if new is old or _may_lend_imports(path, after) or _names_read(new) & _READ_ANY_NAME:
             continue
         for name in sorted(_names_read(old) - _names_read(new) - set(re.findall(r"\w+", new.unread_code()))):

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 
-from d9mlint.analysis.names import dotted
-from d9mlint.analysis.tables import Tables
+from d9mlint.analysis.modules import statements
+from d9mlint.analysis.names import CONFIGURES, dotted
 from d9mlint.analysis.values import FunctionNode
 from d9mlint.checks.finding import NAME_MARK
+from d9mlint.fixes.exports import Exports, bindings
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile
+from d9mlint.tables.index import Tables
 
 IMPORTS = (ast.Import, ast.ImportFrom)
 # These paths lead to the same functions for the analyzer, but not every function is there.
@@ -22,16 +24,18 @@ _PARTIAL_ALIASES = ("compat", ".python.")
 
 @dataclass(frozen=True)
 class NewImport:
-    """An import statement, and the top-level statement that it goes before, or else after."""
+    """An import statement, and the statement that it goes before, or else after. Or a name that `extends` one."""
 
     line: str
     anchor: ast.stmt
     after: bool
+    extends: bool = False
 
 
 class Speller:
-    def __init__(self, file: SourceFile, tables: Tables) -> None:
+    def __init__(self, file: SourceFile, tables: Tables, exports: Exports) -> None:
         self._file = file
+        self._exports = exports
         self._tables = tables
 
     def spell(self, code: str, site: Site, *, after: bool = False) -> tuple[str, list[NewImport]]:
@@ -48,7 +52,7 @@ class Speller:
                 parts[index] = min(known, key=lambda spelled: (spelled.startswith("_"), spelled.count(".")))
             else:
                 parts[index], new = (
-                    self._import_short(name, module, site, row) if module else self._import(name, site, row)
+                    self._import_short(name, module, site, row) if module else self._import(name, site, row, after)
                 )
                 imports.append(new)
         return "".join(parts), imports
@@ -63,35 +67,85 @@ class Speller:
             ):
                 if alias.count(".") <= 1 and not alias.startswith(f"{target}."):
                     names.append(alias + name.removeprefix(target))
-        blocks = [self._file.tree, *self._file.ancestors(site.node)]
-        for statement in (
-            node for block in dict.fromkeys(blocks) for node in _own_imports(block, site) if node.lineno < row
-        ):
-            for local, qualified in _bindings(statement):
+        for statement in self._imports_before(site, row):
+            for local, qualified in self._bindings_used(statement):
                 if self._is_unambiguous(local, qualified, statement, site):
                     yield from (local + n.removeprefix(qualified) for n in names if f"{n}.".startswith(f"{qualified}."))
+
+    def _imports_before(self, site: Site, row: int) -> list[ast.stmt]:
+        blocks = [block for block in self._file.ancestors(site.node) if block is not self._file.tree]
+        nested = (node for block in blocks for node in _own_imports(block, site))
+        return [node for node in (*self._top_imports, *nested) if node.lineno < row]
+
+    def _bindings_used(self, statement: ast.stmt) -> Iterator[tuple[str, str]]:
+        """What a star brings in serves only where the author already relies on it."""
+        if statement not in self._stars:
+            yield from bindings(statement)
+        elif isinstance(statement, ast.ImportFrom):
+            found = self._exports.of(self._file, statement).items()
+            yield from ((local, meaning) for local, meaning in found if meaning and local in self._paths)
 
     def _is_unambiguous(self, local: str, qualified: str, statement: ast.stmt, site: Site) -> bool:
         if any(other != qualified for other in self._imported.get(local, ())):
             return False
-        scopes = [self._file.tree, *(n for n in self._file.ancestors(site.node) if isinstance(n, FunctionNode))]
-        if any(self._assigned[scope, local] for scope in scopes):
+        functions = [node for node in self._file.ancestors(site.node) if isinstance(node, FunctionNode)]
+        if any(self._assigned[scope, local] for scope in (self._file.tree, *functions)):
             return False
-        return not any(star.lineno > statement.lineno and self._may_bind(star, local) for star in self._stars)
+        if (owner := self._importer_of(local, site)) and owner not in self._file.ancestors(statement):
+            return False  # An import further down makes the name local to the function.
+        later = (star for star in self._stars if star.lineno > statement.lineno)
+        return not any(self._may_rebind(star, local, qualified) for star in later)
 
-    def _may_bind(self, star: ast.ImportFrom, local: str) -> bool:
-        return self._tables.provides(self._tables.canonical(f"{star.module}.{local}"))
+    def _importer_of(self, local: str, site: Site) -> ast.AST | None:
+        """The innermost function around a site that imports a name for itself."""
+        for function in self._file.ancestors(site.node):
+            if isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef):
+                own = statements(function.body, into_functions=False)
+                if any(name == local for node in own for name, _ in bindings(node)):
+                    return function
+        return None
 
-    def _import(self, name: str, site: Site, row: int) -> tuple[str, NewImport]:
+    def _may_rebind(self, star: ast.ImportFrom, local: str, qualified: str) -> bool:
+        return self._exports.meaning(self._file, star, local) not in (None, qualified)
+
+    def _import(self, name: str, site: Site, row: int, after: bool) -> tuple[str, NewImport]:
         module, _, rest = name.partition(".")
+        parent, _, function = name.rpartition(".")
         library = self._tables.by_module.get(module)
         if self._is_optional(module):
             raise CannotEdit
         local = (library.import_as if library else "") or module
-        while self._is_taken(local, module):
-            local = module if local != module and not local.startswith("_") else f"_{local}"
-        line = f"import {module}" if local == module else f"import {module} as {local}"
-        return f"{local}.{rest}", NewImport(line, *self._place_for(module, site, row))
+        is_telling = "_" in function and not (function in self._paths or self._is_taken(function, name))
+        for node in self._imports_before(site, row) if is_telling else ():
+            if (
+                isinstance(node, ast.ImportFrom)
+                and node.module == parent
+                and not node.level
+                and node not in self._stars
+            ):
+                return function, NewImport(function, node, after=True, extends=True)
+        if is_telling and self._is_taken(local, module):
+            local, line, spelled = function, f"from {parent} import {function}", function
+        else:
+            while self._is_taken(local, module):
+                local = module if local != module and not local.startswith("_") else f"_{local}"
+            line, spelled = f"import {module}" + f" as {local}" * (local != module), f"{local}.{rest}"
+        if self._importer_of(local, site) or self._is_loaded_late(module, site):
+            return spelled, NewImport(line, site.statement.node, after)  # type: ignore[arg-type]
+        return spelled, NewImport(line, *self._place_for(module, site, row))
+
+    def _is_loaded_late(self, module: str, site: Site) -> bool:
+        """Whether the code around a site imports or configures libraries itself, so that the top is too early."""
+        if module in sys.stdlib_module_names or any(first_name(node) == module for node in self._top_imports):
+            return False
+        blocks = [node for node in self._file.ancestors(site.node) if isinstance(node, ast.stmt)]
+        for node in statements(blocks[-1:]):
+            if node.lineno <= site.node.lineno and not hasattr(node, "body"):
+                if isinstance(node, IMPORTS) and first_name(node) not in sys.stdlib_module_names:
+                    return not self._exports.is_loaded_by(self._file, self._top_imports, module)
+                if CONFIGURES.search(self._file.segment(node)):
+                    return not self._exports.is_loaded_by(self._file, self._top_imports, module)
+        return False
 
     def _import_short(self, name: str, module: str, site: Site, row: int) -> tuple[str, NewImport]:
         if self._is_optional(module.partition(".")[0]):
@@ -135,8 +189,10 @@ class Speller:
 
     def _is_taken(self, local: str, module: str) -> bool:
         is_assigned = any(name == local for _, name in self._assigned)
+        is_borrowed = bool(self._stars) and local in self._paths and local not in self._imported
         is_imported = any(other != module for other in self._imported.get(local, ()))
-        return is_assigned or is_imported or any(self._may_bind(star, local) for star in self._stars)
+        is_starred = any(self._may_rebind(star, local, module) for star in self._stars)
+        return is_assigned or is_imported or is_borrowed or is_starred
 
     def _place_for(self, module: str, site: Site, row: int) -> tuple[ast.stmt, bool]:
         """Among the imports that come before the code: standard modules in order, and others last."""
@@ -144,9 +200,21 @@ class Speller:
         imports = [node for node in body if isinstance(node, IMPORTS) and node.lineno < row]
         ordinary = [node for node in imports if first_name(node) != "__future__"]
         passed = [node for node in body if (imports[-1].lineno if imports else 0) < node.lineno < row]
-        settings = [node for node in passed if not hasattr(node, "body") and "environ" in self._file.segment(node)]
+        settings = [
+            node for node in passed if not isinstance(node, DEFINITIONS) and CONFIGURES.search(self._file.segment(node))
+        ]
+        settings = [node for node in settings if (node.end_lineno or 0) < row]
         if settings and module not in sys.stdlib_module_names:
             return settings[-1], True  # The library may read these variables as it loads.
+        # A module of the project may configure the library, and a star may bring in anything under its name.
+        fences = [
+            n
+            for n in ordinary
+            if self._exports.is_opaque(self._file, n)
+            or (module not in sys.stdlib_module_names and self._exports.configures(self._file, n))
+        ]
+        if fences:
+            ordinary = ordinary[ordinary.index(fences[-1]) + 1 :]
         if module in sys.stdlib_module_names:
             for node in ordinary:
                 name = first_name(node)
@@ -166,10 +234,14 @@ class Speller:
         return body[0], has_docstring
 
     @cached_property
+    def _top_imports(self) -> list[ast.Import | ast.ImportFrom]:
+        return [node for node in self._file.tree.body if isinstance(node, IMPORTS)]
+
+    @cached_property
     def _imported(self) -> dict[str, set[str]]:
         found: dict[str, set[str]] = {}
         for node in self._file.nodes:
-            for local, qualified in _bindings(node):
+            for local, qualified in bindings(node):
                 found.setdefault(local, set()).add(qualified)
         return found
 
@@ -207,17 +279,6 @@ def _own_imports(block: ast.AST, site: Site) -> Iterator[ast.stmt]:
         if isinstance(body, list) and body and not isinstance(block, ast.ClassDef):
             if body[0].lineno <= site.node.lineno <= (body[-1].end_lineno or 0) or isinstance(block, ast.Module):
                 yield from (node for node in body if isinstance(node, IMPORTS))
-
-
-def _bindings(node: ast.AST) -> Iterator[tuple[str, str]]:
-    """Each name that an import binds, and what it then stands for."""
-    if isinstance(node, ast.Import):
-        for alias in node.names:
-            top = alias.name.partition(".")[0]
-            yield (alias.asname, alias.name) if alias.asname else (top, top)
-    elif isinstance(node, ast.ImportFrom):
-        for alias in node.names:
-            yield alias.asname or alias.name, f"{'.' * node.level}{node.module}.{alias.name}"
 
 
 def first_name(node: ast.Import | ast.ImportFrom) -> str:

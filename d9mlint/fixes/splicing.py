@@ -3,39 +3,55 @@
 import ast
 import re
 import sys
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from itertools import takewhile
 
-from d9mlint.analysis.tables import Tables
 from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument, Unbind
 from d9mlint.fixes import operands, syntax
+from d9mlint.fixes.exports import Exports
+from d9mlint.fixes.settings import settings_splice
 from d9mlint.fixes.spelling import IMPORTS, NewImport, Speller, first_name
 from d9mlint.fixes.syntax import CannotEdit
+from d9mlint.source.documents import Document
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile, first_row
+from d9mlint.source.project import Project
 from d9mlint.source.splice import Splice
+from d9mlint.tables.index import Tables
 
 _CELL_OPTIONS = ("#|", "#@", "# @")  # Quarto, nbdev and Colab read these at the top of a cell.
+_DEFINES, _SEEDS, _OTHERS = 1, 2, 3  # The order of new statements at one place. Imports come before them.
 
 
 class Splicer:
-    def __init__(self, file: SourceFile, tables: Tables) -> None:
+    def __init__(self, file: SourceFile, tables: Tables, exports: Exports) -> None:
         self._file = file
-        self._speller = Speller(file, tables)
+        self._speller = Speller(file, tables, exports)
 
     def splices(self, fix: Fix) -> list[Splice]:
         """Raises `CannotEdit` where the code's layout leaves no room for the fix."""
+        if isinstance(self._file, Document):
+            return [settings_splice(self._file, edit) for edit in fix.edits]
         imports: list[NewImport] = []
-        found = [splice for edit in fix.edits for splice in self._splices(edit, imports)]
+        found = [splice for edit in fix.edits for splice in self._splices(edit, imports, fix.seeds_entry)]
+        if len(found) > 1 and found[0].rank < found[1].rank and found[0].start == found[0].end == found[1].start:
+            found[1] = replace(
+                found[1], text=found[1].text.lstrip("\r\n")
+            )  # A new constant, and the code that reads it.
         return [*(self._import(new) for new in dict.fromkeys(imports)), *found]
 
-    def _splices(self, edit: Edit, imports: list[NewImport]) -> list[Splice]:
+    def _splices(self, edit: Edit, imports: list[NewImport], seeds: bool) -> list[Splice]:
         def spell(code: str) -> str:
             text, new = self._speller.spell(code, edit.site, after=isinstance(edit, Insert) and edit.after)
             imports.extend(new)
             return text
 
         if isinstance(edit, Insert):
-            return [self._insert(edit.site, [syntax.statement(spell(line)) for line in edit.lines], edit.after)]
+            lines = [syntax.statement(spell(line)) for line in edit.lines]
+            if lines[0].startswith("def "):
+                return [self._define(edit.site, lines[0])]
+            rank = _DEFINES if edit.defines else _SEEDS if seeds else _OTHERS
+            return [self._insert(edit.site, lines, edit.after, rank, is_paragraph=seeds and len(lines) > 1)]
         if isinstance(edit, Remove):
             return [self._remove(edit.site)]
         if sys.version_info < (3, 12) and _is_in_long_f_string(edit.site):
@@ -49,11 +65,13 @@ class Splicer:
         elif isinstance(edit, SetArgument):
             new = syntax.set_argument(plain, edit.keyword, edit.position, spell(edit.code), bare=edit.bare)
         else:
-            new = syntax.wrap(plain, edit.callee, edit.extra)
+            new = syntax.wrap(plain, edit.callee, spell(edit.extra))
         ends = iter(re.findall(r"\r\n|\r|\n", old))
         return [Splice(*self._file.span(edit.site.node), re.sub("\n", lambda _: next(ends, self._file.newline), new))]
 
-    def _insert(self, site: Site, lines: list[str], after: bool, rank: int = 2, padded: bool = True) -> Splice:
+    def _insert(
+        self, site: Site, lines: list[str], after: bool, rank: int = 2, padded: bool = True, is_paragraph: bool = False
+    ) -> Splice:
         file, node = self._file, site.node
         first = first_row(node)
         last = node.end_lineno or first
@@ -70,23 +88,41 @@ class Splicer:
             offset = file.line_starts[last]
             if not file.lines[last - 1].endswith(("\n", "\r")):
                 text = file.newline + text.removesuffix(file.newline)
-            elif padded and not indent and not isinstance(node, ast.Expr) and not self._is_tight(last + 1):
+            elif (is_paragraph and not self._is_tight(last + 1)) or (
+                padded and not indent and not isinstance(node, ast.Expr) and not self._is_tight(last + 1)
+            ):
                 text = file.newline + text
             return Splice(offset, offset, text, rank)
         while first > 1 and self._is_comment_on_next(first - 1, indent):
             first -= 1
         if padded and not indent and isinstance(node, DEFINITIONS):
-            return self._before_definition(first, text)
+            return self._before_definition(first, text, rank + 1)
         offset = file.line_starts[first - 1]
+        if is_paragraph or (rank == _SEEDS and first < first_row(node)):
+            text += file.newline
         return Splice(offset, offset, text, rank + 1)
 
-    def _before_definition(self, row: int, text: str) -> Splice:
+    def _define(self, site: Site, function: str) -> Splice:
+        """A new function before a top-level statement, indented as the file's own blocks are."""
+        file, row = self._file, first_row(site.node)
+        step = next(iter(re.findall(r":\r?\n([ \t]+)\S", file.text)), "    ")
+        text = function.replace("\t", step).replace("\n", file.newline) + file.newline
+        while row > 1 and self._is_comment_on_next(row - 1, ""):
+            row -= 1
+        if not file.is_verbatim(row):
+            raise CannotEdit
+        blanks = len(list(takewhile(lambda line: not line.strip(), reversed(file.lines[: row - 1]))))
+        above = file.newline * (max(2 - blanks, 0) if file.line(row).row > 1 else 0)
+        offset = file.line_starts[row - 1]
+        return Splice(offset, offset, above + text + file.newline * 2, 2)
+
+    def _before_definition(self, row: int, text: str, rank: int) -> Splice:
         """Directly after the code above, so that the blank lines stay with the definition."""
         file = self._file
         while row > 1 and not file.lines[row - 2].strip():
             row -= 1
         offset = file.line_starts[row - 1]
-        return Splice(offset, offset, file.newline + text if file.line(row).row > 1 else text + file.newline * 2, 3)
+        return Splice(offset, offset, file.newline + text if file.line(row).row > 1 else text + file.newline * 2, rank)
 
     def _is_tight(self, row: int) -> bool:
         return row <= len(self._file.lines) and bool(self._file.lines[row - 1].strip())
@@ -123,10 +159,12 @@ class Splicer:
 
     def _import(self, new: NewImport) -> Splice:
         anchor, newline = new.anchor, self._file.newline
+        if new.extends and isinstance(anchor, ast.ImportFrom):
+            return self._extend(anchor, new.line)
         is_standard = new.line.split()[1] in sys.stdlib_module_names
         rank = -2 if is_standard else 0
         splice = self._insert(Site(self._file, anchor), [new.line], new.after, rank, padded=False)
-        if not splice.text.endswith(newline):
+        if not splice.text.endswith(newline) or anchor not in self._file.tree.body:
             return splice
         # Keep the customary blank line between standard imports, other imports and code.
         if isinstance(anchor, IMPORTS):
@@ -137,9 +175,32 @@ class Splicer:
             return Splice(splice.start, splice.end, newline + splice.text, splice.rank)
         body = self._file.tree.body
         previous = body[body.index(anchor) - 1] if anchor is not body[0] else None
-        if isinstance(previous, IMPORTS):
+        if isinstance(previous, IMPORTS) and first_name(previous) != "__future__":
             return self._insert(Site(self._file, previous), [new.line], True, rank, padded=False)
         return Splice(splice.start, splice.end, splice.text + newline, splice.rank)
+
+    def _extend(self, statement: ast.ImportFrom, name: str) -> Splice:
+        """One more name, in the layout of the others."""
+        file, last = self._file, statement.names[-1]
+        row, line = last.end_lineno or 0, file.lines[last.lineno - 1]
+        end = file.line_starts[row - 1] + file.column(row, last.end_col_offset or 0)
+        indent = line[: last.col_offset]
+        if indent.strip() or row == statement.end_lineno:
+            return Splice(end, end, f", {name}")
+        if file.text[end] != ",":
+            return Splice(end, end, f",{file.newline}{indent}{name}")
+        return Splice(file.line_starts[row], file.line_starts[row], f"{indent}{name},{file.newline}")
+
+
+class Splicers:
+    """One for each file of a project, made as it is needed."""
+
+    def __init__(self, project: Project, tables: Tables) -> None:
+        exports = Exports(project, tables)
+        self._splicer = cache(lambda file: Splicer(file, tables, exports))
+
+    def splices(self, fix: Fix, file: SourceFile) -> list[Splice]:
+        return self._splicer(file).splices(fix)
 
 
 def _is_in_long_f_string(site: Site) -> bool:

@@ -1,14 +1,17 @@
 """A finding's fix as changes to a text, for the formats that carry it."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from d9mlint.checks.finding import Fix
+from d9mlint.checks.finding import Fix, Insert, Remove
 from d9mlint.report.outcome import Reported
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.splice import Splice, in_order
 from d9mlint.tables.index import Tables
+
+if TYPE_CHECKING:
+    from d9mlint.fixes.splicing import Splicers
 
 
 class Edits(NamedTuple):
@@ -23,21 +26,22 @@ class Edits(NamedTuple):
 
 class Editor:
     def __init__(self) -> None:
-        self._tables: dict[Path, Tables] = {}
+        self._splicers: dict[Path, Splicers] = {}
 
     def edits(self, reported: Reported) -> Edits | None:
         """Those of the best fix that can be made."""
         finding, project, _ = reported
         for fix in finding.fixes:
-            from d9mlint.fixes.splicing import Splicer  # libcst is slow to import, and a clean run has no need of it.
+            from d9mlint.fixes.splicing import Splicers  # libcst is slow to import, and a clean run does without.
             from d9mlint.fixes.syntax import CannotEdit
 
-            if project.root not in self._tables:
-                self._tables[project.root] = Tables(project)
+            if project.root not in self._splicers:
+                self._splicers[project.root] = Splicers(project, Tables(project))
             file = fix.edits[0].site.file
             try:
-                splices = in_order(Splicer(file, self._tables[project.root]).splices(fix))
-                file.edited(splices)
+                splices = in_order(self._splicers[project.root].splices(fix, file))
+                if any(isinstance(edit, Insert | Remove) for edit in fix.edits):  # Others are parsed as they are made.
+                    file.edited(splices)
             except (CannotEdit, InputError):
                 continue
             return Edits(fix, file, splices)

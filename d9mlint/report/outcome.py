@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from d9mlint.checks.finding import Finding
+from d9mlint.checks.finding import Change, Finding
 from d9mlint.source.project import Project
 
 
@@ -35,6 +35,7 @@ class Outcome:
     left: list[Reported] = field(default_factory=list)
     mended: list[Finding] = field(default_factory=list)
     unchecked: list[Finding] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     checked: int = 0
     known: int = 0

@@ -2,16 +2,17 @@
 
 import io
 import os
+import shlex
 import unicodedata
 from collections.abc import Sequence
 from typing import TextIO
 
 from d9mlint.analysis.doubts import Reason
-from d9mlint.checks.finding import Finding
+from d9mlint.checks.finding import Change, Finding
 from d9mlint.report.location import range_of
 from d9mlint.report.outcome import Outcome, Tally
 from d9mlint.report.text import counted, plain
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.files import Site, SourceFile, display
 
 _BOLD, _RED, _GREEN, _BLUE, _CYAN, _YELLOW = "1", "1;31", "32", "1;34", "1;36", "1;33"
 _WIDEST = 240
@@ -79,6 +80,8 @@ class Terminal:
 
     def summary(self, outcome: Outcome, *, written: bool) -> None:
         mended, left = outcome.mended, outcome.left
+        for change in outcome.changes:
+            self._write(f"{self._paint(plain(f'{change.place}:'), _BOLD)} {plain(change.title)}")
         if mended or left:
             counts = f" ({len(mended)} {'fixed' if written else 'would be fixed'}, {len(left)} left)" if mended else ""
             self._write(self._paint(f"Found {counted(len(mended) + len(left), 'problem')}{counts}.", _BOLD))
@@ -95,10 +98,22 @@ class Terminal:
         if outcome.gone:
             gone = counted(outcome.gone, "problem")
             self._write(f"The baseline lists {gone} now gone; `--write-baseline` updates it.")
-        notes = (note for finding in mended for fix in finding.fixes for note in fix.note.splitlines())
-        for note in dict.fromkeys(notes):
-            self._write(f"{self._paint('note:', _CYAN)} {plain(note)}")
+        self._notes(outcome.changes)
         self.unchecked(outcome.unchecked)
+        if outcome.changes and written:
+            scripts = (finding.entry for finding in mended if finding.entry and finding.entry.suffix == ".py")
+            command = next((f"python {shlex.quote(display(script))}" for script in sorted(scripts)), "COMMAND")
+            self._write(f"To see whether two runs agree, run `d9mlint verify -- {plain(command)}`.")
+
+    def _notes(self, changes: Sequence[Change]) -> None:
+        places: dict[str, dict[str, None]] = {}
+        for change in changes:
+            for note in change.note.splitlines():
+                places.setdefault(note, {})[change.place] = None
+        for note, found in places.items():
+            rest = f" and {len(found) - _MOST_NAMED} more" * (len(found) > _MOST_NAMED)
+            where = ", ".join(list(found)[:_MOST_NAMED]) + rest
+            self._write(f"{self._paint('note:', _CYAN)} {plain(note.removesuffix('.'))} ({plain(where)}).")
 
     def unchecked(self, doubts: Sequence[Finding]) -> None:
         """A line for each reason, with its first few subjects."""

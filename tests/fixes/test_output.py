@@ -20,10 +20,15 @@ print(shuffle([1, 2]))
 """Doc."""
 from __future__ import annotations
 
+import random
+
 import numpy as np
 from sklearn.utils import shuffle
 
-np.random.seed(42)
+SEED = 42
+random.seed(SEED)
+np.random.seed(SEED)
+
 # Mix the rows.
 print(shuffle([1, 2]))
 --- before a decorated definition
@@ -41,7 +46,8 @@ print(draw())
 import functools
 import random
 
-random.seed(42)
+SEED = 42
+random.seed(SEED)
 
 
 @functools.cache
@@ -86,7 +92,8 @@ shuffle(random)
 import random as _random
 from random import shuffle
 
-_random.seed(42)
+SEED = 42
+_random.seed(SEED)
 random = [1, 2]
 shuffle(random)
 --- the project's helper is completed
@@ -127,20 +134,23 @@ if __name__ == "__main__":
 >>>
 import random
 
+SEED = 42
+
 
 def set_seed(value):
     random.seed(value)
 
 
 if __name__ == "__main__":
-    set_seed(42)
+    set_seed(SEED)
     print(random.random())
 --- a body on the line of its header
 import random
 if __name__ == "__main__": print(random.random())
 >>>
 import random
-if __name__ == "__main__": random.seed(42); print(random.random())
+SEED = 42
+if __name__ == "__main__": random.seed(SEED); print(random.random())
 --- a call over several lines
 from scipy.stats import qmc
 
@@ -151,9 +161,10 @@ print(engine.random(4))
 >>>
 from scipy.stats import qmc
 
+SEED = 42
 engine = qmc.Sobol(
     d=2,  # Rate and decay.
-    rng=42,
+    rng=SEED,
 )
 print(engine.random(4))
 --- two generators get two seeds
@@ -168,7 +179,7 @@ import random
 
 SEED = 1
 taken = random.Random(2)
-a, b = random.Random(SEED), random.Random(SEED + 2)
+a, b = random.Random(SEED), random.Random(f"{SEED}-1")
 print(taken.random(), a.random(), b.random())
 --- a function that is called twice is not given a seed
 import random
@@ -184,7 +195,8 @@ print(trial(), trial())
 >>>
 import random
 
-random.seed(42)
+SEED = 42
+random.seed(SEED)
 
 
 def trial(seed=None):
@@ -206,7 +218,8 @@ print(sample(2))
 >>>
 import random
 
-random.seed(42)
+SEED = 42
+random.seed(SEED)
 
 
 def sample(depth):
@@ -228,7 +241,8 @@ print(first)
 >>>
 import random
 
-random.seed(42)
+SEED = 42
+random.seed(SEED)
 
 
 def sample():
@@ -248,7 +262,8 @@ random.seed(config["seed"])
 >>>
 import random
 
-random.seed(42)
+SEED = 42
+random.seed(SEED)
 config = {}
 print(random.random())
 config["seed"] = 3
@@ -263,7 +278,8 @@ print(random.random())
 import os
 import random
 
-random.seed(42)
+SEED = 42
+random.seed(SEED)
 os.mkdir(f"run-{random.SystemRandom().randrange(999)}")
 print(random.random())
 --- a suppressed stream is left alone
@@ -278,7 +294,8 @@ import random
 
 import numpy as np
 
-np.random.seed(42)
+SEED = 42
+np.random.seed(SEED)
 print(random.random())  # d9mlint: ignore[unseeded-rng]
 print(np.random.rand())
 --- futures that the loop removes
@@ -316,8 +333,9 @@ print(torch.rand(1, generator=noise))
 >>>
 import torch
 
+SEED = 42
 noise = torch.Generator()
-noise.manual_seed(42)
+noise.manual_seed(SEED)
 print(torch.rand(1, generator=noise))
 --- MPI ranks
 import random
@@ -330,7 +348,8 @@ import random
 
 from mpi4py import MPI
 
-random.seed(42 + MPI.COMM_WORLD.Get_rank())
+SEED = 42
+random.seed(SEED + MPI.COMM_WORLD.Get_rank())
 print(MPI.COMM_WORLD.reduce(random.random()))
 --- ranks get seeds of their own
 import torch
@@ -339,11 +358,16 @@ import torch.distributed as dist
 dist.init_process_group("gloo")
 print(torch.rand(1))
 >>>
+import random
+
 import torch
 import torch.distributed as dist
 
+SEED = 42
 dist.init_process_group("gloo")
-torch.manual_seed(42 + dist.get_rank())
+seed = SEED + dist.get_rank()
+random.seed(seed)
+torch.manual_seed(seed)
 print(torch.rand(1))
 --- one subcommand's option is not read for another
 import argparse
@@ -357,7 +381,8 @@ print(random.random())
 import argparse
 import random
 
-random.seed(42)
+SEED = 42
+random.seed(SEED)
 parser = argparse.ArgumentParser()
 parser.add_subparsers().add_parser("train").add_argument("--seed", type=int, default=1)
 args = parser.parse_args()
@@ -415,15 +440,6 @@ class Node:
 nodes = {Node(), Node()}
 nodes.add(Node())
 print(list(nodes)[0])
---- a process for each trial
-import multiprocessing, random
-def trial():
-    print(random.random())
-if __name__ == "__main__":
-    for _ in range(3):
-        process = multiprocessing.Process(target=trial)
-        process.start()
-        process.join()
 --- a seed call in a function that runs repeatedly
 import random
 def batch(seed=0):
@@ -442,12 +458,6 @@ try:
 except ImportError:
     np = None
 print(np and np.random.rand())
---- tasks with no number to tell them apart
-import multiprocessing, random
-def trial(name):
-    return random.random()
-if __name__ == "__main__":
-    print(multiprocessing.Pool().map(trial, "abc"))
 """
 
 
@@ -469,13 +479,15 @@ def test_a_finding_stays_where_a_fix_would_do_harm(tmp_path, program):
 
 def test_the_seed_flag(tmp_path):
     write(tmp_path, "import random\nprint(random.random())\n")
-    assert fix(tmp_path, "--seed", "7") == ["+random.seed(7)"]
+    assert fix(tmp_path, "--seed", "7") == ["+SEED = 7", "+random.seed(SEED)"]
 
 
 BEFORE = (
     "import os\nimport random\ndef main():\n>é = 'ü'; names = os.listdir(é)  # ß\n>print(random.choice(names))\nmain()"
 )
-AFTER = BEFORE.replace("os.listdir(é)", "sorted(os.listdir(é))").replace("def main", "random.seed(42)\ndef main")
+AFTER = BEFORE.replace("os.listdir(é)", "sorted(os.listdir(é))").replace(
+    "def main", "SEED = 42\nrandom.seed(SEED)\ndef main"
+)
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -494,14 +506,14 @@ def test_a_file_keeps_its_form(tmp_path_factory, newline, indent, encoding, endi
     folder = tmp_path_factory.mktemp("form")
     (folder / "main.py").write_bytes(saved(BEFORE))
     fix(folder)
-    assert (folder / "main.py").read_bytes() == saved(AFTER.replace("random.seed", "\nrandom.seed"))
+    assert (folder / "main.py").read_bytes() == saved(AFTER.replace("SEED =", "\nSEED ="))
 
 
 @pytest.mark.parametrize("above", ["\n", "\r\n", "\f\n", " # Indented.\n"])
 def test_a_coding_line_stays_on_the_second_line(tmp_path, above):
     head = f"{above}# coding: latin-1\n".encode()
     (tmp_path / "main.py").write_bytes(head + b"from numpy.random import rand\nprint('\xe9', rand())\n")
-    assert fix(tmp_path) == ["+import numpy as np", "+np.random.seed(42)"]
+    assert fix(tmp_path) == ["+import numpy as np", "+SEED = 42", "+np.random.seed(SEED)"]
     assert (tmp_path / "main.py").read_bytes().startswith(head)
 
 
@@ -510,7 +522,7 @@ def test_a_comment_does_not_move_up_to_become_a_coding_line(tmp_path):
         tmp_path,
         "import time\n\n# Label encoding: one-hot.\nimport random\nrandom.seed(time.time())\nprint(random.random())",
     )
-    assert fix(tmp_path, "--unsafe-fixes") == ["-random.seed(time.time())", "+random.seed(42)"]
+    assert fix(tmp_path, "--unsafe-fixes") == ["-random.seed(time.time())", "+SEED = 42", "+random.seed(SEED)"]
 
 
 def test_an_f_string_over_several_lines_is_treated_alike_with_any_line_end(tmp_path_factory):

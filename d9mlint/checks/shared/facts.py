@@ -73,7 +73,6 @@ class Facts:
         self.runs = program.runs
         self.tables = program.tables
         self.settings = program.project.settings
-        self.taken_seeds: dict[object, tuple[set[Run], int]] = {}
         self.live_ops: dict[Run, list[Visit[Op]]] = {}
         self.enabling: dict[tuple[Run, Worker | None], Fix | None] = {}
         self._answers: dict[tuple[object, Hashable], object] = {}

@@ -1,52 +1,81 @@
 """Fixes that give one seed call, or one generator, a seed in place of entropy."""
 
 import ast
+import re
+from collections import Counter
 
-from d9mlint.analysis.effects import Call, Gate, Seed, SeedVariable
-from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.effects import Call, Draw, Gate, Seed
+from d9mlint.analysis.flow import SEEDED, Context, State, Visit
+from d9mlint.analysis.names import RANDOMNESS, dotted
 from d9mlint.analysis.program import Run
-from d9mlint.analysis.values import Const
-from d9mlint.checks.finding import Edit, Fix, Insert, Replace, SetArgument, code
+from d9mlint.analysis.values import PER_WORKER, Const, taint_of
+from d9mlint.checks.finding import REPEATS, Edit, Fix, Insert, Replace, SetArgument, code
+from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.checks.shared.placement import Place, with_variable
-from d9mlint.checks.shared.seeding import REPEATS, fresh_seed, is_seeded_alike, seed_text, set_argument
+from d9mlint.checks.shared.roots import Root, free_number, keyed, roots_of
+from d9mlint.checks.shared.seeding import is_taken, kinds_of, set_argument
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Stream
 
 REWINDS = "the call runs repeatedly, and would give the same numbers each time"
+_TAKES_KEYS = re.compile(r"(numpy)\.random\.(?!Generator)|(random)\.")
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp)
 
 
 def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None) -> str | None:
-    """Code for a seed at this call: a number if it runs once, else a draw from a global stream.
+    """Code for a seed at this call that no other stream has, and that follows the program's one seed.
 
-    None where each worker needs a seed of its own and there is none to be had.
+    That is the seed itself, a key made from it, or else a draw from a global stream. None where each worker needs a
+    seed of its own and there is none to be had.
     """
     effect, context = seed.effect, seed.context
-    site = site or effect.site
+    site, roots = site or effect.site, roots_of(facts, run)
+    named = [stream.base for stream in effect.streams if stream.name]
+    is_once = facts.is_once(effect.site.node)
     if effect.row.does == "seeder":
         # It tells the ranks apart by itself, and needs the same seed on all of them.
         is_on_ranks = context.process and context.process.spawn.kind == "rank" and not context.loops
-        if not (facts.is_once(effect.site.node) or is_on_ranks):
-            return None
-        return seed_text(facts, run, (site.node, effect.attribute), Place(site.statement))
-    named = [stream.base for stream in effect.streams if stream.name]
-    is_distributed = bool(run.trace.marks("distributed"))
-    if facts.is_once(effect.site.node) and not is_distributed and not _is_in_method(seed):
-        place = Place(site.statement)
-        moved = with_variable(facts, run, [seed], place) if run.trace.of(SeedVariable) and effect.made else place
-        is_in_scope = moved.site == place.site or moved.site.parent is place.site.parent
-        return seed_text(facts, run, (site.node, effect.attribute), moved if is_in_scope else place, named)
+        root = roots.at(site, [seed])
+        return (root.text if root else str(free_number(facts, run, site.node))) if is_once or is_on_ranks else None
+    if is_once and run.entry and not _is_in_method(seed):
+        root, rank = roots.at(site, [seed]), facts.once(ranks.rank_code, run)
+        if named:  # It is the program's own seed call, so there is no earlier stream to draw from.
+            root = root or Root(str(number := free_number(facts, run, site.node)), number, site)
+            text = _from_root(facts, run, effect, root, as_number=bool(rank))
+            return f"{text} + {rank}" if text and rank else text
+        if root and not rank and (text := _from_root(facts, run, effect, root)):
+            return text
+    stream = named[0] if named else facts.tables.streams[effect.row.derive_from]
+    return drawn_seed(facts, run, context, seed.state, stream)
+
+
+def _from_root(facts: Facts, run: Run, seed: Seed, root: Root, *, as_number: bool = False) -> str | None:
+    roots, owner, kinds = roots_of(facts, run), (seed.site.node, seed.attribute), kinds_of(seed)
+    is_global = any(stream.name for stream in seed.streams)
+    drawn = set() if is_global else {draw.effect.stream.base.name for draw in run.trace.of(Draw)}
+    if not any(kind in drawn or is_taken(run, root, kind) for kind in kinds):
+        if all(roots.claims_plain(kind, owner) for kind in kinds):
+            return root.text
+    form = _TAKES_KEYS.match(seed.name) if seed.direct and not as_number else None
+    return keyed(root.text, roots.key_for(owner), form[1] or form[2] if form else "") if form or is_global else None
+
+
+def drawn_seed(facts: Facts, run: Run, context: Context, state: State, stream: Stream) -> str | None:
+    """A draw from a global stream, where that gives another number each time, in an order that timing cannot change."""
     for worker in context.workers():
         is_process = worker is context.process
-        if (
-            (worker.is_one_of_several if is_process else worker.many)
-            and worker.spawn.kind != "loader"
-            and not (worker.spawn.number and is_process)
-        ):
+        is_shared = worker.is_one_of_several if is_process else worker.many
+        if is_shared and worker.spawn.kind != "loader" and not (worker.spawn.number and is_process):
             return None
-    stream = named[0] if named else facts.tables.streams[effect.row.derive_from]
-    cause = seed.state[stream].cause if stream in seed.state else None
-    is_rewound = cause and type(cause.effect.source) is Const and not facts.is_once(cause.effect.site.node)
-    return code(stream.derive) if stream.derive and not (is_rewound or is_seeded_alike(run, seed, stream)) else None
+    status = state.get(stream)
+    if status and status.kind == SEEDED and status.cause:
+        cause, process = status.cause.effect, context.process
+        if type(cause.source) is Const and not facts.is_once(cause.site.node):
+            return None  # The stream is rewound.
+        has_ranks = process.spawn.kind == "rank" if process else ranks.is_distributed(facts, run)
+        if has_ranks and taint_of(cause.source) is not PER_WORKER and not ranks.is_read_in(cause.site):
+            return None
+    return code(stream.derive) or None
 
 
 def _is_in_method(seed: Visit[Seed]) -> bool:
@@ -77,7 +106,7 @@ def give_seed(visit: Visit[Seed], text: str) -> Edit | None:
 def fixed_default(facts: Facts, run: Run, value: Const) -> Fix | None:
     """Give a number to the option or constant that is None, or negative, for want of a seed."""
     option = value.option
-    number = fresh_seed(facts, run, option.site.node if option else value.site and value.site.node)
+    number = free_number(facts, run, option.site.node if option else value.site and value.site.node)
     text = f'"{number}"' if option and option.textual else str(number)
     edit: Edit
     if value.site and isinstance(value.site.node, ast.Constant | ast.UnaryOp):
@@ -86,7 +115,46 @@ def fixed_default(facts: Facts, run: Run, value: Const) -> Fix | None:
         edit = SetArgument(option.site, option.keyword, 1 if option.textual else None, text, bare=option.textual)
     else:
         return None
-    return Fix(f"Make the seed {number} by default", (edit,), REPEATS)
+    return Fix(f"Make the seed {number} by default", (edit,), REPEATS, _shared_by(facts, run, value))
+
+
+def _shared_by(facts: Facts, run: Run, value: Const) -> str:
+    """Why streams that differ while this seed is None would be alike once it is a number."""
+    fed = [
+        seed for seed in run.trace.of(Seed) if type(seed.effect.source) is Const and _is_from(seed.effect.source, value)
+    ]
+    kinds = Counter(kind for seed in fed for kind in kinds_of(seed.effect))
+    if any(seed.context.loops or seed.context.worker for seed in fed) or any(n > 1 for n in kinds.values()):
+        return "several generators take this seed, and would give the same numbers"
+    holder = value.site.statement.node if value.site else None
+    name = value.option.name if value.option else dotted(holder.targets[0]) if isinstance(holder, ast.Assign) else ""
+    takers: list[Site] = []
+    for file in facts.files_of(run) if name else ():
+        for call in (node for node in file.nodes_near(name) if isinstance(node, ast.Call)):
+            given = [("", argument) for argument in call.args] + [(k.arg or "", k.value) for k in call.keywords]
+            keywords = [key for key, node in given if dotted(node).endswith(f".{name}" if name.islower() else name)]
+            if keywords and re.search(f"{RANDOMNESS.pattern}|Random ", f"{dotted(call.func)} {keywords[0]}", re.I):
+                takers.append(Site(file, call))
+    if any(isinstance(node, _LOOPS) for site in takers for node in site.file.ancestors(site.node)):
+        return "a loop passes on this seed, and each pass would get the same numbers"
+    blocks = Counter(
+        (site.statement.parent, dotted(site.node.func)) for site in takers if isinstance(site.node, ast.Call)
+    )
+    if any(count > 1 for count in blocks.values()):
+        return "several generators take this seed, and would give the same numbers"
+    if ranks.is_distributed(facts, run) and not any(ranks.is_read_in(s.effect.site) for s in fed):
+        if not any(ranks.is_read_in(site) for site in _sums_with(facts, run, name)):
+            return "every rank would get this seed, and draw the same noise"
+    return ""
+
+
+def _sums_with(facts: Facts, run: Run, name: str) -> list[Site]:
+    nodes = ((file, node) for file in facts.files_of(run) if name for node in file.nodes_near(name))
+    return [Site(file, node) for file, node in nodes if isinstance(node, ast.BinOp) and name in file.segment(node)]
+
+
+def _is_from(source: Const, value: Const) -> bool:
+    return source is value or (source.option is value.option if value.option else source.site == value.site)
 
 
 def accept_zero(facts: Facts, gate: Gate) -> Fix | None:

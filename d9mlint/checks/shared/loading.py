@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Draw, Op
 from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import CONFIGURES
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Edit, Insert, names_in
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.source.files import Site
+from d9mlint.tables.index import Tables
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _WITHOUT_NUMPY = ("torch", "launchers", "ranks", "d9m")
@@ -20,9 +22,9 @@ def risk_of(facts: Facts, run: Run | None, edit: Edit) -> str:
     modules = {name.partition(".")[0] for name in names_in(edit)} - {"d9m", *sys.stdlib_module_names}
     if not modules or run is None or run.entry is None:
         return ""
-    before = list(statements_before(edit.site, inclusive=isinstance(edit, Insert) and edit.after))
-    files = facts.files_of(run)
-    for module in sorted(modules - loaded_by(facts, before) - _surely_loaded(facts, run, edit.site.file)):
+    after = isinstance(edit, Insert) and edit.after
+    before, files = list(statements_before(edit.site, inclusive=after)), facts.files_of(run)
+    for module in sorted(modules - loaded_at(facts, run, edit.site, after=after)):
         for file in (file for file in facts.program.modules.matching(CONFIGURES) if file in files):
             rows = [row for row, line in enumerate(file.lines, 1) if CONFIGURES.search(line)]
             spans = [(site.node.lineno, site.node.end_lineno or 0) for site in before if site.file is file]
@@ -31,6 +33,13 @@ def risk_of(facts: Facts, run: Run | None, edit: Edit) -> str:
         if _is_optional(facts, run, module):
             return f"the program loads `{module}` on some paths only"
     return ""
+
+
+def loaded_at(facts: Facts, run: Run, site: Site, *, after: bool = False) -> set[str]:
+    """A function, and any other file, is taken to run once the script's own top-level imports are done."""
+    found = loaded_by(facts, list(statements_before(site, inclusive=after)))
+    is_later = any(isinstance(node, ast.FunctionDef) for node in site.file.ancestors(site.node))
+    return found | _loaded_at_top(facts, run) if run.entry and (is_later or site.file is not run.entry.file) else found
 
 
 def statements_before(site: Site, *, inclusive: bool = False) -> Iterator[Site]:
@@ -46,10 +55,10 @@ def statements_before(site: Site, *, inclusive: bool = False) -> Iterator[Site]:
         node = parent
 
 
-def loaded_by(facts: Facts, statements: list[Site]) -> set[str]:
+def loaded_by(facts: Facts, sites: list[Site]) -> set[str]:
     """The top-level modules that these statements are sure to load, also through the project's own."""
     found: set[str] = set()
-    pending, seen, modules = list(statements), set(), facts.program.modules
+    pending, seen, modules = list(sites), set(), facts.program.modules
     while pending:
         site = pending.pop()
         if not isinstance(node := site.node, _IMPORTS):
@@ -58,50 +67,42 @@ def loaded_by(facts: Facts, statements: list[Site]) -> set[str]:
         for name in [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]:
             chain = modules.resolve(site.file.path, name, level)
             if not (chain or level):
-                found |= with_dependencies(facts, name.partition(".")[0])
+                found |= with_dependencies(facts.tables, name.partition(".")[0])
             members = (modules.child(chain[-1], alias.name) for alias in node.names) if chain else ()
             for path in filter(None, (*chain, *members)):
                 file = modules.project.files.get(path) or modules.project.files.get(path / "__init__.py")
                 if file and file not in seen:
                     seen.add(file)
-                    pending += (Site(file, n) for n in modules.outline(file).imports if n.col_offset == 0)
+                    pending += (Site(file, statement) for statement in file.tree.body)
     return found
 
 
-def with_dependencies(facts: Facts, module: str) -> set[str]:
-    library = None if module in sys.stdlib_module_names else facts.tables.library_of(module)
+def with_dependencies(tables: Tables, module: str) -> set[str]:
+    library = None if module in sys.stdlib_module_names else tables.library_of(module)
     if library is None:
         return {module}
     found = {module, library.framework or module, *(() if library.library in _WITHOUT_NUMPY else ("numpy",))}
     return found | {"keras"} if module == "tensorflow" else found
 
 
-def _surely_loaded(facts: Facts, run: Run, edited: SourceFile) -> set[str]:
-    """What is loaded before any code of another file runs: the script's leading imports."""
+def _loaded_at_top(facts: Facts, run: Run) -> set[str]:
     assert run.entry is not None
-    file = run.entry.file
-    return set() if file is edited else loaded_by(facts, [Site(file, node) for node in file.tree.body])
+    return loaded_by(facts, [Site(run.entry.file, node) for node in run.entry.file.tree.body])
 
 
 def _is_optional(facts: Facts, run: Run, module: str) -> bool:
     """Whether the program imports it under `try`, or only for work that a branch may skip."""
-    imports = [
-        Site(file, node)
-        for file in facts.files_of(run)
-        for node in facts.program.modules.outline(file).imports
-        if module in loaded_by(facts, [Site(file, node)])
-    ]
-    if any(site.node.col_offset == 0 and run.entry and site.file is run.entry.file for site in imports):
-        return False
+    outline = facts.program.modules.outline
+    files = [f for f in facts.files_of(run) if module in loaded_by(facts, [Site(f, n) for n in outline(f).imports])]
     uses: list[Visit[Draw | Op]] = [*run.trace.of(Draw), *run.trace.of(Op)]
-    sure = (visit.effect.name.partition(".")[0] for visit in uses if not visit.context.arms)
-    if not any(module in with_dependencies(facts, name) for name in set(sure)):
-        return bool(imports)
-    return any(isinstance(around, ast.Try) for site in imports for around in _around(site))
-
-
-def _around(site: Site) -> Iterator[ast.AST]:
-    """An outline's nodes may come from another parse, so they are found by their rows."""
-    return (
-        n for n in site.file.nodes if isinstance(n, ast.stmt) and n.lineno < site.node.lineno <= (n.end_lineno or 0)
+    sure = {visit.effect.name.partition(".")[0] for visit in uses if not visit.context.arms}
+    if not any(module in with_dependencies(facts.tables, name) for name in sure):
+        return bool(files) and module not in _loaded_at_top(facts, run)
+    tried = (
+        Site(file, inner)
+        for file in files
+        for node in statements(file.tree.body)
+        if isinstance(node, ast.Try)
+        for inner in node.body
     )
+    return module in loaded_by(facts, list(tried)) - _loaded_at_top(facts, run)

@@ -1,30 +1,33 @@
 """Where a fix puts a statement so that it runs once, and before certain visits."""
 
 import ast
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from d9mlint.analysis.effects import Call, Import, SeedVariable
+from d9mlint.analysis.effects import Call, Import
 from d9mlint.analysis.entries import main_guard
 from d9mlint.analysis.flow import Visit
-from d9mlint.analysis.names import dotted
+from d9mlint.analysis.names import CONFIGURES, dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Insert
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.source.files import Site, SourceFile
+from d9mlint.checks.shared.loading import statements_before
+from d9mlint.source.files import DEFINITIONS, Site, SourceFile
 
 Visits = Sequence[Visit[Any]]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SCOPES = (*_FUNCTIONS, ast.Lambda, ast.Module)
+_IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 @dataclass(frozen=True)
 class Place:
-    """Before or after a statement. `variable` is the author's seed, where it can be read there."""
+    """Before or after a statement."""
 
     site: Site
     after: bool = False
-    variable: SeedVariable | None = None
 
     def insert(self, *lines: str) -> Insert:
         return Insert(self.site, lines, self.after)
@@ -55,51 +58,102 @@ def top_of(file: SourceFile, body: list[ast.stmt]) -> Place:
 
 
 def start_of_program(facts: Facts, run: Run, visits: Visits) -> Place | None:
-    """The top of the narrowest of the script, its `__main__` block and its main function that holds the visits."""
+    """The top of the narrowest of the script, its `__main__` block and its main function that holds the visits.
+
+    That is past the lines there which import or configure libraries, as far as they come before the first visit.
+    """
+    place = _start(facts, run, visits)
+    return _past_loading(place, visits) if place else None
+
+
+def _start(facts: Facts, run: Run, visits: Visits) -> Place | None:
     assert run.entry is not None
-    file, first = run.entry.file, visits[0]
+    file = run.entry.file
+    guard = None if run.entry.function else main_guard(file)
+    if not visits:
+        named = (n for n in file.tree.body if isinstance(n, _FUNCTIONS) and n.name == run.entry.function)
+        block = guard or next(named, None)
+        return top_of(file, block.body) if block else after_imports(file, None)
+    first = visits[0]
     if process := first.context.process:
         call = _frame(first, len(process.parent.stack))
         return _top_of_function(call) if call and not process.spawn.inline else None
-    if first.context.stack and isinstance(first.context.stack[0], Import):
+    if first.context.stack and isinstance(first.context.stack[0], Import) and "main" not in first.context.scopes:
         return _before_import(first.context.stack[0], file, run)
     if "main" not in first.context.scopes:
-        return _in_module(file, first)
-    guard = None if run.entry.function else main_guard(file)
+        return after_imports(file, first)
     main = _main_call(facts, visits, file, is_launched=guard is None)
     if guard and not (main and len(guard.body) == 1):
         return _past_imports(top_of(file, guard.body), first)
     return _past_imports(_top_of_function(main), first) if main else None
 
 
-def with_variable(facts: Facts, run: Run, visits: Visits, place: Place) -> Place:
-    """Move a place down to where the author's own seed is known, if that is still early enough."""
-    first = visits[0]
-    for visit in reversed(run.trace.of(SeedVariable)):
-        variable, stack = visit.effect, visit.context.stack
-        site = variable.site
-        if site.file is not place.site.file or visit.context.loops or not _is_bound_once(variable):
-            continue
-        scope, here = _scope_of(site, itself=True), _scope_of(place.site)
-        if isinstance(scope, ast.Module) and site.parent is scope and visit.index < first.index:
-            is_shadowed = here is not scope and variable.text.partition(".")[0] in _bound_names(here)
-            if not is_shadowed and (here is not scope or site.node.lineno < place.site.node.lineno):
-                return Place(place.site, place.after, variable)
-        shares_frame = all(other.context.stack[: len(stack)] == stack for other in visits)
-        runs_once = isinstance(scope, ast.Module) or scope is here or facts.is_once(scope)
-        if precedes(visit, visits) and shares_frame and runs_once and not _is_in_inner_function(visit):
-            if isinstance(site.node, _FUNCTIONS):
-                top = _past_imports(top_of(site.file, site.node.body), first)
-                return Place(top.site, top.after, variable) if top else place
-            if not isinstance(site.node, ast.Lambda) and (scope is here or not isinstance(scope, ast.Module)):
-                return Place(site, True, variable)
+def _past_loading(place: Place, visits: Visits) -> Place:
+    site, parent = place.site, place.site.parent
+    block: list[ast.stmt] = getattr(parent, "body", [])
+    if (place.after and isinstance(site.node, _IMPORTS)) or site.node not in block:
+        return place
+    reached = {node for at in path_of(visits[0]) for node in (at.node, *at.file.ancestors(at.node))} if visits else ()
+    for node in block[block.index(site.node) + place.after :]:
+        is_call = any(isinstance(part, ast.Call) for part in ast.walk(node))
+        is_setup = isinstance(node, _IMPORTS) or (
+            not isinstance(node, DEFINITIONS) and CONFIGURES.search(site.at(node).text)
+        )
+        if node in reached or (not (visits or is_setup) and is_call):
+            break
+        if is_setup or (isinstance(node, ast.Try) and isinstance(node.body[0], _IMPORTS)):
+            place = Place(site.at(node), after=True)
     return place
 
 
-def _is_in_inner_function(visit: Visit[Any]) -> bool:
-    """A method or a nested function is no place to seed a program."""
-    frames = [frame for frame in visit.context.stack if isinstance(frame, Call)]
-    return (bool(frames) and frames[-1].function.scope.parent is not None) or any(f.function.owner for f in frames)
+def path_of(visit: Visit[Any]) -> list[Site]:
+    """The calls and imports on the way to a visit, and its own site."""
+    return [*(frame.site for frame in visit.context.stack), visit.effect.site]
+
+
+def is_readable(binding: Site, text: str, place: Place, visits: Visits) -> bool:
+    """Whether a variable holds its value at a place in its file, on the way to these visits."""
+    scope, here = _scope_of(binding, itself=True), _scope_of(place.site)
+    if scope is here:
+        return binding.node is scope or binding in statements_before(place.site, inclusive=place.after)
+    around = [node for node in place.site.file.ancestors(place.site.node) if isinstance(node, _SCOPES)]
+    if scope not in around or any(_variable(text) in _bound_names(node) for node in around[: around.index(scope)]):
+        return False
+    if binding.node is scope:
+        return True
+    in_process = any(visit.context.process for visit in visits)
+    if in_process and binding.parent is not binding.file.tree:
+        return False  # A spawned process does not run the `__main__` block.
+    calls = [[s for s in path_of(v) if s.file is binding.file and _scope_of(s) is scope] for v in visits]
+    return all(binding in statements_before(found[0]) if found else binding.parent is scope for found in calls)
+
+
+def place_after(facts: Facts, binding: Site, visits: Visits) -> Place | None:
+    """Just after a variable is bound, if that happens once, in a plain function, and before all the visits."""
+    scope, around = _scope_of(binding, itself=True), list(binding.file.ancestors(binding.node))
+    is_inner = any(isinstance(node, (*_SCOPES[:-1], ast.ClassDef)) for node in binding.file.ancestors(scope))
+    if is_inner or isinstance(scope, ast.Lambda) or any(isinstance(node, ast.For | ast.While) for node in around):
+        return None
+    for visit in visits:
+        frames, process = visit.context.stack, visit.context.process
+        path = path_of(visit)[len(process.parent.stack) + 1 if process else 0 :]
+        inside = [site for site in path if site.file is binding.file and _scope_of(site) is scope]
+        if binding.node is scope:
+            callees = [frame.function.node for frame in frames if isinstance(frame, Call)]
+            if scope not in callees or (
+                process and scope is not callees[min(len(process.parent.stack), len(callees) - 1)]
+            ):
+                return None
+        elif not (inside and binding in statements_before(inside[0])):
+            return None
+    is_top_of_worker = bool(visits) and visits[0].context.process is not None
+    if not (isinstance(scope, ast.Module) or facts.is_once(scope) or is_top_of_worker):
+        return None
+    if isinstance(binding.node, _FUNCTIONS):
+        top = top_of(binding.file, binding.node.body)
+        found = _past_imports(top, visits[0]) if visits else top
+        return _past_loading(found, visits) if found else None
+    return _past_loading(Place(binding, after=True), visits)
 
 
 def _frame(visit: Visit[Any], depth: int) -> Call | None:
@@ -135,14 +189,14 @@ def _past_imports(place: Place | None, first: Visit[Any]) -> Place | None:
 
 def _before_import(frame: Import, file: SourceFile, run: Run) -> Place | None:
     if run.entry and run.entry.function:  # The launcher imports the module itself.
-        return _in_module(file, None)
+        return after_imports(file, None)
     top = next((node for node in (frame.site.node, *file.ancestors(frame.site.node)) if node in file.tree.body), None)
     return Place(Site(file, top)) if isinstance(top, ast.stmt) else None
 
 
-def _in_module(file: SourceFile, first: Visit[Any] | None) -> Place:
+def after_imports(file: SourceFile, first: Visit[Any] | None) -> Place:
     """After the imports, as far as they come before the first visit."""
-    sites = [*(frame.site for frame in first.context.stack), first.effect.site] if first else []
+    sites = path_of(first) if first else []
     rows = [s.statement.node.lineno for s in sites if s.file is file and isinstance(_scope_of(s), ast.Module)]
     body = file.tree.body
     start = top_of(file, body)
@@ -167,7 +221,7 @@ def _is_setting(node: ast.stmt) -> bool:
 
 def _scope_of(site: Site, *, itself: bool = False) -> ast.AST:
     nodes = (*([site.node] if itself else []), *site.file.ancestors(site.node))
-    return next(node for node in nodes if isinstance(node, (*_FUNCTIONS, ast.Lambda, ast.Module)))
+    return next(node for node in nodes if isinstance(node, _SCOPES))
 
 
 def _bound_names(scope: ast.AST) -> list[str]:
@@ -181,5 +235,12 @@ def _bound_names(scope: ast.AST) -> list[str]:
     return names
 
 
-def _is_bound_once(variable: SeedVariable) -> bool:
-    return _bound_names(_scope_of(variable.site, itself=True)).count(variable.text.partition(".")[0]) == 1
+def _variable(text: str) -> str:
+    return re.split(r"[.\[]", text)[0]
+
+
+def is_bound_once(binding: Site, text: str) -> bool:
+    """Whether nothing but this statement, or this function's call, gives the variable a value."""
+    scope, name = _scope_of(binding, itself=True), _variable(text)
+    own = _bound_names(binding.node).count(name) if binding.node is not scope else 1
+    return _bound_names(scope).count(name) <= own

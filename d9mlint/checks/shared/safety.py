@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from d9mlint.analysis.effects import Seed
 from d9mlint.analysis.program import Run
-from d9mlint.checks.finding import Edit, Finding, Fix, Replace, SetArgument
+from d9mlint.checks.finding import Edit, Finding, Fix, Replace, SetArgument, texts_of
 from d9mlint.checks.shared import loading, sharing, variety
 from d9mlint.checks.shared.availability import runnable_fixes
 from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.roots import roots_of
 from d9mlint.checks.shared.timing import only_measures_time
 
 _PARALLELISM = re.compile(r"(\w+_)?(workers?|jobs|n?threads?|proc|parallel_calls)")
@@ -25,6 +26,8 @@ def vet(facts: Facts, finding: Finding) -> None:
 
 
 def _vetted(facts: Facts, finding: Finding, fix: Fix) -> Fix:
+    if finding.run and finding.run.entry and fix.path == finding.run.entry.file.path:
+        fix = _with_its_seed(facts, finding.run, fix)
     if fix.pins:
         for run in _runs_served(facts, finding, fix):
             fix = variety.with_ids_set_apart(facts, run, fix)
@@ -32,6 +35,13 @@ def _vetted(facts: Facts, finding: Finding, fix: Fix) -> Fix:
         fix = replace(fix, note=f"{fix.note}\n{_SERIAL}".strip())
     risk = fix.risk or next(filter(None, (condition(facts, finding, fix) for condition in CONDITIONS)), "")
     return replace(fix, risk=risk, also=tuple(_vetted(facts, finding, other) for other in fix.also))
+
+
+def _with_its_seed(facts: Facts, run: Run, fix: Fix) -> Fix:
+    """Add the option or constant that the fix reads, if the program does not have it yet."""
+    for root in roots_of(facts, run).setup_for(" ".join(text for edit in fix.edits for text in texts_of(edit))):
+        fix = replace(fix, edits=(*root.setup, *fix.edits), note=f"{root.note}\n{fix.note}".strip())
+    return fix
 
 
 def _names(facts: Facts, finding: Finding, fix: Fix) -> str:

@@ -1,18 +1,30 @@
-"""Fixes that seed a global stream, and the choice of a seed that nothing else has."""
+"""Fixes that seed the global streams: all that the program may use, from its one seed."""
 
 import ast
+import re
+import sys
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from typing import Any
 
-from d9mlint.analysis.effects import Call, Seed
-from d9mlint.analysis.flow import SEEDED, Status, Visit
+from d9mlint.analysis.effects import Call, Draw, Seed
+from d9mlint.analysis.flow import Status, Visit, Worker, is_fixed
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
-from d9mlint.analysis.tables import Row, Stream
 from d9mlint.analysis.values import PER_WORKER, Const, kind_of, taint_of
-from d9mlint.checks.finding import REPEATS, Edit, Fix, Insert, SetArgument, code, shown, some
+from d9mlint.checks.finding import REPEATS, Edit, Fix, SetArgument, code, shown, some
+from d9mlint.checks.shared import loading, ranks
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
-from d9mlint.checks.shared.placement import Place, precedes, start_of_program, with_variable
+from d9mlint.checks.shared.placement import Place, Visits, precedes, start_of_program
+from d9mlint.checks.shared.roots import Root, keyed, roots_of
 from d9mlint.source.files import Site
+from d9mlint.tables.schema import Row, Stream
+
+# Generators that give the same numbers as a global stream with the same seed.
+TWINS = {"numpy.random.RandomState": "numpy", "random.Random": "random", "torch.Generator": "torch"}
+_ONE_CALL = ("seed_everything", "set_seed")
+_SPLIT = "the ranks would not agree on the split at {}"
+_SECOND_SEED = "the program's own seed cannot be read in time, and a constant beside it would not follow it"
 
 
 def argument_of(site: Site, row: Row, parameters: Iterable[str]) -> Site | None:
@@ -34,47 +46,45 @@ def set_argument(site: Site, row: Row, name: str, text: str) -> SetArgument:
     return SetArgument(site, name, position, text, bare=position == 0)
 
 
-def fresh_seed(facts: Facts, run: Run, owner: object, streams: Sequence[Stream] = (), base: int | None = None) -> int:
-    """A seed that no generator has, and that these global streams are not given elsewhere in the run."""
-    if owner not in facts.taken_seeds:
-        taken = {number for runs, number in facts.taken_seeds.values() if run in runs}
-        for seed in run.trace.of(Seed):
-            source = seed.effect.source
-            clashes = (
-                seed.effect.made or not streams or any(s.base in streams or not s.name for s in seed.effect.streams)
-            )
-            if type(source) is Const and clashes:
-                taken.add(source.value)
-        number = facts.settings.seed if base is None else base
-        while number in taken:
-            number += 1
-        facts.taken_seeds[owner] = ({run}, number)
-    runs, number = facts.taken_seeds[owner]
-    runs.add(run)
-    return number
-
-
-def seed_text(facts: Facts, run: Run, owner: object, place: Place, streams: Sequence[Stream] = ()) -> str:
-    if place.variable is None:
-        return str(fresh_seed(facts, run, owner, streams))
-    offset = fresh_seed(facts, run, (owner, place.variable.text), streams, place.variable.value) - place.variable.value
-    return f"{place.variable.text} + {offset}" if offset else place.variable.text
-
-
-def seed_lines(seeders: Iterable[Stream], seed: str) -> list[str]:
-    """The fewest calls that seed these streams."""
-    wanted = sorted(set(seeders), key=lambda stream: (stream.name != "random", stream.name))
-    covered = {name for stream in wanted for name in stream.covers if len(stream.covers) > 1}
-    return [code(stream.seed_code, seed=seed) for stream in wanted if stream.seed_code and stream.name not in covered]
-
-
 def seed_fixes(facts: Facts, gap: Gap) -> list[Fix]:
     """Seed the stream beside the program's other seed calls, or through its helper, or at its start."""
     if gap.cause is not Cause.NEVER:
         return some(at_start(facts, [gap]))
-    same_run = (other for other in facts.gaps(Cause.NEVER) if other.run is gap.run)
-    together = [o for o in same_run if facts.as_reported(o, "unseeded-rng")]
-    return some(beside_other_seeds(facts, together), at_start(facts, together))
+    return facts.once(_fixes_for_all_gaps, gap.run)
+
+
+def _fixes_for_all_gaps(facts: Facts, run: Run) -> list[Fix]:
+    gaps = [gap for gap in facts.gaps(Cause.NEVER) if gap.run is run and facts.as_reported(gap, "unseeded-rng")]
+    return some(beside_other_seeds(facts, gaps), at_start(facts, gaps))
+
+
+def at_start(facts: Facts, gaps: list[Gap]) -> Fix | None:
+    return seed_entry(facts, gaps[0].run, _draws_of(gaps), [gap.seeder for gap in gaps])
+
+
+def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream] = ()) -> Fix | None:
+    """Seed these streams before the visits, and every other that the program may use and never seeds."""
+    process = visits[0].context.process if visits else None
+    if process and not _is_one_call(run, visits[0], process):
+        return None
+    start, roots = start_of_program(facts, run, visits), roots_of(facts, run)
+    found = roots.for_start(start, visits) if start else None
+    if found is None:
+        return None
+    place, root = found
+    rank = ""
+    if process:
+        rank = process.spawn.number if process.is_one_of_several or process.spawn.pooled else ""
+    elif not any(seed.effect.row.implicit for seed in run.trace.of(Seed)):  # Such a library seeds all ranks alike.
+        place, rank = _with_rank(facts, run, place, visits)
+    wanted = [*streams, *other_streams(facts, run, place, streams, process)]
+    lines = _lines(facts, run, place, wanted, root, rank, process)
+    if not lines:
+        return None
+    splits, risk = _splits_alike(facts, run, visits) if rank else ([], "")
+    if root.setup and roots.is_turned_by_user:
+        risk = _SECOND_SEED
+    return _seeding(lines, place, *splits, risk=risk or _risk_at(facts, run, place, rank))
 
 
 def beside_other_seeds(facts: Facts, gaps: list[Gap], among: Iterable[Visit[Seed]] | None = None) -> Fix | None:
@@ -88,52 +98,212 @@ def beside_other_seeds(facts: Facts, gaps: list[Gap], among: Iterable[Visit[Seed
             continue
         process = seed.context.process
         runs_once = facts.is_once(effect.site.node) or (process and seed.context.loops <= process.parent.loops + 1)
-        is_own = taint_of(effect.source) is PER_WORKER
-        is_alike = (process.is_one_of_several if process else bool(_rank_mark(run))) and not is_own
+        is_own = taint_of(effect.source) is PER_WORKER or ranks.is_read_in(argument)
+        is_alike = (process.is_one_of_several if process else ranks.is_distributed(facts, run)) and not is_own
         still_holds = any(draws[0].state.get(stream.base, Status("")).cause is seed for stream in effect.streams)
         if precedes(seed, draws) and runs_once and still_holds and not is_alike:
-            if lines := seed_lines((gap.seeder for gap in gaps), argument.text):
-                return _seeding(facts, gaps, lines, Insert(effect.site.statement, tuple(lines), after=True))
+            place, streams = Place(effect.site.statement, after=True), [gap.seeder for gap in gaps]
+            root = Root(argument.text, getattr(effect.source, "value", None), argument)
+            is_local = run.entry is not None and effect.site.file is run.entry.file
+            streams += other_streams(facts, run, place, streams, process) if is_local else []
+            if lines := [_line(facts, run, stream, root, "", None) for stream in fewest(streams)]:
+                is_ranked = is_own and (process is None or process.spawn.kind == "rank")
+                risk = _SPLIT.format(split.effect.site.place) if is_ranked and (split := _first_split(draws)) else ""
+                return _seeding(lines, place, risk=risk)
     return None
 
 
-def at_start(facts: Facts, gaps: list[Gap]) -> Fix | None:
-    run, draws = gaps[0].run, _draws_of(gaps)
-    start = start_of_program(facts, run, draws)
-    if start is None:
+def other_streams(
+    facts: Facts, run: Run, place: Place, wanted: Iterable[Stream], process: Worker | None
+) -> list[Stream]:
+    """The global streams that the program or its libraries may draw from unseen, and that nothing seeds."""
+    loaded = loading.loaded_at(facts, run, place.site, after=place.after)
+    libraries = loaded - set(sys.stdlib_module_names) - {"numpy", "d9m"}
+    names = ["random"] if libraries or "random" in loaded else []
+    # A library that is installed beside d9mlint shows that training will find NumPy there too.
+    if "numpy" in loaded or any(
+        _is_installed(name, "numpy") for name in libraries if not facts.tables.library_of(name)
+    ):
+        names.append("numpy")
+    frameworks = {draw.effect.row.library.framework for draw in run.trace.of(Draw)} & {"torch", "tensorflow"}
+    frameworks = (frameworks or {"torch", "tensorflow"}) & loaded
+    if "torch" in frameworks:
+        names.append("torch")
+    if "tensorflow" in frameworks and facts.tables.version("tensorflow") >= (2,) and not facts.tables.vintage.old_files:
+        names.append("keras" if "keras" in facts.program.modules.imported_names else "tensorflow")
+    seeds = (s.effect for s in run.trace.of(Seed) if s.context.process is process and not s.effect.row.implicit)
+    settled = {stream.base for seed in seeds for stream in seed.streams}
+    gaps = (gap for gap in facts.gaps(*Cause) if gap.run is run and gap.first.context.process is process)
+    settled |= {gap.stream for gap in gaps}  # Each has a finding of its own, or is suppressed.
+    streams = (facts.tables.streams[name] for name in names)
+    return [
+        stream
+        for stream in streams
+        if stream.base not in settled
+        and stream not in wanted
+        and not loading.risk_of(facts, run, place.insert(code(stream.seed_code, seed="")))
+    ]
+
+
+def is_taken(run: Run, root: Root, kind: str) -> bool:
+    """Whether the program gives this seed as it is to a global stream of some name, or to a twin of it."""
+    for seed in run.trace.of(Seed):
+        effect = seed.effect
+        if effect.row.implicit or not is_fixed(effect):
+            continue
+        argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
+        is_same = getattr(effect.source, "value", ()) == root.value or (argument and argument.text == root.text)
+        if is_same and kind in kinds_of(effect):
+            is_for_loader = kind == "torch" and not any(stream.name for stream in effect.streams)
+            if not is_for_loader or any(
+                d.status.cause is seed and d.effect.row.at != "use" for d in run.trace.of(Draw)
+            ):
+                return True
+    return False
+
+
+def kinds_of(seed: Seed) -> list[str]:
+    """Two seeds of one kind and one value give the same numbers."""
+    named = [stream.base.name for stream in seed.streams if stream.name]
+    return named or [next((kind for name, kind in TWINS.items() if seed.name.startswith(name)), "generator")]
+
+
+def _seeding(lines: list[str], place: Place, *edits: Edit, risk: str = "") -> Fix:
+    calls = [f"`{shown(line)}`" for line in lines if not line.startswith("seed = ")]
+    title = f"Add {', '.join(calls[:-1])}{' and ' * (len(calls) > 1)}{calls[-1]}"
+    return Fix(title, (place.insert(*lines), *edits), REPEATS, risk, seeds_entry=True)
+
+
+def _lines(
+    facts: Facts, run: Run, place: Place, streams: list[Stream], root: Root, rank: str, process: Worker | None
+) -> list[str]:
+    """The project's helper or the framework's one call where there is one, and a call for each stream left."""
+    lines, seed = [], f"{root.text} + {rank}" if rank else root.text
+    is_plain = not any(_needs_key(facts, run, stream, root, process) for stream in streams)
+    if is_plain and (call := _helper(facts, run, place, streams) or (None if rank else _one_call(facts, run, place))):
+        lines.append(code(call[0], seed=seed))
+        streams = [stream for stream in streams if stream.base not in call[1] or stream.same_as]
+    calls = fewest(streams)
+    if rank and not rank.isidentifier() and len(calls) + len(lines) > 1 and is_plain:
+        if not re.search(r"(?<![\w.'\"-])seed\b(?!=)", place.site.file.text):
+            lines = [f"seed = {seed}", *(line.replace(seed, "seed") for line in lines)]
+            return [*lines, *(code(stream.seed_code, seed="seed") for stream in calls)]
+    return [*lines, *(_line(facts, run, stream, root, rank, process) for stream in calls)]
+
+
+def _line(facts: Facts, run: Run, stream: Stream, root: Root, rank: str, process: Worker | None) -> str:
+    seed = f"{root.text} + {rank}" if rank else root.text
+    if _needs_key(facts, run, stream, root, process):
+        key = roots_of(facts, run).key_for((stream.base, process and process.spawn.site))
+        is_own_call = not stream.same_as and (stream.name == "numpy" or not rank or rank.isidentifier())
+        seed = keyed(root.text, key, stream.name if is_own_call else "", rank)
+    return code(stream.seed_code, seed=seed)
+
+
+def _needs_key(facts: Facts, run: Run, stream: Stream, root: Root, process: Worker | None) -> bool:
+    if process and process.spawn.kind != "rank":
+        return True
+    owner = process.spawn.site if process else run
+    return is_taken(run, root, stream.base.name) or not roots_of(facts, run).claims_plain(stream.base.name, owner)
+
+
+def fewest(streams: Iterable[Stream]) -> list[Stream]:
+    """Those whose seed calls cover them all."""
+    wanted = sorted(set(streams), key=lambda stream: (stream.name != "random", stream.name))
+    covered = {name for stream in wanted if len(stream.covers) > 1 for name in stream.covers}
+    return list({s.seed_code: s for s in reversed(wanted) if s.seed_code and s.name not in covered}.values())[::-1]
+
+
+def _helper(facts: Facts, run: Run, place: Place, streams: list[Stream]) -> tuple[str, frozenset[Stream]] | None:
+    """The project's own seed helper, if it is defined by then, takes a number and does nothing that could raise."""
+    file = place.site.file
+    in_function = any(isinstance(node, ast.FunctionDef) for node in file.ancestors(place.site.node))
+    for helper in run.helpers if run.entry and file is run.entry.file else ():
+        if not (helper.takes_seed and helper.streams & {stream.base for stream in streams}):
+            continue
+        definitions = [n for f in facts.files_of(run) for n in f.tree.body if getattr(n, "name", "") == helper.name]
+        if not all(isinstance(node, ast.FunctionDef) and _only_seeds(node) for node in definitions):
+            continue
+        for node in file.tree.body:
+            names = [alias.asname or alias.name for alias in node.names] if isinstance(node, ast.ImportFrom) else []
+            if helper.name in (*names, getattr(node, "name", "")):
+                if in_function or node.lineno < place.site.node.lineno + place.after:
+                    return f"{helper.name}({{seed}})", helper.streams
+    return None
+
+
+def _only_seeds(helper: ast.FunctionDef) -> bool:
+    parameter = next(iter((*helper.args.posonlyargs, *helper.args.args)), ast.arg("")).arg
+    parts = [node for node in ast.walk(helper) if isinstance(node, ast.Attribute | ast.Subscript)]
+    return not any(dotted(node.value) == parameter or "use_deterministic" in dotted(node) for node in parts)
+
+
+def _one_call(facts: Facts, run: Run, place: Place) -> tuple[str, frozenset[Stream]] | None:
+    """The call that seeds everything, of a framework that the file itself imports."""
+    if any(not seed.effect.made and not seed.effect.row.implicit for seed in run.trace.of(Seed)):
         return None
-    place = with_variable(facts, run, draws, start)
-    rank = ""
-    if process := draws[0].context.process:
-        spawn = process.spawn
-        is_repeated = process.parent.loops > (0 if spawn.many else 1) or not _is_only_a_worker(run, draws[0])
-        if is_repeated or (process.is_one_of_several and not spawn.number):
-            return None
-        rank = spawn.number if process.is_one_of_several else ""
-        place = place if place.site == start.site else start
-    elif mark := _rank_mark(run):
-        row = mark.effect.row
-        rank = code(row.rank_code)
-        is_after_start = precedes(mark, draws) and not mark.context.loops and not place.variable
-        if is_after_start and row.later_rank_code and isinstance(mark.effect.site.parent, ast.Expr):
-            place, rank = Place(mark.effect.site.statement, after=True), code(row.later_rank_code)
-    streams = [gap.stream for gap in gaps]
-    seed = seed_text(facts, run, (run, process, *streams), place, streams) + (f" + {rank}" if rank else "")
-    lines = _through_helper(run, place, streams, seed) or seed_lines((gap.seeder for gap in gaps), seed)
-    return _seeding(facts, gaps, lines, place.insert(*lines)) if lines else None
+    tables = facts.tables
+    for site in loading.statements_before(place.site, inclusive=place.after):
+        node = site.node
+        modules = [a.name for a in node.names] if isinstance(node, ast.Import) else [getattr(node, "module", "") or ""]
+        for name in (f"{module}.{function}" for module in filter(None, modules) for function in _ONE_CALL):
+            library = tables.library_of(name)
+            for row in tables.rows(tables.canonical(name)) if library and library.library != "d9m" else ():
+                if {"random", "numpy", "torch"} <= set(row.seeds) and "torch" in loading.loaded_by(facts, [site]):
+                    return f"{{{name}}}({{seed}})", frozenset(tables.streams[stream] for stream in row.seeds)
+    return None
 
 
-def _seeding(facts: Facts, gaps: list[Gap], lines: list[str], edit: Edit) -> Fix:
-    return Fix("Add " + " and ".join(f"`{shown(line)}`" for line in lines), (edit,), REPEATS)
+def _with_rank(facts: Facts, run: Run, place: Place, visits: Visits) -> tuple[Place, str]:
+    """Once a process group is up, it knows the rank under any launcher."""
+    if (
+        (mark := ranks.rank_mark(run))
+        and mark.effect.row.later_rank_code
+        and isinstance(mark.effect.site.parent, ast.Expr)
+    ):
+        start = mark.effect.site.statement
+        is_later = start == place.site or place.site in loading.statements_before(start)
+        if is_later and precedes(mark, visits) and not (mark.context.loops or mark.context.arms):
+            return Place(start, after=True), code(mark.effect.row.later_rank_code)
+    return place, facts.once(ranks.rank_code, run)
+
+
+def _first_split(visits: Visits) -> Visit[Draw] | None:
+    return next((visit for visit in visits if type(visit.effect) is Draw and ranks.is_split(visit)), None)
+
+
+def _splits_alike(facts: Facts, run: Run, visits: Visits) -> tuple[list[Edit], str]:
+    """Each split gets the seed without the rank."""
+    edits: list[Edit] = []
+    splits = {v.effect.site: v for v in visits if type(v.effect) is Draw and ranks.is_split(v)}
+    for number, (site, draw) in enumerate(splits.items()):
+        row, root = draw.effect.row, roots_of(facts, run).at(site, [draw])
+        process = draw.context.process
+        is_once = not draw.context.loops and (process is not None or facts.is_once(site.node))
+        if not (row.seed and draw.effect.direct and root and is_once and run.entry and site.file is run.entry.file):
+            return [], _SPLIT.format(site.place)
+        seed = keyed(root.text, roots_of(facts, run).key_for(site), "") if number else root.text
+        template = "{torch.Generator}().manual_seed({seed})" if row.seed[0] == "generator" else "{seed}"
+        edits.append(set_argument(site, row, row.seed[0], code(template, seed=seed)))
+    return edits, ""
+
+
+def _risk_at(facts: Facts, run: Run, place: Place, rank: str) -> str:
+    file, mark = place.site.file, ranks.rank_mark(run)
+    if rank and mark and not mark.effect.row.rank_code and re.search(r"num_nodes=(?!1\b)", mark.effect.site.text):
+        return "the rank among several nodes is not known this early"
+    if place.site.parent is file.tree and run.entry and file is run.entry.file:
+        if any(other.entry and other.entry.file is not file and file in facts.files_of(other) for other in facts.runs):
+            return f"another script imports `{file.path.name}`, and would be seeded by it"
+    return ""
 
 
 def _draws_of(gaps: list[Gap]) -> list[Visit[Any]]:
     return sorted((draw for gap in gaps for draw in gap.draws), key=lambda draw: draw.index)
 
 
-def _rank_mark(run: Run) -> Visit[Any] | None:
-    marks = run.trace.marks("distributed")
-    return next((m for m in marks if m.effect.row and m.effect.row.rank_code and not m.context.process), None)
+def _is_installed(*modules: str) -> bool:
+    return all(module.isidentifier() and find_spec(module) for module in modules)
 
 
 def _is_usable(seed: Visit[Seed], argument: Site) -> bool:
@@ -144,35 +314,15 @@ def _is_usable(seed: Visit[Seed], argument: Site) -> bool:
         return False
     is_number = kind_of(source) in ("int", "") and taint_of(source) in (None, PER_WORKER)
     calls = [node for node in ast.walk(argument.node) if isinstance(node, ast.Call)]
-    return is_number and all(ast.unparse(call.func).endswith(("int", "get", "rank")) for call in calls)
+    return is_number and all(ast.unparse(call.func).endswith(("int", "get", "getenv", "rank")) for call in calls)
 
 
-def _is_only_a_worker(run: Run, draw: Visit[Any]) -> bool:
-    process = draw.context.process
-    assert process is not None
-    frame = draw.context.stack[len(process.parent.stack)]
-    calls = (call for call in run.trace.of(Call) if isinstance(frame, Call) and call.effect.function is frame.function)
-    return all(call.context.worker is process for call in calls)
-
-
-def _through_helper(run: Run, place: Place, streams: list[Stream], seed: str) -> list[str]:
-    """Call the project's own seed helper, if it is defined by then."""
-    file = place.site.file
-    in_function = any(isinstance(node, ast.FunctionDef) for node in file.ancestors(place.site.node))
-    for helper in run.helpers if run.entry and file is run.entry.file else ():
-        for node in file.tree.body:
-            names = [alias.asname or alias.name for alias in node.names] if isinstance(node, ast.ImportFrom) else []
-            is_defined = helper.name in (*names, getattr(node, "name", ""))
-            if is_defined and (in_function or node.lineno < place.site.node.lineno) and helper.streams & set(streams):
-                return [f"{helper.name}({seed if helper.takes_seed else ''})"]
-    return []
-
-
-def is_seeded_alike(run: Run, visit: Visit[Any], stream: Stream) -> bool:
-    """Whether every rank has the same seed for a global stream at this point."""
-    status = visit.state.get(stream)
-    if status is None or status.kind != SEEDED or status.cause is None:
+def _is_one_call(run: Run, visit: Visit[Any], process: Worker) -> bool:
+    """Whether a worker's function runs only there, and once for each number that it is given."""
+    spawn, stack = process.spawn, visit.context.stack[len(process.parent.stack) :]
+    numbers_tasks = spawn.many or "map" in dotted(getattr(spawn.site.node, "func", spawn.site.node))
+    if process.parent.loops > (0 if numbers_tasks else 1) or not stack or not isinstance(frame := stack[0], Call):
         return False
-    process = visit.context.process
-    has_ranks = process.spawn.kind == "rank" if process else bool(run.trace.marks("distributed"))
-    return has_ranks and taint_of(status.cause.effect.source) is not PER_WORKER
+    if (process.is_one_of_several or spawn.pooled) and not spawn.number:
+        return False
+    return all(call.context.worker is process for call in run.trace.of(Call) if call.effect.function is frame.function)

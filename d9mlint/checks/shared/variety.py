@@ -147,8 +147,8 @@ class _Naming:
                 nodes = (n for n in file.nodes_near(f".{name}") if isinstance(n, ast.Attribute) and n.attr == name)
                 yield from (Site(file, node) for node in nodes if isinstance(node.ctx, ast.Load))
         elif isinstance(target.node, ast.Subscript):
-            nodes = (n for n in target.file.nodes_near(target.text) if isinstance(n, ast.Subscript))
-            yield from (use for use in map(target.at, nodes) if use.text == target.text)
+            items = (n for n in target.file.nodes_near(target.text) if isinstance(n, ast.Subscript))
+            yield from (use for use in map(target.at, items) if use.text == target.text)
 
 
 def _mode_of(call: ast.Call) -> str:

@@ -1,0 +1,94 @@
+"""Fixes that no rule has asked for: a run has shown the cause, where the analysis could not see it."""
+
+import ast
+from pathlib import Path
+from typing import NamedTuple
+
+from d9mlint.analysis.effects import Call, Seed
+from d9mlint.analysis.flow import Context
+from d9mlint.analysis.program import Run
+from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, SetArgument, code, shown, some
+from d9mlint.checks.shared import ranks
+from d9mlint.checks.shared.availability import can_import_d9m, with_reminder
+from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.generators import drawn_seed, give_seed, seed_for
+from d9mlint.checks.shared.placement import runs_at_most_once, start_of_program
+from d9mlint.checks.shared.roots import roots_of
+from d9mlint.checks.shared.seeding import is_taken, seed_entry
+from d9mlint.source.files import Site
+
+
+class Made(NamedTuple):
+    """Where a generator is made. `keyword` is the call's seed parameter, if that is known."""
+
+    path: Path
+    row: int
+    keyword: str = ""
+
+
+def for_entry(facts: Facts, run: Run) -> Finding:
+    """Seed every global stream that nothing seeds."""
+    visits = [draw for draw in facts.draws(run) if not draw.context.process][:1]
+    return _asked(run, None, "Seed the global streams", some(seed_entry(facts, run, visits)))
+
+
+def for_guard(facts: Facts, run: Run) -> Finding:
+    """A seeded guard reaches the generators that a library makes for itself. It tells ranks apart on its own."""
+    visits = [draw for draw in facts.draws(run) if not draw.context.process][:1]
+    start = start_of_program(facts, run, visits)
+    fixes = []
+    if start and (found := roots_of(facts, run).for_start(start, visits)):
+        line = code("{d9m.enable}(seed={seed})", seed=found[1].text)
+        is_found = any(can_import_d9m(facts, framework) for framework in ("torch", "tensorflow"))
+        risk = "" if is_found or facts.settings.plain_fixes is None else "`plain-fixes` rules out `d9m`"
+        fixes.append(Fix(f"Add `{shown(line)}`", (found[0].insert(line),), with_reminder(facts, REPEATS), risk))
+    return _asked(run, None, "Seed the generators that libraries make", fixes)
+
+
+def for_generator(facts: Facts, run: Run, made: Made) -> Finding:
+    file = facts.program.project.files.get(made.path)
+    nodes = file.nodes if file else []
+    calls = [n for n in nodes if isinstance(n, ast.Call) and n.lineno <= made.row <= (n.end_lineno or 0)]
+    known = next((s for s in run.trace.of(Seed) if s.effect.made and s.effect.site.node in calls), None)
+    edit: Edit | None = None
+    site = text = None
+    if known:
+        site, text = known.effect.site, seed_for(facts, run, known)
+        edit = give_seed(known, text) if text and known.effect.source is None else None
+    elif file and (call := _the_maker(calls, made.keyword)):
+        site = Site(file, call)
+        text = _seed_at(facts, run, site)
+        edit = SetArgument(site, made.keyword, None if made.keyword else 0, text, not made.keyword) if text else None
+    fixes = [Fix(f"Seed it with `{shown(text)}`", (edit,), REPEATS)] if edit and text else []
+    return _asked(run, site, f"Seed the generator made at {made.path.name}:{made.row}", fixes)
+
+
+def _the_maker(calls: list[ast.Call], keyword: str) -> ast.Call | None:
+    """The one call on a row that may lack a seed. A guess among several could make the program raise."""
+    if keyword:
+        named = [call for call in calls if any(k.arg == keyword for k in call.keywords)]
+        if named:
+            unset = [c for c in named if any(k.arg == keyword and ast.unparse(k.value) == "None" for k in c.keywords)]
+            return unset[0] if len(unset) == 1 else None
+        return calls[0] if len(calls) == 1 and all(k.arg for k in calls[0].keywords) else None
+    return calls[0] if len(calls) == 1 and not (calls[0].args or calls[0].keywords) else None
+
+
+def _seed_at(facts: Facts, run: Run, site: Site) -> str | None:
+    roots = roots_of(facts, run)
+    if runs_at_most_once(site) and not ranks.is_distributed(facts, run) and (root := roots.at(site, [])):
+        # Which algorithm the library has is not known, so no other stream may have this seed.
+        kinds = ("generator", "numpy", "random", "torch")
+        if not any(is_taken(run, root, kind) for kind in kinds) and all(roots.claims_plain(k, site) for k in kinds):
+            return root.text
+    around = set(site.file.ancestors(site.node))
+    visits = [call for call in run.trace.of(Call) if call.effect.function.node in around]
+    stream = facts.tables.streams["random"]
+    texts = [drawn_seed(facts, run, visit.context, visit.state, stream) for visit in visits]
+    return None if None in texts else drawn_seed(facts, run, Context(), {}, stream)
+
+
+def _asked(run: Run, site: Site | None, title: str, fixes: list[Fix]) -> Finding:
+    assert run.entry is not None
+    top = Site(run.entry.file, run.entry.file.tree.body[0])
+    return Finding(site or top, title, title, fixes, run=run, entry=run.entry.file.path)
