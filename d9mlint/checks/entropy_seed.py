@@ -13,6 +13,7 @@ from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Remove, Replace,
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
 from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
+from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.placement import runs_at_most_once
 from d9mlint.checks.shared.roots import free_number
 from d9mlint.checks.shared.seeding import argument_of, at_start
@@ -119,11 +120,8 @@ def _without_reseeding(facts: Facts, run: Run, seed: Visit[Seed]) -> Fix | None:
 
 
 def _mend_hash(entropy: Entropy) -> list[Fix]:
-    site = entropy.site
-    if not (isinstance(site.node, ast.Call) and site.text.startswith("hash(") and len(site.node.args) == 1):
-        return []
-    stable = code("{zlib.crc32}(str({value}).encode())", value=site.at(site.node.args[0]).text)
-    return [Fix("Use a checksum, which is not salted", (Replace(site, stable),), REPEATS)]
+    stable = stable_hash(entropy.site, is_text=False)
+    return [Fix("Use a checksum, which is not salted", (Replace(entropy.site, stable),), REPEATS)] if stable else []
 
 
 def _mend_reseed(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:

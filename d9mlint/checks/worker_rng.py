@@ -48,6 +48,7 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
     is_inside = seed is not None and worker in seed.context.workers()
     # Generators that are made in a loop are taken to be one for each worker.
     is_private = not stream.name and (is_inside or seed is None or (seed.effect.made and seed.context.loops > 0))
+    is_private = is_private or bool(seed and seed.effect.made and _is_keyed_by_task(seed, draw, worker))
     source = stream.title if stream.name else f"the generator from {seed.effect.site.place}" if seed else ""
     subject = f"{called(draw.effect)} draws from {source}"
     if seed and is_inside and is_kept_by_pool(run, seed):
@@ -73,6 +74,13 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
             lapse = "so its numbers depend on which worker takes the task" if kind == "pool" else "which each repeats"
             return _in_process(facts, gap, f"{subject} in worker processes, {lapse}")
     return None
+
+
+def _is_keyed_by_task(seed: Visit[Seed], draw: Visit[Draw], worker: Worker) -> bool:
+    """The task's own function makes the generator from the task's number, though an earlier call may have kept it."""
+    site = seed.effect.site
+    is_beside = site.statement.parent in draw.effect.site.file.ancestors(draw.effect.site.node)
+    return is_beside and any(isinstance(n, ast.Name) and n.id == worker.spawn.number for n in ast.walk(site.node))
 
 
 def _has_rival(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> bool:

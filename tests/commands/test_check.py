@@ -34,8 +34,10 @@ def test_concise_output_and_the_summary_of_a_fix(tmp_path):
     assert len(d9mlint(tmp_path, "--output-format", "concise").out.splitlines()) == 3
     assert d9mlint(tmp_path, "--fix") == (
         0,
+        "main.py:3: Add `random.seed(SEED)`\n"
         "Found 1 problem (1 fixed, 0 left).\n"
-        "note: Runs that should differ from each other now need different seeds.\n",
+        "note: Runs that should differ from each other now need different seeds (main.py:3).\n"
+        "To see whether two runs agree, run `d9mlint verify -- python main.py`.\n",
         "",
     )
     assert d9mlint(tmp_path) == (0, "No nondeterminism found.\n", "")

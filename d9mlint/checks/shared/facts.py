@@ -191,6 +191,9 @@ class Facts:
         return gaps
 
     def _is_picked_seed(self, draw: Visit[Draw], seed: Visit[Seed]) -> bool:
+        if not any(stream.name for stream in seed.effect.streams):
+            if seed.effect.site.node in draw.effect.site.file.ancestors(draw.effect.site.node):
+                return False  # An object takes its seed from a global stream, which is the one to seed.
         is_scalar = draw.effect.direct and seed_expression(draw.effect.site, seed.effect) is not None
         return not seed.effect.made and is_scalar and (self.is_once(draw.effect.site.node) or bool(draw.effect.gate))
 

@@ -169,8 +169,9 @@ def _tops_up(file: SourceFile, *, trains: bool) -> str:
     calls = [node for node in file.nodes_near("open", "load", "save", "_csv", "_text") if isinstance(node, ast.Call)]
     for call in sorted(calls, key=lambda call: call.lineno):
         site, method, mode = Site(file, call), dotted(call.func).rpartition(".")[2], _mode_of(call)
-        is_of_path = method.endswith("_text") or (method == "open" and dotted(call.func) != "open")
-        path = ast.unparse(call.func.value if is_of_path else call.args[0]) if is_of_path or call.args else ""  # type: ignore[attr-defined]
+        is_of_path = isinstance(call.func, ast.Attribute) and method in ("read_text", "write_text", "open")
+        subjects = [getattr(call.func, "value", call)] if is_of_path and len(call.args) < 2 else call.args
+        path = ast.unparse(subjects[0]) if subjects else ""
         in_loop = any(isinstance(node, ast.For | ast.While) for node in file.ancestors(call))
         if mode.startswith("a") and not re.search(r"log|hist", site.statement.text.partition("\n")[0], re.I):
             if not trains or (not in_loop and re.search(r"result|score", site.text, re.I)):
