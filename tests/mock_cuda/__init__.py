@@ -25,7 +25,7 @@ class Activity:
     syncs: int = 0
     timings: int = 0
     replays: int = 0
-    peak: int = 0  # The most bytes that were held, beyond those at the start.
+    peak: int = 0  # The most of the allocated bytes that were held at once.
     allocated: int = 0
 
     @property

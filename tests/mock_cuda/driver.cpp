@@ -50,6 +50,7 @@ struct Kernel {
 struct Block {
     size_t size;
     cudaMemoryType type;
+    size_t period;  // It counts only toward the `mock_take` that follows its allocation.
 };
 struct Device {
     std::mutex lock;
@@ -57,7 +58,7 @@ struct Device {
     std::map<const char *, Block> blocks;
     std::set<std::pair<int, int>> callbacks;  // Those that CUPTI's subscriber has enabled, by domain and id.
     std::string log;
-    size_t live = 0, peak = 0, allocated = 0;
+    size_t period = 0, live = 0, peak = 0, allocated = 0;
 };
 
 // Libraries register their kernels before our constructors run, and free memory after our destructors would.
@@ -92,9 +93,9 @@ void note(const char *kind, const std::string &name) {
     device().log += std::string(kind) + ' ' + name + '\n';
 }
 
-cudaError_t wait_for_device() {
+cudaError_t wait_for_device(bool is_captured = true) {
     note("sync", "-");
-    return capturing ? last_error = cudaErrorStreamCaptureUnsupported : cudaSuccess;
+    return capturing && is_captured ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
 }
 
 bool is_enabled(int domain, int id) {
@@ -163,7 +164,7 @@ cudaError_t allocate(void **address, size_t size, cudaMemoryType type) {
         return last_error = cudaErrorMemoryAllocation;
     Held held(device().lock);
     has_context = true;
-    device().blocks[static_cast<char *>(*address)] = {size, type};
+    device().blocks[static_cast<char *>(*address)] = {size, type, device().period};
     if (type == cudaMemoryTypeDevice) {
         device().allocated += size;
         device().peak = std::max(device().peak, device().live += size);
@@ -190,11 +191,10 @@ void mock_library_call(const char *name) { note("library", name); }
 // The log since the last call. `memory` gets the peak and the total that were allocated in that time.
 const char *mock_take(size_t memory[2]) {
     static std::string taken;
-    static size_t start;
     Held held(device().lock);
     taken = std::move(device().log), device().log.clear();
-    memory[0] = device().peak - start, memory[1] = device().allocated;
-    start = device().peak = device().live, device().allocated = 0;
+    memory[0] = device().peak, memory[1] = device().allocated;
+    device().period++, device().peak = device().live = device().allocated = 0;
     return taken.c_str();
 }
 
@@ -298,8 +298,9 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total) { return answer(free, *t
 cudaError_t cudaFree(void *address) {
     Held held(device().lock);
     if (auto block = device().blocks.extract(static_cast<char *>(address))) {
-        munmap(address, block.mapped().size + 1);
-        if (block.mapped().type == cudaMemoryTypeDevice) device().live -= block.mapped().size;
+        const auto [size, type, period] = block.mapped();
+        munmap(address, size + 1);
+        if (type == cudaMemoryTypeDevice && period == device().period) device().live -= size;
     }
     return cudaSuccess;
 }
@@ -315,8 +316,8 @@ cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t) {
 }
 
 // A graph would copy from or to pageable memory again on each replay, when it is long gone.
-cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind, cudaStream_t) {
-    if (capturing && size && !(type_of(to) && type_of(from))) return last_error = cudaErrorStreamCaptureUnsupported;
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind, cudaStream_t stream) {
+    if (capturing && stream && size && !(type_of(to) && type_of(from))) return cudaErrorStreamCaptureUnsupported;
     memmove(to, from, size);
     return cudaSuccess;
 }
@@ -332,7 +333,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *most) { return *le
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned, int) { return create(stream); }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) { return create(stream); }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) { return create(event); }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return wait_for_device(); }
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait_for_device(stream); }
 cudaError_t cudaEventSynchronize(cudaEvent_t) { return wait_for_device(); }
 cudaError_t cudaDeviceSynchronize() { return wait_for_device(); }
 cudaError_t cudaEventElapsedTime(float *time, cudaEvent_t, cudaEvent_t) { return note("timing", "-"), answer(time, 1); }

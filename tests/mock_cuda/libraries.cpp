@@ -1,4 +1,5 @@
-// The answers of cuDNN and cuBLAS that PyTorch acts on. `building.py` writes a stub for each of their other functions.
+// The answers of cuDNN, cuBLAS and cuSPARSE that PyTorch or a test acts on.
+// `building.py` writes a stub for each of their other functions.
 #include <cudnn.h>
 
 #include <algorithm>
@@ -45,6 +46,13 @@ cudnnStatus_t cudnnGetProperty(libraryPropertyType which, int *value) {
 
 int cublasLtMatmulAlgoGetHeuristic(void *, void *, void *, void *, void *, void *, void *, int, void *, int *count) {
     return *count = 1, 0;
+}
+
+void mock_library_call(const char *);
+
+int cusparseSpMM(void *, int, int, void *, void *, void *, void *, void *, int, int algorithm, void *) {
+    constexpr int COO_ALG2 = 2, CSR_ALG3 = 12;  // NVIDIA documents these two as deterministic.
+    return mock_library_call(algorithm == COO_ALG2 || algorithm == CSR_ALG3 ? "cusparseSpMM, ordered" : "cusparseSpMM"), 0;
 }
 
 #define CHOOSES(name, First, Second, Last, Choice)                                                             \

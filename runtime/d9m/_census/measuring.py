@@ -38,7 +38,7 @@ def measure(case: Case, backend: Any, mode: AbstractContextManager[Any], runs: i
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", d9m.NondeterminismWarning)
         try:
-            make, args, kwargs = _Builder(backend, size).parts(case)
+            make, args, kwargs = Builder(backend, size).parts(case)
             with mode:
                 step = backend.stepper(make, args, kwargs)
                 first: list[Any] = []
@@ -76,7 +76,7 @@ def _headline(message: object) -> str:
     return str(message).strip().partition("\n")[0][:240]
 
 
-class _Builder:
+class Builder:
     """Turns a case's description into objects, the same ones each time."""
 
     def __init__(self, backend: Any, size: str) -> None:

@@ -1,19 +1,21 @@
 """Give a verdict on compiled GPU code, in any of its wrappings: PTX, a cubin, a fat binary or a library."""
 
+import logging
 import mmap
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from d9m._kernels import cache, elf, ptx, sass, tools
+from d9m._kernels import cache, elf, fatbin, ptx, sass, tools
 from d9m._kernels.machine import Unreadable
 
-_FAT_BINARY = b"\x50\xed\x55\xba"
 _AMD_BUNDLE = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
 _CUDA_MACHINE = (190).to_bytes(2, "little")
-_BATCH = 128 << 20
+_BATCH = 64 << 20
+_QUICK = 4 << 20  # This much stored code takes a second or two to read.
 
 ROCM = "the audit cannot read code for AMD GPUs"
 
@@ -24,6 +26,7 @@ class Verdict(NamedTuple):
 
 
 CLEAN = Verdict()
+UNREAD = Verdict(gap="it has launched nothing yet")
 
 
 def attempt(read: Callable[[], Verdict]) -> Verdict:
@@ -44,25 +47,45 @@ def of_image(image: bytes) -> Verdict:
     return attempt(lambda: _cached(image, lambda: _read_image(image)))
 
 
-def of_library(path: str, for_nvidia: bool = True) -> Verdict:
-    """Judge the code that a library holds for one maker's GPUs."""
+def of_library(path: str, for_nvidia: bool = True, generations: Sequence[int] = (), quick: bool = False) -> Verdict:
+    """Judge the code that a library holds for one maker's GPUs. With `quick`, a long read gives `UNREAD` instead."""
 
     def read() -> Verdict:
-        with open(path, "rb") as file:
-            if file.read(len(elf.MAGIC)) != elf.MAGIC:
+        with _opened(path) as (data, sections):
+            if (code := sections.get(".nv_fatbin" if for_nvidia else ".hip_fatbin")) is None:
                 return CLEAN
-            status = os.fstat(file.fileno())
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                sections = {section.name for section in elf.Elf(data).sections}
-        if (".nv_fatbin" if for_nvidia else ".hip_fatbin") not in sections:
-            return CLEAN
-        if not for_nvidia:
-            raise Unreadable(ROCM)
-        # Some package managers give every file one fixed time of modification, so the time of change counts too.
-        key = ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode()
-        return _cached(key, lambda: _read_container(path))
+            if not for_nvidia:
+                raise Unreadable(ROCM)
+
+            def scan() -> Verdict:
+                # With the second section, the library registers its kernels by name, so `holds` can tell them.
+                if quick and code.size > _QUICK and ".nvFatBinSegment" in sections:
+                    return UNREAD
+                if code.size > _QUICK:
+                    logging.getLogger("d9m").warning("d9m is reading the GPU code in %s. It keeps the result.", path)
+                return _read_containers(fatbin.pieces(data, code.offset, code.offset + code.size, generations))
+
+            # Some package managers give every file one fixed time of modification, so the time of change counts too.
+            status = os.stat(path)
+            return _cached(
+                ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, *generations)).encode(), scan
+            )
 
     return attempt(read)
+
+
+def holds(path: str, symbols: Iterable[str]) -> bool:
+    """Whether a library registers all of these kernels."""
+    with _opened(path) as (data, sections):
+        text = sections[".rodata"]
+        return all(data.find(f"{each}\0".encode(), text.offset, text.offset + text.size) >= 0 for each in symbols)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[mmap.mmap, dict[str, elf.Section]]]:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        sections = elf.Elf(data).sections if data[: len(elf.MAGIC)] == elf.MAGIC else []
+        yield data, {section.name: section for section in sections}
 
 
 def _cached(key: bytes, read: Callable[[], Verdict]) -> Verdict:
@@ -79,35 +102,34 @@ def _read_image(image: bytes) -> Verdict:
         raise Unreadable(ROCM)
     if image.startswith(elf.MAGIC):
         return Verdict(sass.suspects([sass.Cubin(image)]))
-    if image.startswith(_FAT_BINARY):
-        with tempfile.TemporaryDirectory(prefix="d9m-") as folder:
-            path = Path(folder, "image.fatbin")
-            path.write_bytes(image)
-            return _read_container(str(path))
+    if image.startswith(fatbin.MAGIC):
+        return _read_containers([image])
     text = image.decode(errors="replace")
     if ".version" not in text or ".target" not in text:
         raise Unreadable("the code is neither PTX, a cubin nor a fat binary")
     return Verdict(ptx.suspects(text))
 
 
-def _read_container(path: str) -> Verdict:
-    """A kernel is a suspect if its code for any GPU is. It is a gap if none of its forms can be read."""
+def _read_containers(containers: Iterable[bytes]) -> Verdict:
+    """A kernel is a suspect if any of its forms is. It is a gap if none of them can be read."""
     suspects: dict[str, str] = {}
     read: set[str] = set()
     failed: dict[str, str] = {}
-    with tempfile.TemporaryDirectory(prefix="d9m-") as folder:
-        tools.run("cuobjdump", "-xelf", "all", "-xptx", "all", os.path.abspath(path), folder=folder)
-        for cubins in _by_generation(sorted(Path(folder).glob("*.cubin"))):
-            kernels = [name for cubin in cubins for name in cubin.kernels]
-            try:
-                suspects.update(sass.suspects(cubins))
-                read.update(kernels)
-            except Unreadable as error:
-                failed.update(dict.fromkeys(kernels, str(error)))
-        for file in sorted(Path(folder).glob("*.ptx")):
-            text = file.read_text(encoding="utf-8", errors="replace")
-            suspects = ptx.suspects(text) | suspects
-            read.update(ptx.kernels(text))
+    for container in containers:
+        with tempfile.TemporaryDirectory(prefix="d9m-") as folder:
+            Path(folder, "code.fatbin").write_bytes(container)
+            tools.run("cuobjdump", "-xelf", "all", "-xptx", "all", "code.fatbin", folder=folder)
+            for cubins in _by_generation(sorted(Path(folder).glob("*.cubin"))):
+                kernels = [name for cubin in cubins for name in cubin.kernels]
+                try:
+                    suspects.update(sass.suspects(cubins))
+                    read.update(kernels)
+                except Unreadable as error:
+                    failed.update(dict.fromkeys(kernels, str(error)))
+            for file in sorted(Path(folder).glob("*.ptx")):
+                text = file.read_text(encoding="utf-8", errors="replace")
+                suspects = ptx.suspects(text) | suspects
+                read.update(ptx.kernels(text))
     return Verdict(suspects, next((why for name, why in failed.items() if name not in read), None))
 
 

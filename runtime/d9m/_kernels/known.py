@@ -1,4 +1,4 @@
-"""The libraries and kernels that `known.toml` exempts."""
+"""The libraries and kernels that `known.toml` exempts, and the remedies for the others."""
 
 import fnmatch
 import functools
@@ -26,10 +26,20 @@ def passes(symbol: str) -> bool:
     return any(map(load()[2].match, names.spellings(symbol)))
 
 
+def remedy(symbol: str) -> str:
+    spellings = names.spellings(symbol)
+    return str(next(row["text"] for row in _table()["remedies"] if any(map(_any_of(row["names"]).match, spellings))))
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
 @functools.cache
 def load() -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
     """The patterns for packages, files and kernels."""
-    table: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    table = _table()
     kernels = (name for row in table["kernels"] for name in row["names"])
     return _any_of(table["libraries"]["packages"]), _any_of(table["libraries"]["files"]), _any_of(kernels)
 

@@ -4,7 +4,6 @@ import importlib.util
 import os
 import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -13,11 +12,8 @@ from d9m._kernels import machine, tools
 
 HERE = Path(__file__).parent
 NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(f"{each}/bin" for each in tools.toolkits()))
-TOOLKIT = Path(NVCC or "nvcc").resolve().parent.parent
-CUPTI_HEADERS = next(TOOLKIT.glob("**/cupti_driver_cbid.h"), Path()).parent if NVCC else Path()
 
 needs_nvcc = pytest.mark.skipif(not NVCC, reason="needs nvcc")
-needs_cupti_headers = pytest.mark.skipif(Path() == CUPTI_HEADERS, reason="needs nvcc and CUPTI's headers")
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is for Linux only")
 needs_cupy = pytest.mark.skipif(not importlib.util.find_spec("cupy"), reason="needs CuPy")
 needs_gpu = pytest.mark.skipif(not machine.has_nvidia_gpu(), reason="needs a CUDA GPU")
@@ -29,9 +25,3 @@ def nvcc(*arguments, output):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     return output
-
-
-def extension(folder, *options):
-    include = sysconfig.get_path("include")
-    source = HERE / "extension.cu"
-    return nvcc("-shared", "-Xcompiler=-fPIC", f"-I{include}", source, *options, output=folder / "extension.so")

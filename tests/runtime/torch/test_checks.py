@@ -286,6 +286,8 @@ def allowed_op_in_another_thread(name):
     began, may_end = threading.Event(), threading.Event()
 
     def wait(x):
+        if torch.get_deterministic_debug_mode() == 2:
+            raise RuntimeError("wait does not have a deterministic implementation, but you set it")
         began.set()
         may_end.wait(60)
         return x.clone()

@@ -1,4 +1,4 @@
-"""Hear of every kernel launch in the process, through NVIDIA's profiling interface."""
+"""Hear of the GPU code that the process loads and launches, through NVIDIA's profiling interface."""
 
 import ctypes
 import functools
@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable
 
 from d9m._adapters.cuda import libraries
-from d9m._core.locks import ForkSafeLock
 from d9m._kernels import tools
 from d9m._kernels.machine import Unreadable
 
-DRIVER_API = 1
+DRIVER_API, RESOURCE = 1, 3
+MODULE_LOADED = 6
 ENTER = 0
 TAKEN = 39
 # The runtime API launches through these too. `_ptsz` marks the variants for per-thread default streams.
@@ -23,8 +23,6 @@ LAUNCHES = {
     "cuLaunchKernelEx": 652,
     "cuLaunchKernelEx_ptsz": 653,
 }
-
-_enabling = ForkSafeLock()  # CUPTI leaves it to us to keep these calls apart.
 
 
 class Call(ctypes.Structure):
@@ -39,11 +37,31 @@ class Call(ctypes.Structure):
     )
 
 
+class _Module(ctypes.Structure):
+    """`CUpti_ModuleResourceData`."""
+
+    _fields_ = (("moduleId", ctypes.c_uint32), ("cubinSize", ctypes.c_size_t), ("pCubin", ctypes.c_void_p))
+
+
+class _Resource(ctypes.Structure):
+    """`CUpti_ResourceData`."""
+
+    _fields_ = (("context", ctypes.c_void_p), ("stream", ctypes.c_void_p), ("module", ctypes.POINTER(_Module)))
+
+
+def loaded_cubin(address: int) -> bytes:
+    module = _Resource.from_address(address).module.contents
+    return ctypes.string_at(module.pCubin, module.cubinSize)
+
+
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p)
 
 
 class Subscription:
-    """CUPTI calls `callback(None, domain, id, address of a Call)` in the launching thread, before and after."""
+    """CUPTI calls `callback(None, domain, id, address)` in the thread at work, for a launch both before and after.
+
+    It leaves it to the caller to keep the calls of `listen` apart.
+    """
 
     def __init__(self, callback: Callable[..., object]) -> None:
         self._library = _library()
@@ -58,11 +76,11 @@ class Subscription:
             self.close()
             raise Unreadable(f"CUPTI refused to report launches, with status {status}")
 
-    def listen(self, on: bool) -> int:
+    def listen(self, launches: bool, modules: bool = False) -> int:
         """Return the status for `cuLaunchKernel`. An older CUPTI does not know all of the others."""
         enable = self._library.cuptiEnableCallback
-        with _enabling:
-            statuses = [enable(int(on), self._handle, DRIVER_API, each) for each in LAUNCHES.values()]
+        statuses = [enable(int(launches), self._handle, DRIVER_API, each) for each in LAUNCHES.values()]
+        enable(int(modules), self._handle, RESOURCE, MODULE_LOADED)
         return int(statuses[0])
 
     def close(self) -> None:
@@ -77,6 +95,8 @@ def _pointer(callback: Callable[..., object]) -> object:
 
 def _library() -> ctypes.CDLL:
     """Prefer the copy that the framework has loaded, since two copies cannot share the driver."""
+    if hasattr(process := ctypes.CDLL(None), "cuptiSubscribe"):
+        return process
     paths = [path for path in libraries.loaded() if os.path.basename(path).startswith("libcupti")]
     places = [(folder, "*/lib") for folder in tools.package_folders("nvidia")]
     places += [(folder, inner) for folder in tools.toolkits() for inner in ("extras/CUPTI/lib64", "lib64", "lib")]

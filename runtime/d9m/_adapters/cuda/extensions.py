@@ -1,30 +1,29 @@
 """Audit the kernels of C++ extensions.
 
-Each library is read once. Launches are watched only while one holds a suspect kernel that some guard does not allow,
-since CUPTI then calls Python for every launch in the process.
+Each library is read once: a small one when it is loaded, and a large one when it first launches. CUPTI is used only
+while one is unread, or holds a suspect kernel that some guard does not allow.
 """
 
 import atexit
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 from d9m._adapters.cuda import EXTENSIONS, deferred, launches, libraries, verdicts
+from d9m._adapters.cuda.libraries import Library
 from d9m._core import patches, report, scopes
-from d9m._core.errors import Offence
 from d9m._core.locks import ForkSafeLock
 from d9m._core.options import Policy
 from d9m._core.uncompiled import uncompiled
-from d9m._kernels import images, known, machine
-from d9m._kernels.images import Verdict
+from d9m._kernels import images, machine
 
 _log = logging.getLogger("d9m")
 _lock = ForkSafeLock()
-_verdicts: dict[str, Verdict] = {}  # By the library's path.
+_libraries: dict[str, Library] = {}  # By path.
 
 
 class _State:
@@ -45,8 +44,8 @@ def watch(_: ModuleType, undo: ExitStack) -> None:
     _state = _State()
     _state.open = True
     undo.callback(_close)
-    for path in [path for path, verdict in _verdicts.items() if verdict.gap]:
-        del _verdicts[path]  # The missing tool may have been installed since.
+    for path in [path for path, library in _libraries.items() if library.verdict.gap]:
+        del _libraries[path]  # The missing tool may have been installed since.
     libraries.after_each_load(refresh, undo)
     refresh()
 
@@ -58,7 +57,7 @@ def follow_policy(_: ModuleType, undo: ExitStack) -> None:
 
 
 def refuses_any(policy: Policy) -> bool:
-    return any(_refused(policy))
+    return any(library.worries(policy) for library in list(_libraries.values()))
 
 
 def watch_tensorflow(tensorflow: ModuleType, undo: ExitStack) -> None:
@@ -90,8 +89,8 @@ def _yielding_to(profiler: str) -> Callable[[Any], Callable[..., Any]]:
 
 
 @uncompiled
-def refresh() -> None:
-    """Read the libraries that are new, and start or stop watching launches."""
+def refresh(newest: str = "") -> None:
+    """Look at the libraries that are new, and start or stop watching. `newest` has been loaded only now."""
     with _lock:
         if _state.busy or not _state.open or not scopes.OPEN:
             return
@@ -99,47 +98,40 @@ def refresh() -> None:
         try:
             with verdicts.fail_safe(EXTENSIONS):
                 if not _postponed():
-                    _read_new()
-                    _settle()
+                    _settle(os.path.realpath(newest))
         finally:
             _state.busy = False
 
 
-def _read_new() -> None:
+def _settle(newest: str) -> None:
+    generations, in_use = machine.generations(), machine.is_in_use()
     for path in libraries.loaded():
-        if path not in _verdicts:
-            _verdicts[path] = verdict = _judge(path)
-            launches.suspects.update({name.encode(): (name, how) for name, how in verdict.suspects.items()})
+        if path not in _libraries:
+            _libraries[path] = Library(path, idle=path == newest and machine.loads_lazily())
+            _libraries[path].read(generations, quick=True)
+    watched = [library for library in _libraries.values() if library.worries_any]
+    for library in _libraries.values():  # Of one that is not watched, no load would be heard.
+        library.idle = library in watched and (library.idle or not in_use)
 
-
-def _judge(path: str) -> Verdict:
-    # A file that has been deleted is, as a rule, a system library that was upgraded.
-    if known.is_covered(path) or not os.path.exists(path):
-        return images.CLEAN
-    return verdicts.unknown(images.of_library(path, for_nvidia=machine.has_nvidia_gpu()))
-
-
-def _settle() -> None:
-    kernels = sorted({each.op for policy in scopes.policies() for each in _refused(policy)})
-    if not kernels:
+    kernels = sorted(
+        {each.op for library in watched for policy in scopes.policies() for each in library.refused(policy)}
+    )
+    if not watched:
         launches.stop()
     elif _state.obstacle is None:
         try:
-            if launches.start():  # It slows the program, and allowing these kernels is the way out.
-                _log.info("watching every launch, for: %s", ", ".join(f"kernel:{each}" for each in kernels))
+            if launches.watch(watched, generations):  # It slows the program, and allowing these kernels is the way out.
+                reasons = [*(f"kernel:{each}" for each in kernels), *(each.name for each in watched)]
+                _log.info("watching launches, for: %s", ", ".join(reasons))
         except machine.Unreadable as error:
             _state.obstacle = str(error)
-    if kernels and _state.obstacle is not None:
-        report.unchecked(f"for launches of kernels that add floats atomically ({_listed(kernels)})", _state.obstacle)
+    if watched and _state.obstacle is not None:
+        which = f"kernels that add floats atomically ({_listed(kernels)})" if kernels else "kernels"
+        report.unchecked(f"for launches of {which} in {_listed(each.name for each in watched)}", _state.obstacle)
 
-    if gaps := {path: verdict.gap for path, verdict in _verdicts.items() if verdict.gap}:
-        files = _listed(map(os.path.basename, gaps))
-        report.unchecked(EXTENSIONS, f"it could not read {files}, as {next(iter(gaps.values()))}")
-
-
-def _refused(policy: Policy) -> Iterator[Offence]:
-    offences = (verdicts.offence(*each) for each in list(launches.suspects.values()))
-    return (each for each in offences if not policy.allows(each))
+    gaps = {each.name: each.verdict.gap for each in _libraries.values() if each.verdict != images.UNREAD}
+    if gaps := {name: gap for name, gap in gaps.items() if gap}:
+        report.unchecked(EXTENSIONS, f"it could not read {_listed(gaps)}, as {next(iter(gaps.values()))}")
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -162,6 +154,8 @@ def _close() -> None:
     with _lock:
         _state.open = False
         launches.stop()
+        for library in _libraries.values():
+            library.idle = False
         if _state.awaits_cuda:
             cuda = sys.modules["torch"].cuda
             cuda._queued_calls = [each for each in cuda._queued_calls if each[0] is not refresh]

@@ -1,11 +1,10 @@
 """Report a suspect kernel's launch, and keep the audit's own failures from reaching the program."""
 
 import functools
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from d9m._adapters.torch import checks
+from d9m._adapters.torch import checks, origins
 from d9m._core import report
 from d9m._core.errors import NondeterminismError, NondeterminismWarning, Offence
 from d9m._core.messages import Place
@@ -13,29 +12,22 @@ from d9m._kernels import images, known, names
 from d9m._kernels.images import Verdict
 
 _WHY = "GPU threads add into the same cells in no fixed order, so rounding varies by run."
-_REMEDY = (
-    "Give each block its own cells and sum those afterwards, or add integers. "
-    "A kernel that orders its additions, or adds to each cell once, is safe to allow."
-)
-_COMPILED = re.compile(r"triton_[a-z]{3}_fused")
-_COMPILED_REMEDY = (
-    "`torch.compile` made this kernel from the ops in its name. Make the first call of the compiled code inside the "
-    "guard, or keep the op that scatters out of the graph with `torch.compiler.disable`."
-)
 
 
 @functools.cache
 def offence(symbol: str, evidence: str) -> Offence:
     spellings = names.spellings(symbol)
-    remedy = _COMPILED_REMEDY if _COMPILED.match(symbol) else _REMEDY
     exemptions = tuple(f"kernel:{each}" for each in spellings)
-    return Offence(spellings[0], f"adds floats atomically, with {evidence}", _WHY, remedy, exemptions)
+    return Offence(spellings[0], f"adds floats atomically, with {evidence}", _WHY, known.remedy(symbol), exemptions)
 
 
-def launched(symbol: str, evidence: str, place: Place | None = None) -> None:
+def launched(symbol: str, evidence: str, place: Place | None = None, library: str = "") -> None:
     """Report a launch, unless it is inside an op that the guard has let through."""
     if not checks.is_excused():
-        report.offend(offence(symbol, evidence), place)
+        found, node = offence(symbol, evidence), origins.running_node()
+        where = [f"in `{library}`"] if library else []
+        where += [f"in the backward pass of `{node.name()}`"] if node else []
+        report.offend(found._replace(problem=", ".join([found.problem, *where])), place)
 
 
 def unknown(verdict: Verdict) -> Verdict:

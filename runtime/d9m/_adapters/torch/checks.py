@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from d9m._adapters.torch import hazards, mode, origins, refusals
@@ -13,6 +14,7 @@ from d9m._core.messages import Place
 from d9m._core.options import Policy
 
 _state = threading.local()
+_refusing: set[str] = set()  # The allowed operators that have refused to run in strict mode.
 
 
 def is_excused() -> bool:
@@ -29,9 +31,9 @@ def policy() -> Policy | None:
 
 def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     options = policy()
-    if options is None or is_excused():
+    if options is None:
         return run()
-    if _is_foretold(hazard, on_gpu, options) and hazard.when(*args, **kwargs):
+    if not is_excused() and _is_foretold(hazard, on_gpu, options) and hazard.when(*args, **kwargs):
         if hazard.refusal:
             offend(hazard, args, refusals.foretold(hazard.refusal))
             return _excused(run)
@@ -44,16 +46,37 @@ def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any,
     except RuntimeError as error:
         if isinstance(error, NondeterminismError) or (refusal := refusals.recognise(error)) is None:
             raise
-        offend(hazard, args, refusal, error)
+        if not is_excused():
+            offend(hazard, args, refusal, error)
     return _excused(run)
 
 
-def check_custom(hazard: Hazard, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """An extension's operator is made of other ops and kernels, and allowing it allows those."""
+def check_custom(
+    hazard: Hazard, mutates: bool, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """An extension's operator is made of other ops and kernels, and allowing it allows those.
+
+    Other threads wait while the mode is relaxed, so that is kept for an operator that refuses to run without it, and
+    for one that changes its arguments and so cannot be tried twice.
+    """
     options = policy()
-    if options and not is_excused() and not set(options.allow).isdisjoint(hazards.names(hazard)):
-        return _excused(run)
-    return check(hazard, True, run, args, kwargs)
+    if options is None or set(options.allow).isdisjoint(hazards.names(hazard)):
+        return check(hazard, True, run, args, kwargs)
+    if not mutates and hazard.ops not in _refusing:
+        try:
+            with _excusing():
+                return run()
+        except RuntimeError as error:
+            if refusals.recognise(error) is None:
+                raise
+        _refusing.add(hazard.ops)
+    return _excused(run)
+
+
+def strictly(run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wait until no other thread has the mode relaxed."""
+    with mode.lock:
+        return run()
 
 
 def is_previewed(options: Policy) -> bool:
@@ -97,11 +120,18 @@ def _excused(run: Callable[[], Any]) -> Any:
         results.append(run())
         return element
 
-    with mode.relaxed():
-        _state.excused = True
-        try:
-            # Torch holds its warning back until one of its own functions returns. This one calls ours and returns.
-            sys.modules["torch"].zeros(1, device="cpu").apply_(call)
-        finally:
-            _state.excused = False
+    with mode.relaxed(), _excusing():
+        # Torch holds its warning back until one of its own functions returns. This one calls ours and returns.
+        sys.modules["torch"].zeros(1, device="cpu").apply_(call)
     return results[0]
+
+
+@contextmanager
+def _excusing() -> Iterator[None]:
+    """A backward pass in here stays in this thread. Autograd's own would lack the excuse, and wait for our lock."""
+    before, _state.excused = is_excused(), True
+    try:
+        with sys.modules["torch"].autograd.set_multithreading_enabled(False):
+            yield
+    finally:
+        _state.excused = before

@@ -119,12 +119,22 @@ HAZARDS = [
     # A batch goes to the same routine of cuSPARSE.
     Hazard("bmm.out", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("SparseCsr",), substituted=False),
     Hazard("baddbmm.out", silent="sparse.mm", when=_adds_sparse_by_dense, layouts=("SparseCsr",), substituted=False),
+    Hazard("hspmm hspmm.out", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("Sparse",), substituted=False),
     _vision("roi_align", "roi_align_backward_kernel", when=_never),
     _vision("roi_pool", "roi_pool_backward_kernel"),
     _vision("ps_roi_align", "ps_roi_align_backward_kernel"),
     _vision("ps_roi_pool", "ps_roi_pool_backward_kernel"),
     _vision("deform_conv2d", "compute_grad_input"),
 ]
+
+# These never refuse, but under `warn_only` they take kernels that vary. Each has the prefix of its dispatch key.
+NEED_STRICT = {
+    "scaled_dot_product_attention": "Autograd",
+    "_flash_attention_backward": "",
+    "_efficient_attention_backward": "",
+    "_scaled_dot_product_flash_attention_backward": "",
+    "_scaled_dot_product_efficient_attention_backward": "",
+}
 
 
 def names(hazard: Hazard) -> tuple[str, ...]:

@@ -60,6 +60,9 @@ HOOKS = [
     Hook("torchvision", _tracing("torchvision")),
     Hook("torch", _ops("watchers", lambda watchers, _, undo: watchers.trace_custom_functions(undo))),
     Hook("torch", _ops("watchers", lambda watchers, _, undo: watchers.check_alerts(undo))),
+    Hook(
+        "torch", _ops("watchers", lambda watchers, _, undo: watchers.keep_strict(undo)), lambda policy: policy.lenient
+    ),
     Hook("torch._inductor.codecache", _ops("compiler", lambda ops, module, undo: ops.key_cache(module, undo))),
     Hook("torch._inductor.lowering", _ops("compiler", lambda ops, module, undo: ops.lower_scans(module, undo))),
     Hook("torch", _admit_age(True, "the ops that vary in PyTorch's deterministic mode with no error")),

@@ -26,12 +26,12 @@ def make_strict(undo: ExitStack) -> None:
 @contextmanager
 def relaxed() -> Iterator[None]:
     """Turn refusals into warnings, and hide those."""
-    with lock, _relaxation:
+    with lock, ExitStack() if _get()[1] else _relaxation as undo:  # An inner one must not end the outer.
         filters: Any = warnings.filters  # `catch_warnings` would make every other warning repeat.
         filters.insert(0, _QUIET)
-        _relaxation.callback(filters.remove, _QUIET)
+        undo.callback(filters.remove, _QUIET)
         is_on, warn_only = _get()
-        _relaxation.callback(_set, is_on, warn_only)
+        undo.callback(_set, is_on, warn_only)
         _set(is_on, True)
         yield
 

@@ -4,6 +4,7 @@ import re
 import sys
 import threading
 import weakref
+from collections import OrderedDict
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from d9m._core.frames import Site
 from d9m._core.messages import Place
 
 _KEY = "_d9m_origin"
+_KEPT = 4096
 
 
 class Origin(NamedTuple):
@@ -23,6 +25,7 @@ class Origin(NamedTuple):
 
 # A compiled graph is one node, so the ops in it are told apart by their operator and the shape of their result.
 _traced: dict[str, dict[str, Origin]] = {}
+_launched: OrderedDict[int, Origin] = OrderedDict()  # By the node's sequence number.
 
 
 def now() -> Origin:
@@ -34,6 +37,15 @@ def attach(node: Any, origin: Origin) -> None:
     _notes(node)[_KEY] = origin
 
 
+def note_launch() -> None:
+    """Keep the line of an extension's launch, if it may be the forward pass of a node that C++ has just made."""
+    torch = sys.modules.get("torch")
+    if torch is not None and not torch.is_grad_enabled() and running_node() is None:
+        _launched.setdefault(torch.autograd._get_sequence_nr() - 1, now())
+        if len(_launched) > _KEPT:
+            _launched.popitem(last=False)
+
+
 def note_traced(op: str, result: Any) -> bool:
     """If the compiler is tracing `op`, keep its line."""
     if origin := _being_traced():
@@ -41,14 +53,18 @@ def note_traced(op: str, result: Any) -> bool:
     return origin is not None
 
 
+def running_node() -> Any:
+    current = getattr(getattr(sys.modules.get("torch"), "_C", None), "_current_autograd_node", None)
+    return current and current()
+
+
 def of_running_node(forward: str = "", grad: Any = None) -> Origin | None:
     """In a backward pass, where the running node was made. `forward` and `grad` pick an op in a compiled graph."""
-    torch = sys.modules.get("torch")
-    current = getattr(getattr(torch, "_C", None), "_current_autograd_node", None)
-    node = current and current()
-    if node is None:
+    if (node := running_node()) is None:
         return None
     origin: Origin | None = _notes(node).get(_KEY)
+    if origin is None and _launched and "CppNode<" in node.name():
+        return _launched.get(node._sequence_nr())
     if type(node).__name__ == "CompiledFunctionBackward" and (lines := _traced.get(forward)):
         traced = lines.get(str(getattr(grad, "shape", None))) or next(reversed(lines.values()))
         return traced._replace(thread=(origin or traced).thread)
@@ -61,9 +77,19 @@ def complete(place: Place, forward: str = "", grad: Any = None) -> Place:
     if traced := _being_traced():
         return Place(traced.site or place.site, module=_path(traced))
     origin = of_running_node(forward, grad)
+    if running_node() is not None and (not place.site or _frames.owner(place.site.file) is not _frames.Owner.USER):
+        place = _of_waiting_thread(origin) or place
     if origin is None or _is_recomputing(place.site):
         return place._replace(module=_path(now()))
     return Place(place.site, origin.site, _path(origin), origin.thread)
+
+
+def _of_waiting_thread(origin: Origin | None) -> Place | None:
+    """Autograd's thread for a GPU has no line of the user's, but the thread that waits for it has."""
+    stacks = sys._current_frames().items()
+    waiting = {thread: frame for thread, frame in stacks if frame.f_code.co_name == "_engine_run_backward"}
+    thread = origin.thread if origin and origin.thread in waiting else next(iter(waiting), None)
+    return None if thread is None else Place(_frames.here(waiting[thread]), thread=thread)
 
 
 def _is_recomputing(site: Site | None) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from d9m._adapters.torch import checks, dispatcher, origins, refusals
-from d9m._adapters.torch.hazards import HAZARDS, Hazard
+from d9m._adapters.torch.hazards import HAZARDS, NEED_STRICT, Hazard
 from d9m._core.patches import wrap
 from d9m._core.uncompiled import uncompiled
 from d9m._ops.torch import routes
@@ -45,10 +45,19 @@ def check_named(op: str, undo: ExitStack) -> None:
     hazard = Hazard(" ".join(f"{op}.{overload}" for overload in packet.overloads()))
     judge = functools.partial(checks.check, hazard, True)
     if namespace != "aten":  # Torch's own run strictly first: they may have a deterministic kernel for some arguments.
-        judge = functools.partial(checks.check_custom, hazard)
+        judge = functools.partial(
+            checks.check_custom, hazard, any(each.is_mutable for each in packet._schemas.values())
+        )
     for device in routes.built_devices() | {"CPU"}:
         for overload in hazard.ops.split():
             dispatcher.watch(overload, device, judge, undo)
+
+
+def keep_strict(undo: ExitStack) -> None:
+    """Keep the ops that vary under `warn_only` out of the moments in which an allowed op runs."""
+    for device in routes.built_devices():
+        for op, prefix in NEED_STRICT.items():
+            dispatcher.watch(op, prefix + device, checks.strictly, undo)
 
 
 def _checking_awaited(call: Callable[..., Any]) -> Callable[..., Any]:

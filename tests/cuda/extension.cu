@@ -1,4 +1,4 @@
-// A Python extension, which `ctypes` can load too. With -DSTAND_IN it reports its launches to `cupti_stand_in.cpp`.
+// A Python extension, which `ctypes` can load too. With -DLARGE it has too much GPU code to be read at once.
 #include <Python.h>
 
 #include <csignal>
@@ -17,10 +17,10 @@ __global__ void roi_pool_backward_kernel_impl(T* sum) { atomicAdd(sum, T(1)); }
 template __global__ void roi_pool_backward_kernel_impl(float*);
 }
 
-#ifdef STAND_IN
-extern "C" void report_launch(const char* symbol);
-static void launch(bool floats) { report_launch(floats ? "_ZN4demo5totalIfEEvPT_" : "_ZN4demo5totalIiEEvPT_"); }
-#else
+#ifdef LARGE
+__device__ char ballast[5 << 20] = {1};
+#endif
+
 static void* cell;
 static cudaStream_t stream;
 static void launch(bool floats) {
@@ -29,7 +29,6 @@ static void launch(bool floats) {
     else demo::total<<<1, 32, 0, stream>>>((int*)cell);
 }
 extern "C" void use_stream(cudaStream_t wanted) { stream = wanted; }
-#endif
 
 // More launches follow the one that matters, as they would in a real op.
 extern "C" void sum(int floats) { launch(floats), launch(false), launch(false); }

@@ -4,23 +4,21 @@ import os
 import re
 import textwrap
 
+import mock_cuda
 import pytest
-from runtime.audit import building
-from runtime.audit.building import CUPTI_HEADERS, HERE, needs_cupti_headers, needs_no_gpu, needs_triton, nvcc
+from mock_cuda.building import folders
 
 from d9m._adapters.cuda import cupti
 
-pytestmark = [needs_cupti_headers, needs_triton]
+pytestmark = mock_cuda.needs_mock
 
 PRELUDE = """
 import contextlib, ctypes, os, sys, warnings
 import d9m
-from d9m._kernels import machine
 
-PATH = os.path.join(os.environ["FOLDER"], "extension.so")
+PATH, LARGE = (os.path.join(os.environ["FOLDER"], name) for name in ("extension.so", "large.so"))
 sys.path.append(os.environ["FOLDER"])
-machine.has_amd_gpu = lambda: False
-machine.has_nvidia_gpu = lambda: os.environ["GPU"] == "1"
+driver = ctypes.CDLL("libcuda.so.1")
 said = []
 warnings.simplefilter("always")
 warnings.showwarning = lambda message, kind, *_: kind is d9m.NondeterminismWarning and said.append(str(message))
@@ -41,20 +39,13 @@ def raises(kind=d9m.NondeterminismError):
 """
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("extension")
-    options = "-shared", "-Xcompiler=-fPIC", "-cudart=none", f"-I{CUPTI_HEADERS}"
-    stand_in = nvcc(*options, HERE / "cupti_stand_in.cpp", output=folder / "libcupti_stand_in.so")
-    building.extension(folder, "-DSTAND_IN", "-gencode=arch=compute_80,code=sm_80", stand_in)
-    return folder
-
-
 @pytest.fixture
-def check(run, folder):
-    def check(source, gpu=True, cache="cache", **options):
-        variables = {"FOLDER": str(folder), "GPU": str(int(gpu)), "D9M_CACHE_DIR": str(folder / cache)}
-        result = run(PRELUDE + textwrap.dedent(source), **variables, **options)
+def check(run, extension):
+    folder = extension.parent
+
+    def check(source, *args, cache="cache"):
+        variables = {"FOLDER": str(folder), "D9M_CACHE_DIR": str(folder / cache)}
+        result = run(PRELUDE + textwrap.dedent(source), *args, **variables)
         assert "Exception ignored" not in result.stderr
         return result
 
@@ -62,7 +53,7 @@ def check(run, folder):
 
 
 def test_the_callback_numbers_are_those_of_the_header():
-    text = (CUPTI_HEADERS / "cupti_driver_cbid.h").read_text()
+    text = next(folders("nvidia")[0].glob("*/include/cupti_driver_cbid.h")).read_text()
     numbers = re.findall(r"CBID_(cuLaunch(?:Cooperative)?Kernel(?:Ex)?(?:_ptsz)?) +=\s*(\d+)", text)
     assert {name: int(number) for name, number in numbers} == cupti.LAUNCHES
 
@@ -89,10 +80,11 @@ def test_a_launch_raises_at_its_line_however_the_library_came(check, before, ins
                 with raises() as caught:
                     extension.sum(True); os._exit(1)
             extension.sum(False)
-        assert caught[0].startswith("`demo::total` adds floats atomically, with `RED.E.ADD.F32"), caught
+        assert caught[0].startswith("`demo::total` adds floats atomically, with `REDG.E.ADD.F32"), caught
+        assert "in `extension.so`" in caught[0]
         assert "train.py:" in caught[0] and "extension.sum(True)" in caught[0] and '"kernel:demo::total"' in caught[0]
         extension.sum(True)
-        assert state() == start and not ctypes.CDLL(PATH).subscribed() and not heard()
+        assert state() == start and not driver.mock_is_subscribed() and not heard()
     """)
 
 
@@ -102,8 +94,8 @@ def test_a_forked_child_leaves_cupti_alone(check):
         with d9m.guard():
             child = os.fork()
         if not child:
-            os._exit(not library.subscribed())
-        assert os.waitpid(child, 0)[1] == 0 and not library.subscribed()
+            os._exit(not driver.mock_is_subscribed())
+        assert os.waitpid(child, 0)[1] == 0 and not driver.mock_is_subscribed()
     """)
 
 
@@ -113,10 +105,10 @@ def test_allow_and_warn(check):
         for name in "demo::total", "total", "demo::total<float>", "demo::*", "_ZN4demo5totalIfEEvPT_":
             with d9m.guard(allow=[f"kernel:{name}"]):
                 library.sum(1)
-                assert not library.subscribed()  # So the torchvision kernel beside it is not watched for either.
+                assert not driver.mock_is_subscribed()  # So the torchvision kernel beside it is not watched for either.
                 with raises(), d9m.guard(allow=["kernel:other"]):
                     library.sum(1)
-                assert not library.subscribed()
+                assert not driver.mock_is_subscribed()
         assert not heard()
         import logging
         logging.basicConfig(level=logging.INFO)
@@ -129,7 +121,7 @@ def test_allow_and_warn(check):
                 library.sum(1)
     """)
     assert "`demo::total`, 3 calls" in result.stderr
-    assert result.stderr.count("watching every launch, for: kernel:demo::total\n") == 1
+    assert result.stderr.count("watching launches, for: kernel:demo::total, extension.so\n") == 1
 
 
 def test_no_error_is_lost(check):
@@ -144,7 +136,7 @@ def test_no_error_is_lost(check):
 
         with raises():
             last_thing()
-        assert not library.subscribed()
+        assert not driver.mock_is_subscribed()
 
         with raises(), d9m.guard():
             library.sum_in_a_thread()
@@ -172,58 +164,90 @@ def test_no_error_is_lost(check):
     """)
 
 
-def test_with_pytorch(check):
-    check("""
+def test_with_pytorch(check, autograd_function):
+    check(f"""
         import torch
-        from d9m._adapters.cuda import cupti, deferred
-        from d9m.torch import _checks
-
-        # A CUDA build would bring the real CUPTI, and make the audit wait as it does further down.
-        cupti._library = lambda: ctypes.CDLL(os.path.join(os.environ["FOLDER"], "libcupti_stand_in.so"))
-        vars(torch._C).pop("_cuda_init", None)
+        queued = list(torch.cuda._queued_calls)
+        with d9m.guard():
+            pass
+        assert torch.cuda._queued_calls == queued
         with d9m.guard():
             torch.ops.load_library(PATH)
             library = ctypes.CDLL(PATH)
+            assert not driver.mock_is_subscribed()  # Until CUDA starts.
+            x = torch.ones(1, device="cuda", requires_grad=True)
 
             class Sum(torch.autograd.Function):
                 forward = staticmethod(lambda context, x: x + 1)
                 backward = staticmethod(lambda context, grad: (library.sum(1), grad)[1])
 
-            x = torch.ones(1, requires_grad=True)
             with raises():
                 Sum.apply(x).backward()
 
-            # A C++ node on autograd's GPU thread has no Python frame above it.
-            x.register_hook(lambda grad: deferred.hold(d9m.NondeterminismError("held"), under_python=False))
+            torch.ops.load_library({str(autograd_function)!r})
+            total = torch.ops.demo.total(x)
             with raises() as caught:
-                (x * 2).backward()
-            assert caught == ["held"] and not heard()
+                total.backward()
+            for part in "`extension.so`", "CppNode<Total>", "total = torch.ops.demo.total(x)", "total.backward()":
+                assert part in caught[0], caught[0]
 
-            _checks._state.excused = True
-            library.sum(1)
-            _checks._state.excused = False
+            @torch.library.custom_op("demo::whole", mutates_args=())
+            def whole(x: torch.Tensor) -> torch.Tensor:
+                library.sum(1)
+                return x.clone()
+
+            with d9m.guard(allow=["demo::whole"]):
+                whole(x)
+            assert not heard()
 
             for _ in range(2):
-                with torch.profiler.profile() as profile:
-                    assert not library.subscribed()
+                with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+                    assert not driver.mock_is_subscribed()
                     x + 1
             assert profile.events()
             (warning,) = heard()
             assert "`demo::total`" in warning and "torch.profiler" in warning
+    """)
 
-        torch._C._cuda_init, torch.cuda._initialized = lambda: None, False
-        torch.cuda._queued_calls.clear()
+
+def test_a_library_costs_nothing_until_it_launches(check):
+    source = """
+        import torch
+        ran = []
+        sys.addaudithook(lambda event, details: event == "subprocess.Popen" and ran.append(details))
+        early = sys.argv[1] == "early" and ctypes.CDLL(LARGE)
         with d9m.guard():
-            pass
-        assert not torch.cuda._queued_calls
-        with d9m.guard():
-            assert not library.subscribed()  # Until CUDA starts.
-            torch._C._cuda_getDeviceCount, torch.cuda._cudart = None, object()
-            torch.cuda._lazy_init()
-            assert library.subscribed()
-            with raises():
+            x = torch.ones(1, device="cuda")
+            library = ctypes.CDLL(LARGE)
+            x.sin()
+            assert not ran and not driver.mock_reports_launches()
+            with raises() as caught:
                 library.sum(1)
-        assert not torch.cuda._queued_calls
+            assert "in `large.so`" in caught[0] and not heard()
+    """
+    assert "reading the GPU code in" in check(source, "early", cache="early").stderr
+    check(source, "late", cache="late")
+
+
+def test_a_library_that_may_have_launched_before_the_guard_is_watched(check):
+    check("""
+        import torch
+        library = ctypes.CDLL(LARGE)
+        library.sum(1)
+        for _ in range(2):
+            with d9m.guard():
+                torch.ones(1, device="cuda").sin()
+                with raises():
+                    library.sum(1)
+    """)
+
+
+def test_launches_are_watched_until_the_driver_is_seen_to_report_a_load(check):
+    check("""
+        from d9m._adapters.cuda import cupti
+        cupti.MODULE_LOADED += 1
+        with d9m.guard(), raises():
+            ctypes.CDLL(LARGE).sum(1)
     """)
 
 
@@ -247,7 +271,7 @@ def test_where_it_cannot_run_one_warning_says_why(check):
         tools._copies = copies
 
         other = cupti.Subscription(lambda *_: None)
-        assert "(`demo::total`): a profiler or a debugger holds CUPTI" in warning()
+        assert "(`demo::total`) in `extension.so`: a profiler or a debugger holds CUPTI" in warning()
         other.close()
 
         cupti._library = lambda: 1 / 0
@@ -257,15 +281,11 @@ def test_where_it_cannot_run_one_warning_says_why(check):
     )
 
 
-@needs_no_gpu
-def test_the_real_cupti_refuses_without_a_driver(run):
-    result = run("from d9m._adapters.cuda import cupti\ncupti.Subscription(print)", status=1)
-    assert "Unreadable: CUPTI refused to subscribe, with status" in result.stderr
-
-
 def test_with_no_nvidia_gpu_cuda_code_is_not_read(check):
     check(
         """
+        from d9m._kernels import machine
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
         with d9m.guard():
             import extension
             extension.sum(True)
@@ -277,12 +297,11 @@ def test_with_no_nvidia_gpu_cuda_code_is_not_read(check):
             extension.sum(True)
         assert not heard() and not os.path.exists(os.environ["D9M_CACHE_DIR"])
         """,
-        gpu=False,
         cache="unused",
     )
 
 
-def test_a_warm_cache_runs_no_tool_until_the_library_changes(check, folder):
+def test_a_warm_cache_runs_no_tool_until_the_library_changes(check, extension):
     source = """
         ran = []
         sys.addaudithook(lambda event, details: event == "subprocess.Popen" and ran.append(details))
@@ -290,6 +309,6 @@ def test_a_warm_cache_runs_no_tool_until_the_library_changes(check, folder):
             ctypes.CDLL(PATH).sum(1)
         print(len(ran))
     """
-    os.utime(folder / "extension.so")
+    os.utime(extension)
     assert int(check(source).stdout) > 0
     assert int(check(source).stdout) == 0

@@ -1,0 +1,141 @@
+"""What the guard promises of any piece of work on CUDA, as far as the mock can show it."""
+
+import contextlib
+import functools
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import d9m
+from d9m._kernels import images, names
+from mock_cuda import Activity, captured, measured
+from mock_cuda.building import folders
+from mock_cuda.values import computed
+
+# These have float atomics, and PyTorch's deterministic mode puts them in order.
+_ORDERED = re.compile("flash_bwd_dq_dk_dv_loop")
+_FLOAT_SCAN = re.compile(r"DeviceScan\w*Kernel<.*\b(float|double|Half|BFloat16)\b")  # It sums blocks as they finish.
+_UNORDERED_ROUTINES = {"cusparseSpMM", "cusparseSpMV", "cudnnSpatialTfSamplerBackward"}
+
+
+class Outcome(NamedTuple):
+    eager: Activity
+    graph: Activity | None  # If the work can be captured.
+
+
+class Budget(NamedTuple):
+    """Multiples of what the original takes, whose memory counts its inputs. Strict mode's own use always passes."""
+
+    launches: float = 2
+    memory: float = 2
+    more_launches: int = 8
+    more_memory: int = 64 << 10
+
+
+def with_gradients(function, inputs):
+    """A step that runs `function` forward and backward, and launches nothing of its own."""
+    tensors = [each for each in tree_leaves(inputs) if isinstance(each, torch.Tensor)]
+    leaves = [each for each in tensors if each.requires_grad]
+
+    def step():
+        if outputs := [each for each in tree_leaves(function()) if getattr(each, "requires_grad", False)]:
+            torch.autograd.grad(outputs, leaves, [each.detach() for each in outputs], allow_unused=True)
+
+    step.input_bytes = sum(each.nbytes for each in tensors if each.layout == torch.strided)
+    return step
+
+
+@contextlib.contextmanager
+def training(**options):
+    """The guard after a first backward pass, when it no longer fills new tensors."""
+    with d9m.guard(0, **options):
+        torch.ones((), requires_grad=True).backward()
+        yield
+
+
+@contextlib.contextmanager
+def strict():
+    torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+        torch.utils.deterministic.fill_uninitialized_memory = True
+
+
+def unordered(activity):
+    """What was launched that adds floats in no fixed order. The guard's audit reads what Triton launches."""
+    found = _UNORDERED_ROUTINES.intersection(activity.routines)
+    for symbol in set(activity.kernels):
+        plain, *others = names.spellings(symbol)
+        if (symbol in _atomic_kernels() and not _ORDERED.search(plain)) or any(map(_FLOAT_SCAN.search, others)):
+            found.add(plain)
+    return found
+
+
+@functools.cache
+def _atomic_kernels():
+    paths = [folders("torch")[0] / "lib/libtorch_cuda.so", *folders("torchvision")[0].glob("_C*.so")]
+    verdicts = [images.of_library(str(path), generations=[90]) for path in paths]
+    assert all(each.suspects and not each.gap for each in verdicts)
+    return {name for each in verdicts for name in each.suspects}
+
+
+def outcome(step, scope, needs_values=False):
+    with scope, computed() if needs_values else contextlib.nullcontext():
+        eager = measured(step)
+        if eager.syncs or needs_values:
+            return Outcome(eager, None)
+        try:
+            return Outcome(eager, captured(step))
+        except RuntimeError:
+            return Outcome(eager, None)
+
+
+def original(step):
+    """The outcome with no guard, and whether it took values to get one."""
+    try:
+        return outcome(step, contextlib.nullcontext()), False
+    except (RuntimeError, IndexError, ValueError):
+        return outcome(step, contextlib.nullcontext(), needs_values=True), True
+
+
+def broken(step, budget=Budget(), native=None):  # noqa: B008
+    """The promises that the guard breaks for `step`. A refusal is raised."""
+    native, needs_values = native or original(step)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*(non-deterministic|d9m)")
+        ours = outcome(step, training(), needs_values)
+    faults = [f"launches {name}" for name in sorted(unordered(ours.eager))]
+    if ours.eager.timings:
+        faults.append("chooses by timing")
+    if native.graph and not ours.graph:
+        faults.append("cannot be captured")
+
+    inputs = getattr(step, "input_bytes", 0)
+    limits = {
+        "syncs": native.eager.syncs,
+        "launches": budget.launches * native.eager.launches + budget.more_launches,
+        "peak": budget.memory * (native.eager.peak + inputs) - inputs + budget.more_memory,
+    }
+    if over := [name for name, limit in limits.items() if getattr(ours.eager, name) > limit]:
+        theirs = Activity()
+        with contextlib.suppress(RuntimeError):
+            theirs = outcome(step, strict(), needs_values).eager
+        faults += [
+            f"{name}: {getattr(ours.eager, name)} against {getattr(native.eager, name)}"
+            for name in over
+            if getattr(ours.eager, name) > getattr(theirs, name)
+        ]
+    if ours.graph and ours.graph.launches > ours.eager.launches + 2:  # A capture may set up the generator.
+        faults.append(f"a graph holds {ours.graph.launches} launches, against {ours.eager.launches} in eager code")
+    return faults
+
+
+def assert_names_line(error, file):
+    assert re.search(rf"\n  \S*{re.escape(Path(file).name)}:\d+, in ", str(error)), str(error)
