@@ -67,7 +67,9 @@ def test_a_file_that_was_not_checked_shows_in_ci(tmp_path):
     (invocation,) = sarif(tmp_path)["invocations"]
     assert invocation["executionSuccessful"] is False
     assert invocation["toolExecutionNotifications"][0]["message"]["text"].startswith("main.py:1:7: syntax error")
-    assert d9mlint(tmp_path, "--output-format", "github").out.startswith("::error title=d9mlint,file=main.py,line=1,col=7::main.py:1:7: syntax")
+    assert d9mlint(tmp_path, "--output-format", "github").out.startswith(
+        "::error title=d9mlint,file=main.py,line=1,col=7::main.py:1:7: syntax"
+    )
 
 
 def test_github_annotations(tmp_path):

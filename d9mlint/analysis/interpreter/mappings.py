@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.names import SEED, SEEDING, dotted
+from d9mlint.analysis.names import A_SEED, SEED, SEEDING, dotted
 from d9mlint.analysis.values import (
     ABSENT,
     BASE,
@@ -57,6 +57,7 @@ _DICTS = ("builtins.dict", "collections.OrderedDict", "collections.UserDict", *D
 _MAPPING = re.compile(r"dict|mapping|cfgnode|munch|box$", re.IGNORECASE)
 _STORES = ("setattr", "__setattr__", "__setitem__", "setdefault", "update", "add_argument", "set_defaults")
 _SWITCH = re.compile(f"{SEEDING.pattern}|benchmark", re.IGNORECASE)
+_INCLUDES = re.compile(r"base|default|extend|import|include|inherit|parent", re.IGNORECASE)
 _DEEPEST, _LONGEST_HELPER = 8, 30
 
 
@@ -70,14 +71,17 @@ class Origin(Value):
     site: Site | None = None
     path: KeyPath = ()
     also: Sequence[Site] = ()
+    is_soft: bool = False  # Its values can be overridden.
     is_dotted: bool = False  # Its author reads it by attributes.
     others: Callable[[], Sequence[Node]] | None = None
 
 
 def setting(key: str, value: object, site: Site | None, *, soft: bool) -> Const:
     """A value that a command line may override is an option. A switch counts as it is set all the same."""
-    if site is None or (type(value) is bool and _SWITCH.search(key)):
+    if type(value) is bool and _SWITCH.search(key):
         return Const(value, site)
+    if site is None:
+        return Const(value, None, soft)
     return Const(value, site, soft, Option(key, site) if soft or SEED.search(key) else None)
 
 
@@ -134,7 +138,7 @@ def is_open(mapping: Items) -> bool:
 def missing_seed(vm: Machine, value: Value, key: Value) -> Const | None:
     """The None that stands for a seed which the file leaves out. A fix adds it there."""
     mapping, origin = mapping_of(value), origin_of(value)
-    if not (mapping and origin and origin.site and type(key) is Const and SEED.search(str(key.value))):
+    if not (mapping and origin and origin.site and type(key) is Const and A_SEED.search(str(key.value))):
         return None
     if is_open(mapping) or mapping.slots.get((key.value,), ABSENT) is not ABSENT:
         return None
@@ -152,7 +156,22 @@ def contains(vm: Machine, value: Value, key: Value) -> Const | None:
         return Const(True)
     if missing := missing_seed(vm, value, key):
         return missing.derive(False)
-    return Const(False, soft=not vm.now.unrolling) if found is ABSENT and not is_open(mapping) else None
+    return Const(False, soft=_may_be_added(vm, value, key)) if found is ABSENT and not is_open(mapping) else None
+
+
+def default_for(vm: Machine, value: Value, key: Value, default: Value) -> Value:
+    """What `get` gives where the key is missing."""
+    if is_none(default) and (missing := missing_seed(vm, value, key)):
+        return missing
+    if type(default) is Const and type(key) is Const and _may_be_added(vm, value, key):
+        return setting(str(key.value), default.value, default.site, soft=True)
+    return default
+
+
+def _may_be_added(vm: Machine, value: Value, key: Const) -> bool:
+    """By a command line, or by a file of the user's own. One that includes others is taken as it is."""
+    origin = origin_of(value)
+    return bool(origin and origin.is_soft) and not (vm.now.unrolling or _INCLUDES.search(str(key.value)))
 
 
 def is_instance(vm: Machine, value: Value, classes: Sequence[Value]) -> bool | None:

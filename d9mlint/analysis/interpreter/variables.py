@@ -53,7 +53,7 @@ def soften(value: Value) -> Value:
 def note_seed(vm: Machine, name: str, value: Value, site: Site) -> None:
     """Remember a variable that holds the author's seed, for a fix to use."""
     if origin := mappings.origin_of(value):
-        name, value = next(_seeds_in(name, value, origin.is_dotted), (name, value))
+        name, value = next(seeds_in(name, value, origin.is_dotted), (name, value))
     elif type(value) is Instance and PARTIAL not in value.slots:
         name, value = next(((f"{name}.{a}", value.slots[a]) for a in _SEED_NAMES if a in value.slots), (name, value))
     elif name.lower().strip("_") not in _SEED_NAMES:
@@ -62,7 +62,7 @@ def note_seed(vm: Machine, name: str, value: Value, site: Site) -> None:
         vm.emit(SeedVariable(site, name, value.value))
 
 
-def _seeds_in(text: str, settings: Value, is_dotted: bool) -> Iterator[tuple[str, Value]]:
+def seeds_in(text: str, settings: Value, is_dotted: bool) -> Iterator[tuple[str, Value]]:
     """Each seed at the top of the settings, or else one level down, with the code that reads it."""
     level = [(text, settings)]
     for _ in range(2):

@@ -18,7 +18,6 @@ from d9mlint.analysis.values import (
     Const,
     Items,
     Value,
-    is_none,
     join,
     present,
     spread,
@@ -98,7 +97,7 @@ def _of_dict(vm: Machine, items: Items, name: str, arguments: Arguments, site: S
         return NONE
     if name in ("get", "pop", "setdefault"):
         key, default = arguments.first, arguments.get(1, "default") or NONE
-        default = (is_none(default) and mappings.missing_seed(vm, items, key)) or default
+        default = mappings.default_for(vm, items, key, default)
         found = sequences.entry(items, key)
         if name == "setdefault" and ABSENT in spread(found):
             sequences.adopt(vm, items, key, present(found, default))

@@ -43,8 +43,10 @@ _OPTIONS, _COMMANDS, _CALLBACK = "<options>", "<commands>", "<callback>"
 
 def option_value(default: Value, option: Option) -> Value:
     """An option's default, which the user may override."""
-    if type(default) is not Const or (type(default.value) is bool and is_setting(default)):
+    if type(default) is not Const:
         return default
+    if is_setting(default):
+        return mappings.setting(option.name, default.value, default.site, soft=True)
     if isinstance(default.value, bool) and DETERMINISM.search(option.name):
         return Const(not NEGATED.search(option.name))  # The author built a switch, so it is judged switched on.
     if isinstance(default.value, bool) and SEED.search(option.name):
@@ -110,7 +112,8 @@ def _set_defaults(call: Invocation) -> Value:
     if call.arguments.open:
         attributes.forget(call.vm, options)
     for name, value in call.arguments.keywords.items():
-        store = call.vm.heap.store if type(value) is Const else call.vm.heap.add
+        store = call.vm.heap.store if type(value) is Const or is_setting(value) else call.vm.heap.add
+        value = present(value, options.slots.get(name, ABSENT))
         store(options, name, option_value(value, Option(name, call.site, name)))
     return NONE
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Mark
-from d9mlint.analysis.interpreter import mappings
+from d9mlint.analysis.interpreter import mappings, variables
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.interpreter.mappings import Origin
 from d9mlint.analysis.models.registry import Invocation, model
@@ -83,7 +83,7 @@ def _compose(vm: Machine, place: Value, named: Value, choices: Mapping[str, str]
         vm.out += [Mark("settings", site, str(file)) for file in files]
         quiet = Folder(path, files, partial(_quietly, vm))
         others = cache(lambda: [roots[0], *_other_choices(quiet, names[0], composed[0])])
-        layers.append(Converter(vm, site, Origin(is_dotted=True, others=others), soft=True).value(roots))
+        layers.append(Converter(vm, site, Origin(is_soft=True, is_dotted=True, others=others)).value(roots))
     if not layers:
         if not names:
             vm.doubt(site, Reason.SETTINGS)
@@ -91,6 +91,9 @@ def _compose(vm: Machine, place: Value, named: Value, choices: Mapping[str, str]
     layers += [loaders.nested(key.split("."), UNKNOWN) for key in choices if key not in composed[0].groups]
     settings = loaders.merged(vm, layers, site)
     vm.heap.store(vm.flags, _ROOT, settings)
+    for text, seed in variables.seeds_in("", settings, is_dotted=True):
+        if type(seed) is Const:
+            vm.emit(Mark("settings-seed", site, text.lstrip(".")))
     return settings
 
 
@@ -157,7 +160,7 @@ def _variants(vm: Machine, settings: Value, site: Site) -> Iterator[Value]:
         return
     plain, *others = (root.at(origin.path) for root in origin.others())
     seen = {frozenset(_gist_of(plain) if plain else ())}
-    converter = Converter(vm, site, Origin(is_dotted=True), soft=True)
+    converter = Converter(vm, site, Origin(is_soft=True, is_dotted=True))
     for node in filter(None, others):
         if (gist := frozenset(_gist_of(node))) not in seen and gist:
             seen.add(gist)

@@ -63,7 +63,7 @@ def load(vm: Machine, path: Value, formats: Sequence[str], site: Site, words: It
             )
         return UNKNOWN
     is_fixed = not any(s.is_chosen or not candidates.is_exact(s) for s in wanted) and "dump" not in site.file.text
-    return Converter(vm, site, Origin(), soft=not is_fixed).value([Node(file, file.root) for file in files])
+    return Converter(vm, site, Origin(is_soft=not is_fixed)).value([Node(file, file.root) for file in files])
 
 
 def _is_for_settings(spelling: Spelling, site: Site) -> bool:

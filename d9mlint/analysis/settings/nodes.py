@@ -59,13 +59,12 @@ class Node(NamedTuple):
 
 
 class Converter:
-    """Several nodes for one place are the files that a run may be given. `soft` values can be overridden."""
+    """Several nodes for one place are the files that a run may be given."""
 
-    def __init__(self, vm: Machine, site: Site, origin: Origin, *, soft: bool) -> None:
+    def __init__(self, vm: Machine, site: Site, origin: Origin) -> None:
         self._vm = vm
         self._site = site
         self._origin = origin
-        self._soft = soft
 
     def value(self, nodes: Sequence[Node], path: KeyPath = ()) -> Value:
         mappings = [node for node in nodes if node.is_mapping]
@@ -107,7 +106,7 @@ class Converter:
         if any(kind is str and _CUDA.fullmatch(value) for kind, value in distinct):
             self._vm.emit(Mark("gpu", self._site, "torch"))
         values: list[Value] = [
-            UNKNOWN if value is OPAQUE else setting(key, value, node.site, soft=self._soft)
+            UNKNOWN if value is OPAQUE else setting(key, value, node.site, soft=self._origin.is_soft)
             for (_, value), node in reversed(distinct.items())
         ]
         if len(values) > 4 and not all(kind is str and _NAME.fullmatch(value) for kind, value in distinct):

@@ -68,7 +68,7 @@ def _optional_file(vm: Machine, site: Site, words: list[str] | tuple[str, ...]) 
     """What `--config` may be given. A project that holds no such file is run without one."""
     files = [] if vm.now.summaries.leads else candidates.chosen(vm, Spelling("*"), ("yaml",), site, words)
     nodes = [Node(file, file.root) for file in files if not file.root.value.keys().isdisjoint(words)]
-    return Converter(vm, site, mappings.Origin(), soft=True).value(nodes) if nodes else NONE
+    return Converter(vm, site, mappings.Origin(is_soft=True)).value(nodes) if nodes else NONE
 
 
 def _filled(vm: Machine, cls: Value, settings: Items, site: Site) -> Value:
