@@ -52,7 +52,7 @@ class Op(LibraryEffect):
     """`written` is the expression that names the function or the layer's class, if the op has an equivalent."""
 
     written: Site | None = None
-    on_batch: bool = False  # Its first input is loaded data.
+    data_inputs: int = 0  # How many of its first two inputs, in order, can carry no gradient.
 
     @property
     def short_name(self) -> str:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from d9mlint.analysis.effects import Draw, Effect, Gate
     from d9mlint.tables.schema import Row, Stream
 
-# A `batch` is a tensor that was loaded and not computed, so that no gradient flows into it.
+# A `batch` is a tensor that was loaded, or made from no weight, so that no gradient flows into it.
 TENSORS = frozenset({"tensor", "batch", "activation", "indices", "parameter", "sparse"})
 _MOST_OPTIONS = 24
 _QUALIFIED = re.compile(r"(\w+\.)+[A-Z]\w*")  # Text that may name a class is kept apart from other text.

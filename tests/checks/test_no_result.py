@@ -76,6 +76,13 @@ UNREACHED = """
 frames = torch.as_tensor(array, device="cuda").float()
 frames = F.pad(frames, [size] * 4, "replicate").clamp(0, 255).div(255)
 (F.grid_sample(frames, torch.rand(1, 4, 4, 2)) * weight).sum().backward()
+--- a grid that is computed from constants and noise
+def shift(frames, pad):
+    line = torch.linspace(-1, 1, 4)[:4].unsqueeze(0).repeat(4, 1)
+    offset = torch.randint(0, 3, size=(1, 2))
+    offset *= 2.0 / pad
+    return F.grid_sample(frames, torch.stack([line, line.transpose(0, 1)], dim=2) + offset)
+(shift(torch.from_numpy(array), int(input())) * weight).sum().backward()
 --- data that meets a weight on the way
 frames = torch.as_tensor(array, device="cuda").mul(weight)
 F.grid_sample(frames, torch.rand(1, 4, 4, 2)).sum().backward()  # finding: nondeterministic-op

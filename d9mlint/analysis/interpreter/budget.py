@@ -77,7 +77,7 @@ def borrow(vm: Machine, function: Function, arguments: Arguments, site: Site) ->
     if alike is None and _acts(effects) and not vm.now.importing:
         vm.doubt(Site(function.scope.file, node), Reason.BUDGET, _name(function))
     if batches and not batches <= _batches_in(arguments):
-        if any(type(effect) is Op and effect.on_batch for effect in flatten(effects)):
+        if any(type(effect) is Op and effect.data_inputs for effect in flatten(effects)):
             effects = [Mark("tracks-data", site), *effects]
     return (variables.soften(result) if type(result) is Data else UNKNOWN), effects
 

@@ -57,8 +57,8 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         _draw(vm, bound, name, subject, site)
     if row.op and not (type(subject) is Thing and subject.is_equivalent):
         first = bound.receiver if name.startswith("?.") else bound.arguments.get(0, "input")
-        on_batch = kind_of(first or UNKNOWN) in ("batch", "indices")
-        vm.emit(Op(*where, subject.written if type(subject) is Thing else None, on_batch))
+        is_data = [kind_of(value or UNKNOWN) in ("batch", "indices") for value in (first, bound.arguments.get(1))]
+        vm.emit(Op(*where, subject.written if type(subject) is Thing else None, [*is_data, False].index(False)))
     if row.reorders:
         vm.emit(Reorder(*where, literals))
     sent = [bound.get(parameter) for parameter in row.sends]

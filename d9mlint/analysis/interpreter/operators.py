@@ -56,8 +56,9 @@ def binary(op: ast.operator, left: Value, right: Value) -> Value:
     kinds = {kind_of(left), kind_of(right)}
     if "sparse" in kinds and _stays_sparse(op, kinds):
         return Data("sparse")
-    if kinds & TENSORS and not kinds <= {"batch", "int", "float"}:
-        kinds.add("activation" if "parameter" in kinds else "tensor")
+    if kinds & TENSORS:
+        is_data = kinds <= {"batch", "indices", "int", "float"}
+        kinds.add("batch" if is_data else "activation" if "parameter" in kinds else "tensor")
     kind = next((kind for kind in _DOMINANCE if kind in kinds), "int" if kinds <= {"int", "bool"} else "")
     if kind == "int" and isinstance(op, ast.Div):
         kind = "float"

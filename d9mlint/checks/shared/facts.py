@@ -18,7 +18,7 @@ from d9mlint.checks.finding import Finding, Fix
 from d9mlint.checks.shared.burden import assumed_draw
 from d9mlint.checks.shared.relevance import is_in_retry, is_incidental
 from d9mlint.checks.shared.throwaway import is_throwaway
-from d9mlint.checks.shared.timing import only_measures_time
+from d9mlint.checks.shared.timing import is_probe, only_measures_time, outputs_of
 from d9mlint.checks.shared.weights import is_overwritten, tries_out_a_model
 from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site, SourceFile
@@ -102,7 +102,8 @@ class Facts:
         """The draws that count in this program. See also `matters`, which costs more."""
         if run not in self._draws:
             draws = [draw for draw in run.trace.of(Draw) if draw.stream and not _is_plain(draw) and counts(run, draw)]
-            has_no_result = draws and (tries_out_a_model(self.program, run) or only_measures_time(run))
+            is_timed = draws and only_measures_time(run) and "loss" not in outputs_of(run)
+            has_no_result = is_timed or (draws and tries_out_a_model(self.program, run))
             self._draws[run] = [] if has_no_result else draws
         return self._draws[run]
 
@@ -210,25 +211,32 @@ def counts(run: Run, draw: Visit[Draw]) -> bool:
     if row.purpose == "state" or context.scopes & {"ops-only", "assert"}:
         return False
     if not (row.purpose or row.library.framework):
-        return True
+        return not is_probe(run, draw)
     trains = run.entry is None or any(not mark.context.excludes(context) for mark in run.trace.marks("gradient"))
     if (not trains or "no-grad" in context.scopes) and _is_for_training(draw):
         return False
     if is_overwritten(run, draw, trains=trains):
         return False
     # A script that exports, profiles or smoke-tests a model feeds it noise, and no value is its result.
-    prints = {mark.effect.detail for mark in run.trace.marks("prints")}
-    return trains or not (run.trace.marks("inspects") or prints == {"shape"})
+    return trains or not (run.trace.marks("inspects") or outputs_of(run) == {"shape"})
 
 
 def _is_for_training(draw: Visit[Draw]) -> bool:
     functions = (frame.function.name for frame in draw.context.stack if isinstance(frame, Call))
+    if draw.effect.direct and draw.effect.name.startswith("torch.nn.functional.") and _is_always_on(draw.effect.site):
+        return "training_step" in functions or any(map(_WHILE_TRAINING.search, draw.context.conditions))
     if draw.effect.row.purpose == "training" or "training_step" in functions:
         return True
     if draw.effect.row.at == "use":  # The object was made elsewhere.
         around = draw.effect.site.file.ancestors(draw.effect.site.node)
         return any(getattr(node, "name", "") == "train_dataloader" for node in around)
     return any(map(_WHILE_TRAINING.search, draw.context.conditions))
+
+
+def _is_always_on(dropout: Site) -> bool:
+    """A function does not know its model's mode, unless it is passed `training`."""
+    call = dropout.node
+    return isinstance(call, ast.Call) and len(call.args) < 3 and {k.arg for k in call.keywords} <= {"p", "inplace"}
 
 
 def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, Visit[Any] | None]:

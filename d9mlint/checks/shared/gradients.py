@@ -56,7 +56,7 @@ def _has_constant_input(run: Run, op: Op) -> bool:
     if op.row.library.framework != "torch" or not _OF_FIRST_INPUT.fullmatch(op.short_name):
         return False
     count = 2 if op.short_name == "grid_sample" else 1
-    known = 1 if op.on_batch and not run.trace.marks("tracks-data") else 0
+    known = 0 if run.trace.marks("tracks-data") else min(op.data_inputs, count)
     inputs = _inputs(op)[known:count]
     return known + len(inputs) == count and all(has_no_gradient(op.site.at(node)) for node in inputs)
 
