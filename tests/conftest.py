@@ -48,3 +48,14 @@ pytest_make_collect_report = pytest_runtest_makereport
 def zeroed_memory():
     with mock_cuda.pooled(False):
         yield
+
+
+@pytest.fixture(scope="session", autouse=mock_cuda.ACTIVE)
+def passed_proofs():
+    """No kernel has a value on the mock, so none could pass its proof. Child processes find these verdicts too."""
+    import torch
+
+    from d9m._ops.torch import proofs
+
+    for name in proofs.NAMES:
+        proofs.record(name, torch.device("cuda", 0))

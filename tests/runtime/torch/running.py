@@ -27,7 +27,7 @@ def find(root, path):
 @contextlib.contextmanager
 def our_code(triton=False):
     """Send the tensors of this machine through our code, although the CPU's kernels need no replacing."""
-    with mock.patch.multiple(routes, DEVICES={DEVICE}, USE_TRITON=triton):
+    with mock.patch.multiple(routes, DEVICES={DEVICE}, USE_TRITON=triton, _is_proven=lambda *_: True):
         yield
 
 
@@ -45,8 +45,8 @@ def substituted(triton=False):
 
         return entry._replace(kernel=kernel)
 
-    spies = [spy(entry) for entry in overrides.REPLACEMENTS]
-    with our_code(triton), mock.patch.object(overrides, "REPLACEMENTS", spies), d9m.guard():
+    spies = [spy(entry) for entry in overrides.replacements()]
+    with our_code(triton), mock.patch.object(overrides, "replacements", lambda: spies), d9m.guard():
         yield served
 
 

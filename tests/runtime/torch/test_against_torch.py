@@ -121,7 +121,10 @@ def test_an_infinite_or_nan_gradient_reaches_its_own_cells_only(row, triton):
         options = {"arguments": draw(row, seed), "dtype": torch.float32, "spoil": spoil}
         expected = outcome(find(torch, row.path), **options)[:2]
         with our_code(triton):
-            assert_same(outcome(find(d9m.torch, row.path), **options)[:2], expected, 1e-3)
+            ours = outcome(find(d9m.torch, row.path), **options)[:2]
+        if triton and "interpolate" in row.path:  # At an edge, weights of both signs are added up first.
+            ours, expected = ([each.where(each.isfinite(), math.nan) for each in side] for side in (ours, expected))
+        assert_same(ours, expected, 1e-3)
 
 
 @each_function

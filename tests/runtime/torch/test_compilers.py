@@ -82,6 +82,55 @@ def test_the_compiler_never_sees_the_sum_of_overlapping_frames():
     assert not overlaps(d9m.torch)
 
 
+def compile_and_list(function, ops):
+    from torch._dynamo.backends.common import aot_autograd
+
+    def record(graph, inputs):
+        ops.update(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    return compiled(function, backend=aot_autograd(fw_compiler=record), fullgraph=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((9,), {"size": 4, "mode": "linear", "align_corners": True}),
+        ((5, 6), {"scale_factor": (1.1, 1.15), "mode": "bilinear"}),  # The sizes stay, and the samples move.
+        ((5, 6), {"scale_factor": 1.7, "mode": "bicubic"}),
+        ((3, 4, 2), {"size": (5, 3, 4), "mode": "trilinear"}),
+        ((5, 6), {"scale_factor": (2, 4)}),
+        ((3, 4, 2), {"size": (3, 8, 16), "mode": "nearest-exact"}),
+        ((14, 6), {"size": (46, 4)}),
+        ((9,), {"scale_factor": 1.7, "mode": "nearest-exact"}),
+    ],
+    ids=str,
+)
+def test_a_compiled_resize_under_the_guard_has_the_same_gradient_without_a_sort(shape, options):
+    arguments = (torch.randn(2, 3, *shape, requires_grad=True),), options
+    theirs, ours = set(), set()
+    expected = outcome(compile_and_list(F.interpolate, theirs), arguments, torch.float64)
+    torch.compiler.reset()
+    with substituted():
+        assert_same(outcome(compile_and_list(F.interpolate, ours), arguments, torch.float64), expected)
+    assert [any("index_put" in op for op in ops) for ops in (theirs, ours)] == [True, False]
+
+
+def test_compiled_resizes_under_the_guard_take_changing_shapes_and_channels_last():
+    def pyramid(x, other):
+        return F.interpolate(x, other.shape[2:]) + F.interpolate(
+            F.interpolate(x, scale_factor=2), other.shape[2:], mode="bicubic"
+        )
+
+    function = compiled(pyramid, backend="aot_eager", fullgraph=True, dynamic=True)
+    for side in (5, 8):
+        arguments = (torch.randn(2, 3, side, 6, requires_grad=True), torch.randn(1, 1, 2 * side + 1, 7)), {}
+        options = {"dtype": torch.float64, "arrange": lambda x: x.contiguous(memory_format=torch.channels_last)}
+        expected = outcome(pyramid, arguments, **options)
+        with substituted():
+            assert_same(outcome(function, arguments, **options), expected)
+
+
 def segment(functional, root, x, grid, target):
     x = functional.interpolate(functional.adaptive_avg_pool2d(x, 5), scale_factor=2, mode="bilinear")
     x = functional.grid_sample(functional.pad(x, (1, 1, 1, 1), "reflect"), grid, align_corners=True)

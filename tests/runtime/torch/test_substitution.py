@@ -47,7 +47,7 @@ def test_everything_is_put_back_after_an_error(run):
         from d9m._adapters.torch import overrides
 
         def state():
-            tables = [torch._C._dispatch_dump(f"aten::{entry.op}") for entry in overrides.REPLACEMENTS]
+            tables = [torch._C._dispatch_dump(f"aten::{op}") for op, *_ in overrides.replacements() if ":" not in op]
             fill = torch.utils.deterministic.fill_uninitialized_memory
             return tables, torch._decomp.decompositions._upsample_linear_vec, torch.nn.Module.__init__, fill
 
@@ -145,7 +145,7 @@ def test_torchs_slow_detours_lead_to_our_kernels():
 
 def test_cudnns_grid_sampler_has_a_replacement_with_the_same_gradients():
     x, grid, grad = torch.randn(2, 3, 4, 5), torch.randn(2, 3, 3, 2), torch.randn(2, 3, 3, 3)
-    (kernel,) = [entry.kernel for entry in overrides.REPLACEMENTS if entry.op == "cudnn_grid_sampler_backward"]
+    (kernel,) = [entry.kernel for entry in overrides.replacements() if entry.op == "cudnn_grid_sampler_backward"]
     expected = torch.ops.aten.grid_sampler_2d_backward(grad, x, grid, 0, 0, True, [True, True])
     torch.testing.assert_close(kernel(x, grid, grad), expected)
 
@@ -153,7 +153,7 @@ def test_cudnns_grid_sampler_has_a_replacement_with_the_same_gradients():
 class ComparesStrides(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         result = op(*args, **kwargs or {})
-        if op.name().removeprefix("aten::") in {entry.op for entry in overrides.REPLACEMENTS}:
+        if op.name().removeprefix("aten::") in {entry.op for entry in overrides.replacements()}:
             with contextlib.suppress(NotImplementedError):
                 args = [each.to("meta") if isinstance(each, torch.Tensor) else each for each in args]
                 promised = op(*args, **kwargs or {})

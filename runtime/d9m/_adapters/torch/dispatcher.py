@@ -11,6 +11,7 @@ import torch
 
 from d9m._adapters.torch import checks
 from d9m._core.uncompiled import uncompiled
+from d9m._ops.torch import routes
 from d9m._ops.torch.dropin import TYPED_BY_OUT, Op, write
 
 Watcher = Callable[[Callable[[], Any], tuple[Any, ...], dict[str, Any]], Any]  # Takes the call, and its arguments.
@@ -95,6 +96,8 @@ def _adapt(op: Any, slot: _Slot, original: Any) -> Op:
 
     @uncompiled
     def replacement(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if routes.trial.name:  # A proof asks for the original.
+            return original.call_boxed(keys, *args, **kwargs)
         # Slices, as another thread may close its guard at any time.
         for kernel in slot.kernels[-1:]:
             if (policy := checks.policy()) and policy.substitute:

@@ -35,7 +35,7 @@ def _ctc_loss_backward(
     (steps, batch, classes), device = log_probs.shape, log_probs.device
     frame_counts, label_counts = _integers(input_lengths), _integers(target_lengths)
     width = max(label_counts)
-    frames, labels = torch.tensor([frame_counts, label_counts], device=device)[:, :, None]
+    frames, labels = torch.tensor([frame_counts, label_counts], device="cpu").to(device, non_blocking=True)[:, :, None]
     time, place = torch.arange(steps, device=device), torch.arange(width, device=device)
     sample = torch.arange(batch, device=device)[:, None]
 

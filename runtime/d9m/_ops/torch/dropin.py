@@ -15,7 +15,7 @@ Op = Callable[..., Any]
 
 TYPED_BY_OUT = ("cumsum", "cumprod")  # Given `out` and no `dtype`, these compute in the type of `out`.
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+PLAIN = (Tensor, torch.nn.Parameter)
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -76,11 +76,15 @@ def _is_ours(arguments: list[Any], cpu_too: bool) -> bool:
     served = False
     for argument in arguments:
         if isinstance(argument, Tensor):
-            if type(argument) not in _PLAIN or argument.is_nested:
+            if type(argument) not in PLAIN or argument.is_nested:
                 return False
             served = served or argument.device.type in routes.DEVICES or (cpu_too and argument.is_cpu)
-    # An exported program must hold torch's own ops, and we have no rules for `vmap` or forward-mode derivatives.
-    return served and not (
+    return served and not is_transformed()
+
+
+def is_transformed() -> bool:
+    """An exported program must hold torch's own ops, and we have no rules for `vmap` or forward-mode derivatives."""
+    return bool(
         torch.jit.is_tracing()
         or torch.compiler.is_exporting()
         or torch._C._are_functorch_transforms_active()
@@ -118,3 +122,7 @@ def per_axis(value: Any, axes: int) -> list[Any]:
         value = value.tolist()
     values = list(value) if isinstance(value, list | tuple) else [value]
     return values * axes if len(values) == 1 else values
+
+
+def autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor

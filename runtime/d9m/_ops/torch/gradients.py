@@ -3,7 +3,9 @@
 Torch's kernels go the other way: each output adds into the cells that it read, with atomics.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,9 +13,14 @@ from torch import Tensor
 from d9m._ops.torch import routes
 from d9m._ops.torch.registry import opaque
 from d9m._ops.torch.sums import add_to_planes
-from d9m._ops.torch.taps import AVERAGES, Taps, taps
+from d9m._ops.torch.taps import AVERAGES, Axis, Taps, taps
 
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+_KEPT_LENGTH = 2**14  # A longer axis is often of a new length each time.
+
+
+def memory_format(rank: int, channels_last: bool) -> torch.memory_format:
+    return _FORMATS[rank] if channels_last else torch.contiguous_format
 
 
 def is_channels_last(tensor: Tensor, axes: int) -> bool:
@@ -46,7 +53,7 @@ def spread(
 def _empty(
     grad: Tensor, chosen: Tensor | None, kind: str, sizes: list[int], parameters: list[float], channels_last: bool
 ) -> Tensor:
-    layout = _FORMATS[grad.dim()] if channels_last else torch.contiguous_format
+    layout = memory_format(grad.dim(), channels_last)
     return torch.empty((*grad.shape[: -len(sizes)], *sizes), dtype=grad.dtype, device=grad.device, memory_format=layout)
 
 
@@ -57,19 +64,26 @@ def _spread(
     result = _empty(grad, chosen, kind, sizes, parameters, channels_last)
     if not grad.numel() or not result.numel():
         return result.zero_()
-    axes, dtype = len(sizes), routes.working_type(grad)
-    kernels = routes.triton_kernels("gradients", grad, result.numel())
+    kernels = routes.triton_kernels(f"gradients.{kind}", grad, result.numel())
     if chosen is not None and not kernels:
         return result.copy_(add_to_planes(grad, chosen, sizes))
 
-    tables = [
-        taps(kind, size, count, tuple(parameters[axis::axes]), dtype, grad)
-        for axis, (size, count) in enumerate(zip(sizes, grad.shape[-axes:], strict=True))
-    ]
+    rank, dtype, device = len(sizes), routes.working_type(grad), grad.device
+    axes = tuple(Axis(size, grad.shape[i - rank], tuple(parameters[i::rank])) for i, size in enumerate(sizes))
+    # Other streams could read a table before it is written. CUDA graphs, which must own their memory, use those too.
+    shared = not grad.is_cuda or torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
+    small = sum(axis.size + axis.outputs for axis in axes) <= _KEPT_LENGTH
+    build = _kept if shared and small and not routes.trial.name else _kept.__wrapped__
     if kernels:
-        kernels.spread(result, grad, chosen, tables, kind in AVERAGES, channels_last)
+        kernels.spread(result, grad, chosen, kind, build(kernels.tabulate, kind, axes, device), channels_last)
         return result
+    tables = [build(taps, kind, axis, dtype, device) for axis in axes]
     return result.copy_(_spread_by_axis(grad.to(dtype), tables, kind in AVERAGES))
+
+
+@functools.lru_cache(maxsize=256)
+def _kept(build: Callable[..., Any], *arguments: Any) -> Any:
+    return build(*arguments)
 
 
 def _spread_by_axis(grad: Tensor, tables: list[Taps], averages: bool) -> Tensor:

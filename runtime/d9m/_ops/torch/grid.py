@@ -108,12 +108,17 @@ def _differentiable_gradients(
 
 
 def _nearest_cells(input: Tensor, grid: Tensor, padding: int, align: bool) -> Tensor:
-    """Rounding decides ties, so let torch say which cell it took: sample an image of cell numbers, in two digits."""
+    """Rounding decides ties, so let torch say which cell it took: sample an image of cell numbers."""
     (batch, _, *sizes), dtype = input.shape, routes.working_type(grid)
-    numbers = torch.arange(1, math.prod(sizes) + 1, device=grid.device).view(sizes)
-    image = torch.stack([numbers >> 16, numbers & 0xFFFF]).to(dtype).expand(batch, 2, *sizes)
-    digits = torch.grid_sampler(image, grid.detach().to(dtype), _NEAREST, padding, align).flatten(2).long()
-    return (digits[:, :1] << 16) + digits[:, 1:] - 1
+
+    def sample(numbers: Tensor) -> Tensor:
+        image = numbers.to(dtype).view(sizes).expand(batch, 1, *sizes)
+        return torch.grid_sampler(image, grid.detach().to(dtype), _NEAREST, padding, align).flatten(2).long()
+
+    if (area := math.prod(sizes)) < 2**24:  # A float32 holds the number whole.
+        return sample(torch.arange(1, area + 1, dtype=dtype, device=grid.device)) - 1
+    numbers = torch.arange(1, area + 1, device=grid.device)
+    return (sample(numbers >> 16) << 16) + sample(numbers & 0xFFFF) - 1
 
 
 def _nearest_gradient(grad: Tensor, input: Tensor, grid: Tensor, padding: int, align: bool) -> Tensor:

@@ -25,9 +25,6 @@ def check_range(index: Tensor, low: int, end: int, error: type[Exception], messa
 
 def write_last(cells: Tensor, index: Tensor, values: Tensor) -> None:
     """`cells[index] = values`, for flat tensors and an index that is not negative."""
-    if is_crowded(len(cells), len(index)) and (kernels := routes.triton_kernels("writes", values, len(cells))):
-        kernels.write_last(cells, index.contiguous(), values.contiguous())
-        return
     if not torch.are_deterministic_algorithms_enabled():  # In that mode, `index_put_` keeps the last write itself.
         order = torch.arange(len(index), device=index.device)
         last = index.new_empty(len(cells)).scatter_reduce_(0, index, order, "amax", include_self=False)
@@ -58,17 +55,23 @@ def _put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False
     if not index.numel():
         return input
     size = input.numel()
-    check_range(
-        index, -size, size, IndexError, f"out of range: tried to access {{index}} on a tensor of {size} elements"
-    )
     work = input.contiguous()
-    cells, index, values = work.view(-1), index.flatten() % size, source.flatten()
-    if not accumulate:
-        write_last(cells, index, values)
+    cells, index, values = work.view(-1), index.flatten(), source.flatten()
+    name = "sums" if accumulate else "writes"
+    kernels = routes.triton_kernels(name, values, size) if is_crowded(size, len(index)) else None
+    if not kernels or index.is_cpu:  # On a GPU, the kernels assert this.
+        message = f"out of range: tried to access {{index}} on a tensor of {size} elements"
+        check_range(index, -size, size, IndexError, message)
+    if kernels and accumulate:
+        cells.add_(kernels.scatter_sum(values[None, None], 2, index[None, None], [1, 1, size], checked=True)[0, 0])
+    elif kernels:
+        kernels.write_last(cells[None], index.contiguous()[None], values.contiguous(), unpool=False)
+    elif not accumulate:
+        write_last(cells, index % size, values)
     elif input.device.type not in routes.DEVICES:
-        cells.index_add_(0, index, values)  # On the CPU this is one loop.
+        cells.index_add_(0, index % size, values)  # On the CPU this is one loop.
     elif is_crowded(size, len(index)):
-        cells.add_(scatter_sum(values[None, None], 2, index[None, None], size)[0, 0])
+        cells.add_(scatter_sum(values[None, None], 2, (index % size)[None, None], size)[0, 0])
     else:
         cells.index_put_((index,), values, accumulate=True)
     return input if work is input else input.copy_(work)

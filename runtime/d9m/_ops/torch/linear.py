@@ -24,9 +24,12 @@ def linear(apply: Map, transpose: Map, input: Tensor, *constants: Tensor) -> Ten
     return apply(input, *constants)
 
 
-def selected(select: Callable[[Tensor], Any], pick: Map, transpose: Map, input: Tensor) -> tuple[Tensor, Tensor]:
-    """`select(input)`, which returns indices and the values that the linear map `pick(input, indices)` gives."""
-    values, indices = _Selected.apply(select, pick, transpose, input)
+def selected(select: Map, pick: Map, transpose: Map, input: Tensor, *constants: Tensor) -> tuple[Tensor, Tensor]:
+    """`select(input, *constants)`, which returns indices and the values of the linear map `pick`.
+
+    The indices come first among the constants of `pick` and `transpose`.
+    """
+    values, indices = _Selected.apply(select, pick, transpose, input, *constants)
     return values, indices
 
 
@@ -36,7 +39,7 @@ class _Linear(torch.autograd.Function):
         ctx.maps, ctx.shape = (apply, transpose), input.shape
         ctx.count = len(constants)  # Under checkpointing, saved tensors can be read only once.
         ctx.save_for_backward(*constants)
-        return _own(apply(input, *constants))
+        return own(apply(input, *constants))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -45,17 +48,18 @@ class _Linear(torch.autograd.Function):
 
 class _Selected(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, select: Map, pick: Map, transpose: Map, input: Tensor) -> tuple[Tensor, Tensor]:
-        values, indices = select(input)
+    def forward(ctx: Any, select: Map, pick: Map, transpose: Map, input: Tensor, *constants: Tensor) -> Any:
+        values, indices = select(input, *constants)
         ctx.maps, ctx.shape = (pick, transpose), input.shape
-        ctx.save_for_backward(indices)
+        ctx.count = len(constants)
+        ctx.save_for_backward(indices, *constants)
         ctx.mark_non_differentiable(indices)
         ctx.set_materialize_grads(False)  # Otherwise each backward pass fills a gradient for the indices.
-        return _own(values), indices
+        return own(values), indices
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        return None, None, None, None if grad is None else _gradient(ctx, grad)
+        return None, None, None, None if grad is None else _gradient(ctx, grad), *[None] * ctx.count
 
 
 def _gradient(ctx: Any, grad: Tensor) -> Tensor:
@@ -69,6 +73,6 @@ def _gradient(ctx: Any, grad: Tensor) -> Tensor:
     )
 
 
-def _own(result: Tensor) -> Tensor:
+def own(result: Tensor) -> Tensor:
     """Autograd forbids in-place changes to a view that a custom function returns."""
     return result if torch.compiler.is_compiling() else result.detach()

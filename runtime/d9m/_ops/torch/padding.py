@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from d9m._ops.torch import routes
-from d9m._ops.torch.dropin import equivalent, function_and_method
+from d9m._ops.torch.dropin import PLAIN, equivalent, function_and_method
 from d9m._ops.torch.gradients import spread
 from d9m._ops.torch.linear import linear, tracked
 from d9m._ops.torch.registry import opaque, replaces
@@ -36,9 +36,9 @@ def _empty(grad: Tensor, padding: list[int], reflect: bool) -> Tensor:
 
 @opaque("(Tensor grad, SymInt[] padding, bool reflect) -> Tensor", _empty)
 def _unpad(grad: Tensor, padding: list[int], reflect: bool) -> Tensor:
-    # One pass serves all axes. A single axis is often long and of a new length each time, and needs no table.
-    if len(padding) > 2 and routes.triton_kernels("gradients", grad):
-        return spread(grad, "reflect" if reflect else "replicate", _input_sizes(grad, padding), [padding[-2::-2]])
+    kind = "reflect" if reflect else "replicate"
+    if routes.triton_kernels(f"gradients.{kind}", grad):
+        return spread(grad, kind, _input_sizes(grad, padding), [padding[-2::-2]])
     total = grad.to(routes.working_type(grad)) if len(padding) > 2 else grad
     for axis in range(len(padding) // 2):
         total = _fold(total, -1 - axis, padding[2 * axis], padding[2 * axis + 1], reflect)
@@ -64,13 +64,19 @@ def _fold(grad: Tensor, dim: int, before: int, after: int, reflect: bool) -> Ten
 
 def replicate(input: Tensor, padding: Sequence[int]) -> Tensor:
     """The kernel that `F.pad` avoids in deterministic mode."""
-    return torch._C._nn.pad(input, padding, "replicate", None)
+    if type(input) in PLAIN:
+        return torch._C._nn.pad(input, padding, "replicate", None)
+    return _pad(input, padding, "replicate", None)  # The compiler would decompose the kernel's backward pass.
 
 
 @equivalent(F.pad)
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Any:
     if mode not in ("reflect", "replicate") or not tracked(input):
         return NotImplemented
+    return _pad(input, pad, mode, value)
+
+
+def _pad(input: Tensor, pad: Sequence[int], mode: str, value: float | None) -> Tensor:
     padding, reflect = list(pad), mode == "reflect"
     return linear(
         lambda x: torch._C._nn.pad(x, pad, mode, value), lambda grad, _: _unpad(grad, padding, reflect), input

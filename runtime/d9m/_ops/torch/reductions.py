@@ -11,7 +11,7 @@ from d9m._ops.torch.dropin import function_and_method, in_place
 from d9m._ops.torch.indexing import put
 from d9m._ops.torch.products import multiply_rows
 from d9m._ops.torch.registry import replaces
-from d9m._ops.torch.sums import add_rows, count_rows
+from d9m._ops.torch.sums import add_rows, count
 
 _OLD_NAMES = {"add": "sum", "multiply": "prod"}
 
@@ -23,7 +23,7 @@ def _combine(cells: Tensor, index: Tensor, rows: Tensor, reduce: str, include_se
     if include_self:
         result = result * cells if reduce == "prod" else result + cells
     if reduce == "mean" or not include_self:
-        counts = count_rows(index, size)
+        counts = count(index, size)[:, None]
         if reduce == "mean":
             divisor = counts + 1 if include_self else counts.clamp(min=1)
             result = result / divisor if dtype.is_floating_point or dtype.is_complex else result // divisor

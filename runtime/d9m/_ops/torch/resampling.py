@@ -7,11 +7,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._decomp.decompositions import upsample_compute_output_size
 
 from d9m._ops.torch.dropin import Op, equivalent, per_axis
-from d9m._ops.torch.gradients import is_channels_last, spread
+from d9m._ops.torch.gradients import is_channels_last, memory_format, spread
 from d9m._ops.torch.linear import linear
-from d9m._ops.torch.registry import replaces
+from d9m._ops.torch.registry import opaque, replaces
 
 _KINDS = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic", "area": "adaptive"}
 
@@ -23,6 +24,12 @@ def _backward(
         return spread(grad, kind, sizes, channels_last=last)
     if tuple(grad.shape[2:]) == tuple(sizes):
         return grad.contiguous().clone() if not last else grad.clone()  # Torch copies, whatever the scale.
+    return _transpose(grad, kind, sizes, align_corners, scales, last)
+
+
+def _transpose(
+    grad: Tensor, kind: str, sizes: Sequence[int], align_corners: bool, scales: Sequence[float | None], last: bool
+) -> Tensor:
     parameters = [[float(align_corners)] * len(sizes), [scale or 0.0 for scale in scales]]
     return spread(grad, kind, sizes, parameters, channels_last=last)
 
@@ -47,6 +54,59 @@ def upsample_linear(input: Tensor, size: Any, align_corners: bool, scales: Any) 
     """The bilinear or trilinear kernel, which `F.interpolate` avoids in deterministic mode."""
     op = torch._C._nn.upsample_bilinear2d if input.dim() == 4 else torch._C._nn.upsample_trilinear3d
     return op(input, size, align_corners, scales)
+
+
+def compiled(op: str, decomposed: Op, input: Tensor, size: Any, *options: Any) -> Tensor:
+    """An op's `vec` overload, for the compiler. It would differentiate `decomposed` into a sort for each corner."""
+    *align, scales = options
+    axes = input.dim() - 2
+    last = is_channels_last(input, axes)
+
+    def forward(x: Tensor) -> Tensor:
+        return decomposed(x, size, *options)
+
+    if align:
+        rest = align[0], scales or [None] * axes, last
+        kind = "cubic" if "cubic" in op else "linear"
+        return linear(forward, lambda grad, shape: _transpose(grad, kind, shape[2:], *rest), input)
+    if factors := _powers_of_two(input.shape[2:], size, scales):
+        return linear(forward, lambda grad, _: _sum_blocks(grad, factors), input)
+    # Rounding picks the nearest cell, and generated code may round otherwise than a kernel for its backward pass.
+    size = upsample_compute_output_size(input.shape, size, scales)
+    scales = scales and [float(scale) for scale in scales]
+    return linear(
+        lambda x: _nearest(op, x, [*x.shape[:2], *size], scales, last, False),
+        lambda grad, shape: _nearest(op, grad, shape, scales, last, True),
+        input,
+    )
+
+
+def _powers_of_two(old: Sequence[int], new: Sequence[int] | None, scales: Sequence[float] | None) -> list[int] | None:
+    """The factor of each axis, if all are small powers of two. Then nothing is rounded."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # It is slow to import.
+
+    pairs = zip([1] * len(old), scales, strict=True) if scales else zip(old, new or (), strict=True)
+    factors = [next((n for n in (1, 2, 4, 8) if statically_known_true(one * n == other)), 0) for one, other in pairs]
+    return factors if all(factors) else None
+
+
+def _sum_blocks(grad: Tensor, factors: list[int]) -> Tensor:
+    for axis, factor in reversed(list(enumerate(factors, 2))):
+        grad = grad.unflatten(axis, (-1, factor))
+    return grad.sum(list(range(3, grad.dim(), 2)))
+
+
+def _empty(op: str, values: Tensor, shape: list[int], scales: Any, last: bool, backward: bool) -> Tensor:
+    return torch.empty(shape, dtype=values.dtype, device=values.device, memory_format=memory_format(len(shape), last))
+
+
+@opaque("(str op, Tensor values, SymInt[] shape, float[]? scales, bool last, bool backward) -> Tensor", _empty)
+def _nearest(op: str, values: Tensor, shape: list[int], scales: Any, last: bool, backward: bool) -> Tensor:
+    """Torch's own kernels, which add in a fixed order."""
+    kernel = getattr(torch.ops.aten, f"{op}_backward" if backward else op).default
+    with torch._C._DisableAutocast():
+        result = kernel(values, *([values.shape[2:], shape] if backward else [shape[2:]]), *scales or ())
+    return result.contiguous(memory_format=memory_format(len(shape), last))
 
 
 @equivalent(F.interpolate)

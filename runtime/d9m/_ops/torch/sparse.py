@@ -8,7 +8,7 @@ from torch import Tensor
 
 from d9m._core.uncompiled import uncompiled
 from d9m._ops.torch import routes
-from d9m._ops.torch.dropin import equivalent, function_and_method
+from d9m._ops.torch.dropin import autocast, equivalent, function_and_method
 from d9m._ops.torch.linear import tracked
 from d9m._ops.torch.registry import replaces
 
@@ -34,6 +34,13 @@ def _product(sparse: Tensor, dense: Tensor) -> Tensor:
     pairs = torch.view_as_real(dense.resolve_conj()).flatten(1)
     real, imaginary = (_sum_rows(*parts, part, pairs).unflatten(1, (-1, 2)) for part in (values.real, values.imag))
     return torch.complex(real[..., 0] - imaginary[..., 1], real[..., 1] + imaginary[..., 0])
+
+
+def add_taps(rows: Tensor, cells: Tensor, weights: Tensor, size: int) -> Tensor:
+    """Add each row, weighted, to some of `size` rows. Each has an equal run of `cells`, where -1 is left out."""
+    keys, order = cells.flatten().sort(stable=True)
+    starts = torch.searchsorted(keys, torch.arange(-1, size + 1, device=keys.device))
+    return _sum_rows(starts, order // (len(keys) // len(rows)), weights.flatten()[order], rows)[1:]
 
 
 def _sum_rows(starts: Tensor, columns: Tensor, values: Tensor, dense: Tensor) -> Tensor:
@@ -85,7 +92,7 @@ def _multiply(left: Any, right: Any, masked: bool = False) -> Any:
     if left.dim() != 2 or right.dim() != 2 or left.shape[1] != right.shape[0] or left.device != right.device:
         return NotImplemented
     if torch.is_autocast_enabled(device := dense.device.type):
-        sparse, dense = (_autocast(each, torch.get_autocast_dtype(device)) for each in (sparse, dense))
+        sparse, dense = (autocast(each, torch.get_autocast_dtype(device)) for each in (sparse, dense))
     if sparse.dtype != dense.dtype or not (dense.is_floating_point() or dense.is_complex()):
         return NotImplemented
     if flipped:
@@ -94,15 +101,11 @@ def _multiply(left: Any, right: Any, masked: bool = False) -> Any:
     return result.t().contiguous() if flipped else result
 
 
-def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
-
-
 def _add(input: Any, product: Any, beta: Any, alpha: Any) -> Any:
     if product is NotImplemented or not isinstance(input, Tensor) or input.layout != torch.strided:
         return NotImplemented
     if torch.is_autocast_enabled(input.device.type):
-        input = _autocast(input, product.dtype)
+        input = autocast(input, product.dtype)
     if input.dtype != product.dtype:
         return NotImplemented
     input, product = input.expand(product.shape), product if alpha == 1 else product * alpha

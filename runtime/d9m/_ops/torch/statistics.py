@@ -10,25 +10,38 @@ from torch import Tensor
 from d9m._ops.torch import routes
 from d9m._ops.torch.dropin import Op, function_and_method
 from d9m._ops.torch.registry import opaque, replaces
-from d9m._ops.torch.sums import scatter_sum
+from d9m._ops.torch.sums import count, scatter_sum
+
+_LONG_ROW = 2**16  # Longer rows are sorted: that is shared among blocks of threads, and a selection is not.
+
+
+def _empty(input: Tensor, dim: int, skip_nan: bool) -> Tensor:
+    return input.new_empty((*input.shape[:dim], 1, *input.shape[dim + 1 :]), dtype=torch.int64)
+
+
+@opaque("(Tensor input, int dim, bool skip_nan) -> Tensor", _empty)
+def _middles(input: Tensor, dim: int, skip_nan: bool) -> Tensor:
+    result, length = _empty(input, dim, skip_nan), input.shape[dim]
+    if length <= _LONG_ROW and (kernels := routes.triton_kernels("statistics.median", input)):
+        kernels.middles(result, input.contiguous(), dim, skip_nan)
+        return result
+    known = input == input
+    # NaN sorts last, but on CUDA only if its sign bit is clear.
+    order = (input.where(known, math.nan) if input.is_floating_point() else input).argsort(dim=dim, stable=True)
+    numbers = known.sum(dim, keepdim=True)
+    rank = (numbers - 1).clamp(min=0) // 2 if skip_nan else numbers.where(numbers < length, (length - 1) // 2)
+    return torch.gather(order, dim, rank, out=result)
 
 
 def _middle(input: Tensor, dim: Any, keepdim: bool, skip_nan: bool) -> Any:
     """Among equal values, the index is the one that a stable sort puts in the middle, as on the CPU."""
     if not isinstance(dim, Integral) or input.dtype == torch.bool or input.is_complex():
         return NotImplemented
-    keys, known = input.detach(), input == input
-    if input.is_floating_point():
-        keys = keys.where(known, math.nan)  # NaN sorts last, but on CUDA only if its sign bit is clear.
-    order = keys.argsort(dim=dim, stable=True)
     if not input.dim():
-        return input.clone(), order
-    length = input.shape[dim]
-    if not length:
+        return input.clone(), input.argsort(dim=dim)
+    if not input.size(dim):
         raise IndexError(f"median(): Expected reduction dim {dim % input.dim()} to have non-zero size.")
-    numbers = known.sum(dim, keepdim=True)
-    rank = (numbers - 1).clamp(min=0) // 2 if skip_nan else numbers.where(numbers < length, (length - 1) // 2)
-    indices = order.gather(dim, rank)
+    indices = _middles(input.detach(), dim % input.dim(), skip_nan)
     values = input.gather(dim, indices)
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
@@ -47,24 +60,26 @@ def _median(name: str) -> tuple[Op, Op]:
     return function_and_method(name, ours)
 
 
+@opaque("(Tensor input, int bins) -> Tensor", lambda input, bins: input.new_empty(bins), waits=True)
+def _histogram_of_all(input: Tensor, bins: int) -> Tensor:
+    return _histogram(input, bins, *torch.stack(input.aminmax()).tolist())
+
+
 @opaque("(Tensor input, int bins, float low, float high) -> Tensor", lambda input, bins, *_: input.new_empty(bins))
 def _histogram(input: Tensor, bins: int, low: float, high: float) -> Tensor:
-    values = input.flatten().to(routes.working_type(input))
-    if low == high and len(values):
-        low, high = torch.stack(values.aminmax()).tolist()
     if low == high:
         low, high = low - 1, high + 1
     if not math.isfinite(low) or not math.isfinite(high):
         raise RuntimeError(f"torch.histc: range of [{low}, {high}] is not finite")
     if low > high:
         raise RuntimeError("torch.histc: max must be larger than min")
-    if high - low < 2**-20 * abs(high):  # The range may vanish in float32.
-        values = values.double()
-    # The bounds are tensors because CUDA would multiply by the reciprocal of a number, and move values at the edges.
-    width = values.new_full((), high) - values.new_full((), low)
-    places = (values - low).mul_(bins).div_(width).clamp_(max=bins - 1)
-    places = places.where((values >= low) & (values <= high), bins).int()
-    return torch.bincount(places, minlength=bins + 1)[:bins].to(input.dtype)
+    values, narrow = input.flatten(), high - low < 2**-20 * abs(high)  # Such a range may vanish in float32.
+    if not narrow and (kernels := routes.triton_kernels("statistics.histc", values, bins)):
+        return count(kernels.bin_numbers(values.contiguous(), bins, low, high), bins).to(input.dtype)
+    values = values.to(torch.float64 if narrow else routes.working_type(values))
+    # The width is a tensor because CUDA would multiply by the reciprocal of a number, and move values at the edges.
+    places = (values - low).mul_(bins).div_(values.new_full((), high).sub_(low)).clamp_(max=bins - 1)
+    return count(places.masked_fill_(values.clamp(low, high) != values, -1).long(), bins).to(input.dtype)
 
 
 @replaces("histc", "histc.out")
@@ -73,6 +88,8 @@ def _histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> An
         return NotImplemented
     if bins <= 0:
         raise RuntimeError(f"bins must be > 0, but got {bins}")
+    if min == max and input.numel():
+        return _histogram_of_all(input.detach(), bins)
     return _histogram(input.detach(), bins, float(min), float(max))
 
 

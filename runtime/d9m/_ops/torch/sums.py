@@ -81,6 +81,11 @@ def take_rows(rows: Tensor, index: Tensor) -> Tensor:
     return linear(_gather, lambda grad, shape, at: _add(grad, at, shape[0]), rows, index)
 
 
-def count_rows(index: Tensor, size: int) -> Tensor:
-    """How often each row is named, as a column. Any order gives the same sum of integers."""
-    return index.new_zeros(size).index_add_(0, index, torch.ones_like(index))[:, None]
+@opaque("(Tensor index, SymInt size) -> Tensor", lambda index, size: index.new_empty(size))
+def count(index: Tensor, size: int) -> Tensor:
+    """How often each number below `size` occurs, with -1 left out. On CUDA `bincount` waits, and `index_add_` sorts."""
+    if not index.numel():
+        return index.new_zeros(size)
+    if index.is_cpu:
+        return torch.bincount(index + 1, minlength=size + 1)[1:].to(index.dtype, copy=True)
+    return torch.histc(index, size, 0, size)

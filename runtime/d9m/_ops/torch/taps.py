@@ -9,6 +9,12 @@ import torch
 from torch import Tensor
 
 
+class Axis(NamedTuple):
+    size: int
+    outputs: int
+    parameters: tuple[float, ...]
+
+
 class Taps(NamedTuple):
     """Input position `i` feeds `outputs[starts[i]:starts[i + 1]]`. Entries from `starts[-1]` on are unused."""
 
@@ -22,8 +28,8 @@ class Taps(NamedTuple):
 _Reads = tuple[Tensor, Tensor]
 
 
-def _window(first: Tensor, end: Tensor, width: int, step: int = 1) -> Tensor:
-    inputs = first + step * torch.arange(width, device=first.device)
+def _window(first: Tensor, end: Tensor, width: int, dilation: int = 1) -> Tensor:
+    inputs = first + dilation * torch.arange(width, device=first.device)
     return inputs.where(inputs < end, -1)
 
 
@@ -61,15 +67,15 @@ def _replicate(at: Tensor, size: int, before: float) -> _Reads:
     return (at - before).clamp(0, size - 1), torch.ones_like(at)
 
 
-def _step(size: int, count: int, align_corners: float, scale: float) -> float:
+def step(size: int, count: int, align_corners: float, scale: float) -> float:
     if align_corners:
         return (size - 1) / (count - 1) if count > 1 else 0.0
     return 1 / scale if scale > 0 else size / count
 
 
 def _source(at: Tensor, size: int, align_corners: float, scale: float) -> Tensor:
-    step = _step(size, len(at), align_corners, scale)
-    return at * step if align_corners else (at + 0.5) * step - 0.5
+    stride = step(size, len(at), align_corners, scale)
+    return at * stride if align_corners else (at + 0.5) * stride - 0.5
 
 
 def _triangle(distance: Tensor) -> Tensor:
@@ -98,9 +104,9 @@ def _cubic(at: Tensor, size: int, align_corners: float, scale: float) -> _Reads:
 def _smooth(
     kernel: Callable[[Tensor], Tensor], radius: int, at: Tensor, size: int, align_corners: float, scale: float
 ) -> _Reads:
-    step = _step(size, len(at), align_corners, scale)
-    stretch = max(step, 1.0)
-    centre, reach = (at + 0.5) * step, radius * stretch
+    stride = step(size, len(at), align_corners, scale)
+    stretch = max(stride, 1.0)
+    centre, reach = (at + 0.5) * stride, radius * stretch
     first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor().clamp(max=size)
     inputs = _window(first, end, 2 * math.ceil(reach) + 1)
     weights = kernel((inputs + 0.5 - centre).abs() / stretch).where(inputs >= 0, 0)
@@ -125,22 +131,12 @@ _KINDS: dict[str, Callable[..., _Reads]] = {
 AVERAGES = frozenset({"adaptive", "average"})
 
 
-def taps(kind: str, size: int, count: int, parameters: tuple[float, ...], dtype: torch.dtype, like: Tensor) -> Taps:
-    """The table for an axis with `size` inputs and `count` outputs. It is built on the device, with no wait."""
-    # Other streams could read a table before it is written. CUDA graphs, which must own their memory, use those too.
-    keep = not like.is_cuda or torch.cuda.current_stream(like.device) == torch.cuda.default_stream(like.device)
-    return (_kept if keep else _build)(kind, size, count, parameters, dtype, like.device)
-
-
-def _build(
-    kind: str, size: int, count: int, parameters: tuple[float, ...], dtype: torch.dtype, device: torch.device
-) -> Taps:
+def taps(kind: str, axis: Axis, dtype: torch.dtype, device: torch.device) -> Taps:
+    """The table for an axis. It is built on the device, with no wait."""
+    size, count, parameters = axis
     at = torch.arange(count, dtype=torch.float64, device=device)[:, None]
     inputs, weights = _KINDS[kind](at, size, *parameters)
     keys, order = inputs.where(inputs >= 0, size).int().flatten().sort(stable=True)
     starts = torch.searchsorted(keys, torch.arange(size + 1, dtype=torch.int32, device=device), out_int32=True)
     weights = weights.flatten() if kind in AVERAGES else weights.expand(inputs.shape).flatten()[order]
     return Taps(starts, (order // inputs.shape[1]).int(), weights.to(dtype))
-
-
-_kept = functools.lru_cache(maxsize=256)(_build)

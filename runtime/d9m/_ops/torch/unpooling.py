@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from d9m._ops.torch import routes
 from d9m._ops.torch.dropin import Op, equivalent, per_axis
 from d9m._ops.torch.gradients import is_channels_last
 from d9m._ops.torch.indexing import check_range, write_last
@@ -56,11 +57,19 @@ def _empty(input: Tensor, indices: Tensor, size: list[int]) -> Tensor:
 
 @opaque("(Tensor input, Tensor indices, SymInt[] size) -> Tensor", _empty)
 def _unpool(input: Tensor, indices: Tensor, size: list[int]) -> Tensor:
-    result, area = _empty(input, indices, size).zero_(), math.prod(size)
-    if result.numel():
+    result, area = _empty(input, indices, size), math.prod(size)
+    if not result.numel() or not input.numel():
+        return result.zero_()
+    cells, values = result.view(-1, area), input.flatten().contiguous()
+    kernels = routes.triton_kernels("writes", input, result.numel())
+    if not kernels or indices.is_cpu:  # On a GPU, the kernel asserts this.
         check_range(indices, 0, area, RuntimeError, f"Found an invalid max index: {{index}} (output size is {size})")
+    indices = indices.contiguous().view(len(cells), -1)
+    if kernels:
+        kernels.write_last(cells, indices, values, unpool=True)
+    else:
         planes = torch.arange(0, result.numel(), area, device=input.device)
-        write_last(result.view(-1), (indices.reshape(len(planes), -1) + planes[:, None]).flatten(), input.flatten())
+        write_last(cells.zero_().view(-1), (indices + planes[:, None]).flatten(), values)
     return result
 
 

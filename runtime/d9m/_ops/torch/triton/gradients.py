@@ -7,62 +7,65 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from d9m._ops.torch.taps import Taps
+from d9m._ops.torch.taps import AVERAGES
 from d9m._ops.torch.triton.launcher import blocks, launch
+from d9m._ops.torch.triton.taps import Table, tabulate
+
+__all__ = ["spread", "tabulate"]
 
 _BLOCK = 512
 _FUSED_TAPS = 64  # With more taps per cell than this, there is less to read in one pass per axis.
 
 
-def spread(
-    result: Tensor, grad: Tensor, chosen: Tensor | None, tables: list[Taps], averages: bool, channels_last: bool
-) -> None:
-    axes = len(tables)
+def spread(result: Tensor, grad: Tensor, chosen: Tensor | None, kind: str, table: Table, channels_last: bool) -> None:
+    axes = len(table.rows)
 
     def arrange(tensor: Tensor) -> Tensor:
         """Give it the shape (batch, *axes, channels), with the elements in that order."""
         return (tensor.movedim(1, -1) if channels_last else tensor.reshape(-1, *tensor.shape[-axes:], 1)).contiguous()
 
     result, grad = arrange(result), arrange(grad)
-    taps = math.prod(max(len(table.outputs) / (len(table.starts) - 1), 1) for table in tables)
-    if chosen is not None or averages or taps <= _FUSED_TAPS:
-        _run(result, grad, None if chosen is None else arrange(chosen), tables, averages)
+    if table.taps <= _FUSED_TAPS:
+        _run(result, grad, None if chosen is None else arrange(chosen), kind, table.rows, table.width)
         return
-    for axis, table in enumerate(tables, 1):  # The outermost goes first: its reads are the most, and contiguous.
+    for axis, row in enumerate(table.rows.split(1), 1):  # The outermost goes first: it has the most reads, contiguous.
         shape = (*result.shape[: axis + 1], *grad.shape[axis + 1 :])
         target = result if axis == axes else grad.new_empty(shape, dtype=torch.float32)
         before = math.prod(shape[:axis])
-        _run(target.view(before, shape[axis], -1), grad.view(before, grad.shape[axis], -1), None, [table], False)
+        source = grad.view(before, grad.shape[axis], -1)
+        _run(target.view(before, shape[axis], -1), source, None, kind, row, table.width)
         grad = target
 
 
-def _run(result: Tensor, grad: Tensor, chosen: Tensor | None, tables: list[Taps], averages: bool) -> None:
-    missing = 3 - len(tables)
+def _run(result: Tensor, grad: Tensor, chosen: Tensor | None, kind: str, rows: Tensor, places: int) -> None:
+    missing = [1] * (3 - len(rows))
     launch(
         _spread,
         blocks(result.numel(), _BLOCK),
         result,
         grad,
-        grad if chosen is None else chosen,
-        *[part for table in [tables[0]] * missing + tables for part in table],
+        chosen,
+        rows,
+        rows.shape[1],
+        places,
         result.numel(),
-        *[1] * missing,
+        *missing,
         *result.shape[1:],
-        *[1] * missing,
+        *missing,
         *grad.shape[1:-1],
-        AXES=len(tables),
-        CHOSEN=chosen is not None,
-        AVERAGES=averages,
+        AXES=len(rows),
+        REFLECT=kind == "reflect",
+        AVERAGES=kind in AVERAGES,
         BLOCK=_BLOCK,
     )
 
 
 @triton.jit
-def _span(starts: tl.tensor, at: tl.tensor, live: tl.tensor, USED: tl.constexpr) -> tl.tuple:
+def _span(row: tl.tensor, size: tl.tensor, at: tl.tensor, live: tl.tensor, USED: tl.constexpr) -> tl.tuple:
     """Where each cell's taps begin, how many it has, and the most that a cell of this block has."""
     if USED:
-        first = tl.load(starts + at, live, 0)
-        count = tl.load(starts + at + 1, live, 0) - first
+        first = tl.load(row + at, live, 0)
+        count = tl.load(row + size + at, live, 0) - first
         return first, count, tl.max(count)
     else:
         return at, at + 1, 1
@@ -70,34 +73,26 @@ def _span(starts: tl.tensor, at: tl.tensor, live: tl.tensor, USED: tl.constexpr)
 
 @triton.jit
 def _tap(
-    outputs: tl.tensor,
-    weights: tl.tensor,
-    entry: tl.tensor,
-    live: tl.tensor,
-    USED: tl.constexpr,
-    AVERAGES: tl.constexpr,
+    entries: tl.tensor, places: tl.tensor, tap: tl.tensor, live: tl.tensor, USED: tl.constexpr, REFLECT: tl.constexpr
 ) -> tl.tuple:
-    if USED:
-        output = tl.load(outputs + entry, live, 0)
-        return output, tl.load(weights + (output if AVERAGES else entry), live, 1.0)
-    else:
+    """An output and its weight."""
+    if not USED:
         return 0, 1.0
+    elif REFLECT:
+        return tl.load(entries + tap, live, 0), 1.0
+    else:
+        weight = tl.load(entries + tap.to(tl.int64) * places, live, 0).to(tl.float32, bitcast=True)
+        return tap, tl.where(live, weight, 1.0)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["length", "places"])
 def _spread(
     result: tl.tensor,
     grad: tl.tensor,
     chosen: tl.tensor,
-    starts_z: tl.tensor,
-    outputs_z: tl.tensor,
-    weights_z: tl.tensor,
-    starts_y: tl.tensor,
-    outputs_y: tl.tensor,
-    weights_y: tl.tensor,
-    starts_x: tl.tensor,
-    outputs_x: tl.tensor,
-    weights_x: tl.tensor,
+    rows: tl.tensor,
+    length: tl.tensor,
+    places: tl.tensor,
     cells: tl.tensor,
     depth: tl.tensor,
     height: tl.tensor,
@@ -107,7 +102,7 @@ def _spread(
     grad_height: tl.tensor,
     grad_width: tl.tensor,
     AXES: tl.constexpr,
-    CHOSEN: tl.constexpr,
+    REFLECT: tl.constexpr,
     AVERAGES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -118,23 +113,26 @@ def _spread(
     plane = line // height
     batch = plane // depth
     z, y, x = plane - batch * depth, line - plane * height, pixel - line * width
-    first_z, count_z, most_z = _span(starts_z, z, live, AXES > 2)
-    first_y, count_y, most_y = _span(starts_y, y, live, AXES > 1)
-    first_x, count_x, most_x = _span(starts_x, x, live, True)
+    row_y, row_x = rows + (AXES - 2) * length, rows + (AXES - 1) * length
+    first_z, count_z, most_z = _span(rows, depth, z, live, AXES > 2)
+    first_y, count_y, most_y = _span(row_y, height, y, live, AXES > 1)
+    first_x, count_x, most_x = _span(row_x, width, x, live, True)
+    entries_z = rows + 2 * depth + z % places
+    entries_y, entries_x = row_y + 2 * height + y % places, row_x + 2 * width + x % places
 
     total = tl.zeros([BLOCK], tl.float32)
     for i in range(most_z):
         live_z = live & (i < count_z)
-        output_z, weight_z = _tap(outputs_z, weights_z, first_z + i, live_z, AXES > 2, AVERAGES)
+        output_z, weight_z = _tap(entries_z, places, first_z + i, live_z, AXES > 2, REFLECT)
         for j in range(most_y):
             live_y = live_z & (j < count_y)
-            output_y, weight_y = _tap(outputs_y, weights_y, first_y + j, live_y, AXES > 1, AVERAGES)
+            output_y, weight_y = _tap(entries_y, places, first_y + j, live_y, AXES > 1, REFLECT)
             row = ((batch * grad_depth + output_z) * grad_height + output_y) * grad_width
             for k in range(most_x):
                 live_x = live_y & (k < count_x)
-                output_x, weight_x = _tap(outputs_x, weights_x, first_x + k, live_x, True, AVERAGES)
+                output_x, weight_x = _tap(entries_x, places, first_x + k, live_x, True, REFLECT)
                 at = (row + output_x) * channels + (cell - pixel * channels)
-                if CHOSEN:
+                if chosen is not None:
                     mine = tl.load(chosen + at, live_x, -1) == (z * height + y) * width + x
                     total += tl.load(grad + at, mine, 0.0).to(tl.float32)
                 else:

@@ -2,12 +2,11 @@
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from d9m._ops.torch.triton.fixed_point import deposit, magnitude, precision, withdraw
+from d9m._ops.torch.triton.fixed_point import deposit, passes
 from d9m._ops.torch.triton.launcher import blocks, launch
 
 _TILE = 1024
@@ -25,17 +24,10 @@ def input_gradient(result: Tensor, grad: Tensor, grid: Tensor, side: int, paddin
     """A point reads `side` cells along each axis. If that is one, `grid` holds the cell's number, or -1."""
     sizes, options = _geometry(result, side, padding, align)
     planes, area, points = math.prod(result.shape[:2]), math.prod(result.shape[2:]), math.prod(grad.shape[2:])
-    peaks = grad.new_zeros(planes, dtype=torch.int32)
-    launch(_measure, planes * blocks(points, 4096), peaks, grad, points, blocks(points, 4096), 4096)
-
-    share = min(planes, max(blocks(planes, 4), _SCRATCH // area))
-    cells = grad.new_zeros(share * area, dtype=torch.int64)
-    bits, parts = precision(points * options["CORNERS"]), blocks(points, options["BLOCK"])
-    for first in range(0, planes, share):
-        count = min(share, planes - first)
-        launch(_splat, count * parts, cells, peaks, grad, grid, first, points, parts, bits, *sizes, **options)
-        done = slice(first, first + count)
-        withdraw(result.view(planes, area)[done], cells, peaks[done], bits, clear=done.stop < planes)
+    share, parts = max(blocks(planes, 4), _SCRATCH // area), blocks(points, options["BLOCK"])
+    results = result.view(planes, area).split(share)
+    for part, sums in passes(results, points * options["CORNERS"]):
+        launch(_splat, len(results[part]) * parts, *sums, grad, grid, part * share, points, parts, *sizes, **options)
 
 
 def grid_gradient(
@@ -45,14 +37,6 @@ def grid_gradient(
     points = math.prod(grad.shape[2:])
     parts = blocks(points, options["BLOCK"])
     launch(_slopes, len(grad) * parts, result, grad, input, grid, points, parts, *sizes, **options)
-
-
-@triton.jit
-def _measure(peaks: tl.tensor, grad: tl.tensor, points: tl.tensor, parts: tl.tensor, BLOCK: tl.constexpr) -> None:
-    plane = tl.program_id(0) // parts
-    point = tl.program_id(0) % parts * BLOCK + tl.arange(0, BLOCK)
-    value = tl.load(grad + plane * points + point, point < points, 0.0).to(tl.float32)
-    tl.atomic_max(peaks + plane, tl.max(magnitude(value)), sem="relaxed")
 
 
 @triton.jit
@@ -138,16 +122,17 @@ def _corners(
         return cell, inside, weight, by_x, by_y, 0.0
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["bits", "first"])
 def _splat(
     cells: tl.tensor,
     peaks: tl.tensor,
+    bits: tl.tensor,
+    MEASURE: tl.constexpr,
     grad: tl.tensor,
     grid: tl.tensor,
     first: tl.tensor,
     points: tl.tensor,
     parts: tl.tensor,
-    bits: tl.tensor,
     channels: tl.tensor,
     depth: tl.tensor,
     height: tl.tensor,
@@ -169,7 +154,7 @@ def _splat(
         at = grid + (plane // channels * points + point) * AXES
         cell, inside, weight, _, _, _ = _corners(at, live, depth, height, width, AXES, CUBIC, PADDING, ALIGN, CORNERS)
     value = tl.load(grad + plane * points + point, live, 0.0).to(tl.float32)[None, :] * weight
-    deposit(cells + (plane - first) * depth * height * width + cell, value, tl.load(peaks + plane), bits, inside)
+    deposit(cells, peaks, bits, MEASURE, (plane - first) * depth * height * width + cell, value, inside)
 
 
 @triton.jit

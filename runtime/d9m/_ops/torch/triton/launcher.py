@@ -6,6 +6,8 @@ import torch
 import triton
 import triton.language as tl
 
+ASSERTING = {"debug": True, "sanitize_overflow": False}  # The options that keep a `device_assert`.
+
 
 def launch(kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
     """Run `programs` programs, on the device of the first argument. Only a grid's first axis may be long."""
