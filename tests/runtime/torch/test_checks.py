@@ -403,22 +403,6 @@ def test_a_refusal_that_is_made_in_python_follows_the_options():
     assert [each.category for each in found] == [d9m.NondeterminismWarning]
 
 
-def test_torchvisions_kernels_have_no_substitute():
-    ops = pytest.importorskip("torchvision.ops")
-    boxes = torch.tensor([[0.0, 0, 0, 4, 4]], device=DEVICE)
-    calls = {
-        "roi_pool": lambda: ops.roi_pool(ones(1, 4, 6, 6), boxes, 2),
-        "ps_roi_pool": lambda: ops.ps_roi_pool(ones(1, 4, 6, 6), boxes, 2),
-        "ps_roi_align": lambda: ops.ps_roi_align(ones(1, 4, 6, 6), boxes, 2),
-        "deform_conv2d": lambda: ops.deform_conv2d(ones(1, 1, 3, 3), ones(1, 2, 3, 3), ones(1, 1, 1, 1)),
-    }
-    for name, call in calls.items():
-        with checked(substitute=True), refused(f"^`{name}` has no deterministic backward pass.*<lambda>"):
-            call().sum().backward()
-        with checked(substitute=True, allow=[name]):
-            call().sum().backward()
-
-
 @needs_cuda
 @pytest.mark.parametrize("options", [{"mode": "warn"}, {"allow": ["adaptive_avg_pool2d"]}], ids=str)
 def test_attention_repeats_beside_an_op_that_is_let_through(options):

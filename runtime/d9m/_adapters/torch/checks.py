@@ -91,7 +91,8 @@ def is_previewed(options: Policy) -> bool:
 
 def _is_foretold(hazard: Hazard, on_gpu: bool, options: Policy) -> bool:
     if on_gpu:
-        return bool(hazard.silent)
+        # From 0.29 torchvision refuses in Python, which compiled code passes by.
+        return bool(hazard.silent or (hazard.refusal and hazard.ops.startswith("torchvision::")))
     if (options.substitute and hazard.substituted) or not (hazard.refusal or hazard.silent):
         return False
     origin = origins.of_running_node() if hazard.forward else None

@@ -27,7 +27,7 @@ def _backward(forward: str, refusal: str, op: str = "", **more: Any) -> Hazard:
 
 
 def _vision(op: str, refusal: str, **more: Any) -> Hazard:
-    return _backward(f"torchvision::{op}", refusal, f"torchvision::_{op}_backward", substituted=False, **more)
+    return _backward(f"torchvision::{op}", refusal, f"torchvision::_{op}_backward", **more)
 
 
 def _never(*args: Any, **kwargs: Any) -> bool:
@@ -120,7 +120,8 @@ HAZARDS = [
     Hazard("bmm.out", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("SparseCsr",), substituted=False),
     Hazard("baddbmm.out", silent="sparse.mm", when=_adds_sparse_by_dense, layouts=("SparseCsr",), substituted=False),
     Hazard("hspmm hspmm.out", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("Sparse",), substituted=False),
-    _vision("roi_align", "roi_align_backward_kernel", when=_never),
+    # The public `roi_align` has a detour, so `preview` foretells no refusal of it.
+    _vision("roi_align", "roi_align_backward_kernel", when=lambda grad, *_: grad.is_cuda),
     _vision("roi_pool", "roi_pool_backward_kernel"),
     _vision("ps_roi_align", "ps_roi_align_backward_kernel"),
     _vision("ps_roi_pool", "ps_roi_pool_backward_kernel"),

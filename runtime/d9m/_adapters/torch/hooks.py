@@ -56,8 +56,15 @@ HOOKS = [
     Hook("torch", _checking("aten", preview=True), lambda policy: policy.preview and not policy.substitute),
     Hook("torch", _tracing("aten"), lambda policy: not policy.substitute),
     Hook("torchvision", _checking("torchvision", preview=False)),
-    Hook("torchvision", _checking("torchvision", preview=True), lambda policy: policy.preview),
-    Hook("torchvision", _tracing("torchvision")),
+    Hook(
+        "torchvision", _checking("torchvision", preview=True), lambda policy: policy.preview and not policy.substitute
+    ),
+    Hook("torchvision", _tracing("torchvision"), lambda policy: not policy.substitute),
+    Hook(
+        "torchvision",
+        _ops("overrides", lambda ops, _, undo: ops.install_torchvision(undo)),
+        lambda policy: policy.substitute,
+    ),
     Hook("torch", _ops("watchers", lambda watchers, _, undo: watchers.trace_custom_functions(undo))),
     Hook("torch", _ops("watchers", lambda watchers, _, undo: watchers.check_alerts(undo))),
     Hook(

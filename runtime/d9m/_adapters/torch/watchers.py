@@ -76,6 +76,9 @@ def _checking_awaited(call: Callable[..., Any]) -> Callable[..., Any]:
 
 def check_alerts(undo: ExitStack) -> None:
     """Check the refusals that are made in Python: by the compiler's shape functions, and by torchvision from 0.29."""
+    # A build without CUDA may be one for MPS, where we replace none of torchvision's kernels.
+    replaced = {each.refusal for each in _of("torchvision") if routes.built_devices()}
+    replaced |= {each.refusal for each in HAZARDS if each.refusal.startswith("max_unpooling")}
 
     def around(alert: Callable[[str], None]) -> Callable[[str], None]:
         def judge(caller: str) -> None:
@@ -84,7 +87,7 @@ def check_alerts(undo: ExitStack) -> None:
                 return
             if policy is None:
                 alert(caller)
-            elif not (policy.substitute and caller.startswith("max_unpooling")):
+            elif not (policy.substitute and caller in replaced):
                 hazard = next((each for each in HAZARDS if each.refusal == caller), Hazard(""))
                 checks.offend(hazard, (), refusals.foretold(caller))
 
