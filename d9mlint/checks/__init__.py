@@ -34,11 +34,12 @@ RULES = (
 def run_checks(program: Program, is_suppressed: Callable[[Site | SourceFile, str], bool]) -> list[Finding]:
     from d9mlint.checks.shared.facts import Facts
     from d9mlint.checks.shared.safety import vet
+    from d9mlint.checks.shared.settings import in_each_file
 
     facts, findings = Facts(program, is_suppressed), []
     for rule in filter(program.project.settings.enables, RULES):
         check = import_module(f"{__name__}.{rule.replace('-', '_')}").check
-        for finding in first_of_each(check(facts)):
+        for finding in in_each_file(program, first_of_each(check(facts))):
             if not is_suppressed(finding.site, rule):
                 finding.rule = rule
                 vet(facts, finding)

@@ -14,8 +14,10 @@ from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import is_frozen
 from d9mlint.checks.shared.kernels import TITLES, can_substitute, is_ever_on, live_ops, mend, settings_of, switch_at
 from d9mlint.checks.shared.placement import start_of_program
+from d9mlint.checks.shared.settings import in_settings
 from d9mlint.checks.shared.timing import only_measures_time
 from d9mlint.checks.shared.wording import called
+from d9mlint.source.files import Site
 
 _RULE = "determinism-off"
 
@@ -70,7 +72,15 @@ def _weakened(switch: Switch, op: Visit[Op], stops: list[Op]) -> Finding:
         state = "only warns" if switch.position == "warn" else "is turned off"
         message = f"Deterministic mode {state} here, so {called(op.effect)} at {op.effect.site.place} may vary"
     fixes = [awaiting(fix, stops) for fix in some(mend(switch, SLOWER))]
+    for name, literal in switch.literals.items():
+        if in_settings(literal):
+            return _at_setting(literal, switch.row.mend[name], message, stops)
     return Finding(switch.site, message, f"Use {settings_of(switch)}{_first(stops)}", fixes)
+
+
+def _at_setting(site: Site, value: str, message: str, stops: list[Op]) -> Finding:
+    fix = Fix(f"Set it to {value.lower()}", (Replace(site, value),), SLOWER)
+    return Finding(site, message, f"{fix.title}{_first(stops)}", [awaiting(fix, stops)])
 
 
 def _never_set(facts: Facts, run: Run, framework: str, visits: list[Visit[Any]], stops: list[Op]) -> Finding:
@@ -91,6 +101,10 @@ def _never_set(facts: Facts, run: Run, framework: str, visits: list[Visit[Any]],
         message = f"{problem}, and {title} {pinned}, which the project pins, has no determinism control"
         advice = f"Upgrade {title}: {oldest} has the first switch, for cuDNN only, and {newest} has a full mode"
         return Finding(effect.site, message, advice, subject=subject)
+    for mark in run.trace.marks("mode-setting")[:1]:
+        value = str(not getattr(mark.effect.site.node, "value", None))
+        message = f"This leaves the deterministic mode off, and {problem} ({effect.site.place})"
+        return _at_setting(mark.effect.site, value, message, stops)
     message = f"{problem}, and `{run.entry.name}` does not turn on {title}'s deterministic mode"
     unmended = [op for op in stops if not can_substitute(facts, op.row)]
     if stops and not unmended:

@@ -3,12 +3,13 @@
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from d9mlint.analysis.effects import Gate, Seed
 from d9mlint.analysis.flow import SEEDED, Visit, entropy_in
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
-from d9mlint.analysis.values import Const, Entropy
+from d9mlint.analysis.values import Const, Entropy, Value
 from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Remove, Replace, code, some
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
@@ -17,6 +18,7 @@ from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.placement import runs_at_most_once
 from d9mlint.checks.shared.roots import free_number
 from d9mlint.checks.shared.seeding import argument_of, at_start
+from d9mlint.checks.shared.settings import written_at
 from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site
 
@@ -32,13 +34,16 @@ def check(facts: Facts) -> Iterator[Finding]:
             message = f"The seed {_default(gate.seed)}, so seeding is skipped and {called(gap.first.effect)} varies"
             fixes = some(default) if default and default.path in facts.program.project.named else []
             fixes += some(None if fixes and not fixes[0].risk else at_start(facts, [gap]))
-            yield Finding(gate.site, message, _HELP, fixes).concerning(gap.run, gap.first, gap.evidence)
+            finding = _at_setting(facts, gate.seed, Finding(gate.site, message, _HELP, fixes), "seeding is skipped")
+            yield finding.concerning(gap.run, gap.first, gap.evidence)
     for gap in facts.gaps(Cause.DRAWN_SEED):
         assert gap.evidence is not None
         draw = gap.first.effect
         if not (draw.gate and draw.gate.seed.value == 0):
             fixes = _mend_origin(facts, gap.run, gap.evidence, draw.site, draw.gate)
             message = f"The seed is drawn by {called(draw)}, which nothing has seeded"
+            if draw.gate and written_at(draw.gate.seed):
+                message = f"The seed {_default(draw.gate.seed)}, so {called(draw)} draws one from an unseeded stream"
             yield Finding(draw.site, message, _HELP, fixes).concerning(gap.run, gap.first, gap.evidence)
     for run, seed, visit in (*facts.entropy_seeds, *_in_libraries(facts)):
         gate_taken = gate_of(seed.effect)
@@ -56,7 +61,25 @@ def _in_libraries(facts: Facts) -> Iterator[tuple[Run, Visit[Seed], None]]:
                 yield run, seed, None
 
 
+def _at_setting(facts: Facts, seed: Value | None, finding: Finding, result: str) -> Finding:
+    """A seed that a settings file gives is reported there. JSON has no comments, so one in the code counts too."""
+    site = written_at(seed)
+    if site is None or facts.is_suppressed(finding.site, "entropy-seed"):
+        return finding
+    assert type(seed) is Const
+    message = f"The seed {_in_file(seed)}, so {result} at {finding.site.place}"
+    return replace(finding, site=site, message=message, related={finding.site.file.path})
+
+
+def _in_file(seed: Const) -> str:
+    if seed.site is None:
+        return f"`{seed.option.name if seed.option else 'seed'}` is missing"
+    return f"is `{seed.site.text}`" if seed.site.text else "is empty"
+
+
 def _default(value: Const) -> str:
+    if written := written_at(value):
+        return f"{_in_file(value)} ({written.place})"
     site = value.option.site if value.option else value.site
     return f"{'defaults to' if value.option else 'is'} {value.value}" + (f" ({site.place})" if site else "")
 
@@ -74,7 +97,8 @@ def _from_entropy(facts: Facts, run: Run, seed: Visit[Seed]) -> Finding:
     lapse = (
         f"The seed of {called(effect)} {_default(source)}" if type(source) is Const else f"{called(effect)} has no seed"
     )
-    return Finding(effect.site, f"{lapse}, so it takes fresh entropy", _HELP, _mend_none(facts, run, seed))
+    finding = Finding(effect.site, f"{lapse}, so it takes fresh entropy", _HELP, _mend_none(facts, run, seed))
+    return _at_setting(facts, source, finding, f"{called(effect)} takes fresh entropy")
 
 
 def _fix(edit: Edit | None) -> list[Fix]:

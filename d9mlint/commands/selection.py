@@ -38,6 +38,9 @@ class Selection:
                 else:
                     self.checked.add(path)
                     read_suppressions(file, RULES, complain)
+        for path in sorted(self._first.documents & project.named):
+            self.checked.add(path)
+            read_suppressions(project.file(path), RULES, complain)
 
     def findings(self, project: Project) -> list[Finding]:
         """In the project, or in an edited copy of it."""

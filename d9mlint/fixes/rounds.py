@@ -121,7 +121,7 @@ def _gone(first: list[Finding], remaining: list[Finding], made: list[_Made], tru
 
 
 def _change(made: _Made, project: Project, tidied: dict[Path, SourceFile]) -> tuple[Path, int, Change]:
-    fix, file = made.fix, project.files[made.fix.path]
+    fix, file = made.fix, project.file(made.fix.path)
     final = tidied.get(fix.path, file)  # It lacks only imports, which are above.
     row = max(bisect_right(file.line_starts, made.offset) - len(file.lines) + len(final.lines), 1)
     return fix.path, row, Change(fix.path, final.place(min(row, len(final.lines))), fix.title, fix.note)

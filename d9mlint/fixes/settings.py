@@ -12,8 +12,9 @@ from d9mlint.source.entries import Entry, KeyPath
 from d9mlint.source.splice import Splice, apply
 
 
-def settings_splice(file: Document, edit: Edit) -> Splice:
-    if not isinstance(edit, Replace | SetArgument):
+def settings_splice(edit: Edit) -> Splice:
+    file = edit.site.file
+    if not (isinstance(edit, Replace | SetArgument) and isinstance(file, Document)):
         raise CannotEdit
     entry, path = file.entry_at(edit.site.node)
     value = _literal(edit.code)

@@ -31,7 +31,7 @@ class Splicer:
     def splices(self, fix: Fix) -> list[Splice]:
         """Raises `CannotEdit` where the code's layout leaves no room for the fix."""
         if isinstance(self._file, Document):
-            return [settings_splice(self._file, edit) for edit in fix.edits]
+            return list(map(settings_splice, fix.edits))
         imports: list[NewImport] = []
         found = [splice for edit in fix.edits for splice in self._splices(edit, imports, fix.seeds_entry)]
         if len(found) > 1 and found[0].rank < found[1].rank and found[0].start == found[0].end == found[1].start:

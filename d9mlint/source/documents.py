@@ -89,8 +89,9 @@ class Document(SourceFile):
         if type(entry.value) is dict:
             shown = next((entry.value[name] for name in (*CLASS_KEYS, *entry.value) if name in entry.value), entry)
             first = start = shown.span.key
+            callee = shown.value if type(shown.value) is str and entry.value.keys() & CLASS_KEYS else key
             end = self._end_of_row(start) if type(shown.value) in (dict, list) else shown.span.end
-            value = ast.Call(self._at(ast.Name(key, ast.Load()), start, start), [], [])
+            value = ast.Call(self._at(ast.Name(callee, ast.Load()), start, start), [], [])
         elif type(entry.value) is list:
             value, end = ast.List([], ast.Load()), min(end, self._end_of_row(start))
         else:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from d9mlint.analysis.effects import Gate
+from d9mlint.analysis.effects import Gate, Mark
 from d9mlint.analysis.interpreter import mappings, ordering
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.names import A_SEED, DEVICE, OPTIONAL, RANDOMNESS, SEED, dotted
+from d9mlint.analysis.names import A_SEED, DETERMINISM, DEVICE, NEGATED, OPTIONAL, RANDOMNESS, SEED, dotted
 from d9mlint.analysis.values import (
     UNKNOWN,
     Class,
@@ -22,9 +22,11 @@ from d9mlint.analysis.values import (
     Union,
     Value,
     is_none,
+    is_setting,
     join,
     spread,
 )
+from d9mlint.source.files import Site
 
 T = TypeVar("T")
 _SEEDS = re.compile(r"seed\w*\(|\w\([\w.\[\]'\"]*seed[\w\]'\"]*\)", re.IGNORECASE)
@@ -43,6 +45,8 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
         root = value.root or value
         is_off = root.value is None or (type(root.value) is int and root.value <= 0)
         if not (value.soft or is_off):
+            if type(root.value) is bool and root.site and is_setting(root) and _leaves_mode_off(root.site):
+                vm.emit(Mark("mode-setting", root.site))
             return bool(value.value)
         site = vm.site(node)
         text = site.text + (value.option.name if value.option else "")
@@ -64,6 +68,11 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
             return True
         return bool(value.exact) if value.kind == "tuple" and value.exact is not None else None
     return True if isinstance(value, Function | Class | Instance | Thing | Partial) else None
+
+
+def _leaves_mode_off(setting: Site) -> bool:
+    entry = setting.statement.text
+    return bool(DETERMINISM.search(entry)) and getattr(setting.node, "value", None) is bool(NEGATED.search(entry))
 
 
 def doubt(vm: Machine, value: Value, node: ast.expr) -> OpenTest:

@@ -63,14 +63,13 @@ _DEEPEST, _LONGEST_HELPER = 8, 30
 
 @dataclass(eq=False, slots=True)
 class Origin(Value):
-    """Where a mapping is written, and `also` in other files that a run may be given.
+    """Where a mapping is written, unless it stands for those of several files.
 
     `others` gives the whole settings as a plain run has them, and under each choice that a command line can make.
     """
 
     site: Site | None = None
     path: KeyPath = ()
-    also: Sequence[Site] = ()
     is_soft: bool = False  # Its values can be overridden.
     is_dotted: bool = False  # Its author reads it by attributes.
     others: Callable[[], Sequence[Node]] | None = None
@@ -142,7 +141,6 @@ def missing_seed(vm: Machine, value: Value, key: Value) -> Const | None:
         return None
     if is_open(mapping) or mapping.slots.get((key.value,), ABSENT) is not ABSENT:
         return None
-    vm.alike[origin.site.node] = list(origin.also)
     return Const(None, None, True, Option(key.value, origin.site, key.value))
 
 

@@ -156,7 +156,7 @@ def _by_name(vm: Machine, site: Site) -> Value:
 
 def _variants(vm: Machine, settings: Value, site: Site) -> Iterator[Value]:
     origin = mappings.origin_of(settings)
-    if not (origin and origin.others and origin.site):
+    if not (origin and origin.others):
         return
     plain, *others = (root.at(origin.path) for root in origin.others())
     seen = {frozenset(_gist_of(plain) if plain else ())}

@@ -153,7 +153,7 @@ def merge(vm: Machine, target: Items, other: Value, depth: int = 0) -> None:
     if mappings.is_open(source) or depth > _DEEPEST:
         _forget(vm, target)
     origin, own = mappings.origin_of(source), mappings.origin_of(target)
-    if origin and not (own and own.site and not origin.site):
+    if origin and (origin.site or origin.is_soft or not own):
         vm.heap.store(target, ORIGIN, origin)
     for key, value in source.entries.items() if depth <= _DEEPEST else ():
         old, new = target.slots.get((key,), ABSENT), present(value)
@@ -252,7 +252,7 @@ def call_method(vm: Machine, mapping: Items, name: str, arguments: Arguments, si
 def _with_bases(vm: Machine, loaded: Value, site: Site, depth: int = 0) -> Value:
     """fvcore's and detectron2's files include another by the key `_BASE_`."""
     base = mappings.attribute(loaded, "_BASE_")
-    if base is None or depth > _DEEPEST or not (origin := mappings.origin_of(loaded)) or not origin.site:
+    if base is None or depth > _DEEPEST:
         return loaded
     names = Union(tuple(option for option in spread(base) if not is_none(option)))
     return merged(vm, [_with_bases(vm, load(vm, names, YAML, site), site, depth + 1), loaded], site)

@@ -83,7 +83,7 @@ class Converter:
             for key, child in node.children.items():
                 by_key.setdefault(key, []).append(child)
         made = Items("dict")
-        made.slots[ORIGIN] = replace(self._origin, site=nodes[0].site, path=path, also=[n.site for n in nodes[1:]])
+        made.slots[ORIGIN] = replace(self._origin, site=nodes[0].site if len(nodes) == 1 else None, path=path)
         for key, children in by_key.items():
             value = self.value(children, (*path, key))
             made.slots[(key,)] = value if len(children) == len(nodes) else _or_absent(value)

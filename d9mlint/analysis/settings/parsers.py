@@ -160,7 +160,7 @@ def _seed(vm: Machine, settings: Value, given: Arguments, site: Site) -> None:
     mapping = sequences.as_mapping(settings)
     seeds = spread(present(mapping.entries.get("seed_everything", ABSENT), default))
     if off := next((seed for seed in seeds if type(seed) is Const and seed.value is False), None):
-        vm.emit(Gate(site, off, skips_seeding=True))
+        vm.emit(Gate(site, Const(None, off.site), skips_seeding=True))
         return
     seed = join(NONE if is_none(seed) or getattr(seed, "value", 0) is True else seed for seed in seeds)
     calls.call(vm, vm.ref("lightning.seed_everything"), Arguments([seed]), site)

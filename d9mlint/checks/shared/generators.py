@@ -14,6 +14,7 @@ from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.roots import Root, free_number, keyed, roots_of
 from d9mlint.checks.shared.seeding import is_taken, kinds_of, set_argument
+from d9mlint.checks.shared.settings import in_settings
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Stream
 
@@ -32,6 +33,8 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
     site, roots = site or effect.site, roots_of(facts, run)
     named = [stream.base for stream in effect.streams if stream.name]
     is_once = facts.is_once(effect.site.node)
+    if in_settings(site):
+        return _in_settings(facts, run, effect) if is_once and not ranks.is_distributed(facts, run) else None
     if effect.row.does == "seeder":
         # It tells the ranks apart by itself, and needs the same seed on all of them.
         is_on_ranks = context.process and context.process.spawn.kind == "rank" and not context.loops
@@ -47,6 +50,15 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
             return text
     stream = named[0] if named else facts.tables.streams[effect.row.derive_from]
     return drawn_seed(facts, run, context, seed.state, stream)
+
+
+def _in_settings(facts: Facts, run: Run, seed: Seed) -> str:
+    """A settings file can refer to the program's seed, but cannot key it. A second stream of one kind gets a number."""
+    roots, drawn = roots_of(facts, run), {draw.effect.stream.base.name for draw in run.trace.of(Draw)}
+    for mark in run.trace.marks("settings-seed")[:1]:
+        if all(kind not in drawn and roots.claims_plain(kind, seed.site.node) for kind in kinds_of(seed)):
+            return f'"${{{mark.effect.detail}}}"'
+    return str(free_number(facts, run, seed.site.node))
 
 
 def _from_root(facts: Facts, run: Run, seed: Seed, root: Root, *, as_number: bool = False) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from d9mlint.analysis.program import Program
 from d9mlint.analysis.values import Const, Value
-from d9mlint.checks.finding import Finding, Fix
+from d9mlint.checks.finding import Finding, Fix, Replace
 from d9mlint.source.documents import Document
 from d9mlint.source.files import Site
 
@@ -24,10 +24,14 @@ def in_each_file(program: Program, findings: Iterable[Finding]) -> Iterator[Find
     """The analysis took one of the files that a run may be given. Those with the same fault get the same finding."""
     for finding in findings:
         yield finding
-        for site in program.alike(finding.site):
-            fixes = [_moved(fix, site) for fix in finding.fixes if [e.site for e in fix.edits] == [finding.site]]
+        for count, site in enumerate(program.alike(finding.site), 1):
+            fixes = [_moved(fix, site, count) for fix in finding.fixes if [e.site for e in fix.edits] == [finding.site]]
             yield replace(finding, site=site, fixes=fixes, related=set(finding.related))
 
 
-def _moved(fix: Fix, site: Site) -> Fix:
-    return replace(fix, edits=(replace(fix.edits[0], site=site),))
+def _moved(fix: Fix, site: Site, count: int) -> Fix:
+    """Each file gets a seed of its own: they may be the repeats of one experiment."""
+    (edit,) = fix.edits
+    assert isinstance(edit, Replace)
+    text = str(int(edit.code) + count) if edit.code.isdecimal() else edit.code
+    return replace(fix, title=fix.title.replace(edit.code, text), edits=(Replace(site, text),))
