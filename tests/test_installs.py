@@ -91,7 +91,7 @@ def test_the_pre_commit_hooks(tmp_path, repository):
     fixed = commit("d9mlint-fix", "gpu.py", "import torch\ntorch.nn.Conv2d(1, 1, 1).cuda()(0).backward()\n")
     assert "files were modified by this hook" in fixed.stdout
     text = (project / "gpu.py").read_text()
-    assert "torch.manual_seed(42)\n" in text
+    assert "torch.manual_seed(SEED)\n" in text
     assert "torch.use_deterministic_algorithms(True)\n" in text
     assert "d9m" not in text
 
@@ -101,7 +101,7 @@ def test_the_pre_commit_hooks(tmp_path, repository):
     git(project, "add", "gpu.py")
     fixed = commit("d9mlint-fix", "a b.ipynb", notebook("import random", "!ls", draw, ensure_ascii=True))
     assert "files were modified by this hook" in fixed.stdout
-    expected = notebook("import random", "!ls", f"random.seed(42)\n{draw}", ensure_ascii=True)
+    expected = notebook("import random", "!ls", f"SEED = 42\nrandom.seed(SEED)\n{draw}", ensure_ascii=True)
     assert (project / "a b.ipynb").read_text() == expected
 
 

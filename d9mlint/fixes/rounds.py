@@ -199,8 +199,7 @@ class _Batch:
         for part, splices in new:
             for splice in splices:
                 insort(self._chosen.setdefault(part.path, []), splice, key=_span)
-            main = next((s for s in splices if s.rank > 1 and not s.text.lstrip().startswith("def ")), splices[-1])
-            self.made.append(_Made(part, key, main.start, main))
+            self.made.append(_Made(part, key, splices[0].start, splices[0]))
         return True
 
     def _is_taken(self, path: Path, splice: Splice) -> bool:
@@ -210,7 +209,7 @@ class _Batch:
 
 
 def _adds_seed(fix: Fix) -> bool:
-    return isinstance(edit := fix.edits[0], Insert) and edit.defines
+    return any(isinstance(edit, Insert) and edit.defines for edit in fix.edits)
 
 
 def _span(splice: Splice) -> tuple[int, int]:

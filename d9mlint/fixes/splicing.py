@@ -29,16 +29,15 @@ class Splicer:
         self._speller = Speller(file, tables, exports)
 
     def splices(self, fix: Fix) -> list[Splice]:
-        """Raises `CannotEdit` where the code's layout leaves no room for the fix."""
+        """Raises `CannotEdit` where the code's layout leaves no room for the fix. The main edit comes first."""
         if isinstance(self._file, Document):
             return list(map(settings_splice, fix.edits))
         imports: list[NewImport] = []
         found = [splice for edit in fix.edits for splice in self._splices(edit, imports, fix.seeds_entry)]
-        if len(found) > 1 and found[0].rank < found[1].rank and found[0].start == found[0].end == found[1].start:
-            found[1] = replace(
-                found[1], text=found[1].text.lstrip("\r\n")
-            )  # A new constant, and the code that reads it.
-        return [*(self._import(new) for new in dict.fromkeys(imports)), *found]
+        first, last = found[0], found[-1]
+        if last.rank < first.rank and last.start == first.start == first.end:  # A new constant, and its first use.
+            found[0] = replace(first, text=first.text.lstrip("\r\n"))
+        return [*found, *(self._import(new) for new in dict.fromkeys(imports))]
 
     def _splices(self, edit: Edit, imports: list[NewImport], seeds: bool) -> list[Splice]:
         def spell(code: str) -> str:

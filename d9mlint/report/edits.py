@@ -7,7 +7,7 @@ from d9mlint.checks.finding import Fix, Insert, Remove
 from d9mlint.report.outcome import Reported
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
-from d9mlint.source.splice import Splice, in_order
+from d9mlint.source.splice import Splice, merged
 from d9mlint.tables.index import Tables
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Editor:
                 self._splicers[project.root] = Splicers(project, Tables(project))
             file = fix.edits[0].site.file
             try:
-                splices = in_order(self._splicers[project.root].splices(fix, file))
+                splices = list(merged(self._splicers[project.root].splices(fix, file)))
                 if any(isinstance(edit, Insert | Remove) for edit in fix.edits):  # Others are parsed as they are made.
                     file.edited(splices)
             except (CannotEdit, InputError):

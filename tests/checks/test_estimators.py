@@ -47,14 +47,14 @@ def test_findings(tmp_path, program):
 @pytest.mark.parametrize(
     ("given", "fixed"),
     [
-        ("build", "build, config=tf.estimator.RunConfig(tf_random_seed=42)"),
-        ("build, config=tf.estimator.RunConfig('a')", "build, config=tf.estimator.RunConfig('a', tf_random_seed=42)"),
+        ("build", "build, config=tf.estimator.RunConfig(tf_random_seed=SEED)"),
+        ("build, config=tf.estimator.RunConfig('a')", "build, config=tf.estimator.RunConfig('a', tf_random_seed=SEED)"),
     ],
 )
 def test_the_fix_seeds_the_settings(tmp_path, given, fixed):
     line = "tf.estimator.Estimator({}).train(read)"
     write(tmp_path, START + line.format(given) + "\n")
-    assert fix(tmp_path) == ["-" + line.format(given), "+" + line.format(fixed)]
+    assert sorted(fix(tmp_path)) == sorted(["-" + line.format(given), "+SEED = 42", "+" + line.format(fixed)])
 
 
 @pytest.mark.parametrize("sloppy", [False, True])

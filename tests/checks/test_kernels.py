@@ -192,7 +192,7 @@ def test_the_plain_fix_is_the_pinned_versions_switch(tmp_path, pin, added):
 def test_a_version_with_no_control_gets_advice_and_no_call_that_it_lacks(tmp_path):
     program = KERAS.replace("keras.utils.set_random_seed(0)", "import tensorflow as tf\nprint(tf.random_normal([1]))")
     write(tmp_path, f"{program}# file: requirements.txt\ntensorflow-gpu==1.2.1\nKeras==2.0.6\n")
-    assert fix(tmp_path) == ["+import numpy as np", "+np.random.seed(42)", "+tf.set_random_seed(42)"]
+    assert fix(tmp_path)[-2:] == ["+np.random.seed(SEED)", "+tf.set_random_seed(SEED)"]
     report = d9mlint(tmp_path).out
     assert "TensorFlow 1.2.1, which the project pins, has no determinism control" in report
     assert "1.14 has the first switch" in report

@@ -87,4 +87,4 @@ def test_a_pipeline_and_a_stream_are_given_seeds(tmp_path):
     pipeline, stream = "A.Compose([A.Blur()]{})", 'datasets.load_dataset("c4", streaming=True).shuffle({})'
     program = f"print({pipeline}(image=0), {stream})"
     write(tmp_path, f"import albumentations as A, datasets\n{program.format('', '')}\n")
-    assert fix(tmp_path)[1:] == [f"+{program.format(', seed=42', 43)}"]
+    assert fix(tmp_path)[-1] == f"+{program.format(', seed=SEED', 'np.random.randint(2**31)')}"

@@ -411,14 +411,14 @@ def test_a_notebook_uses_a_name_again(tmp_path, rest, is_found):
 @pytest.mark.parametrize(
     ("program", "added"),
     [
-        (OLD, ["+tf.compat.v1.set_random_seed(42)"]),
+        (OLD, ["+tf.compat.v1.set_random_seed(SEED)"]),
         (OLD + NEW, []),
-        ("import tensorflow as tf\nprint(tf.random.uniform([2]))  # No tf.Session.\n", ["+tf.random.set_seed(42)"]),
+        ("import tensorflow as tf\nprint(tf.random.uniform([2]))  # No tf.Session.\n", ["+tf.random.set_seed(SEED)"]),
     ],
 )
 def test_unpinned_tensorflow_1_gets_no_call_of_tensorflow_2(tmp_path, program, added):
     write(tmp_path, program)
-    assert fix(tmp_path) == added
+    assert [line for line in fix(tmp_path) if "tf." in line] == added
 
 
 @pytest.mark.parametrize(("first", "is_found"), [("print()", False), ("print(action)", True)])

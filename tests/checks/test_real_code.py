@@ -353,7 +353,7 @@ def test_a_notebook_shows_its_last_expression(tmp_path):
     assert "unseeded-rng" in d9mlint(tmp_path).out
 
 
-@pytest.mark.parametrize(("version", "line"), [("0.15", "+env.seed(42)"), ("0.26", "+print(env.reset(seed=42))")])
+@pytest.mark.parametrize(("version", "line"), [("0.15", "+env.seed(SEED)"), ("0.26", "+print(env.reset(seed=SEED))")])
 def test_an_environment_is_seeded_as_its_version_allows(tmp_path, version, line):
     program = 'import gym\nenv = gym.make("CartPole-v1")\nprint(env.reset())\n'
     write(tmp_path, f"{program}# file: requirements.txt\ngym=={version}\n")

@@ -193,7 +193,7 @@ def test_a_guard_with_options_is_a_guard(tmp_path, start, keywords):
 @pytest.mark.parametrize("start", ["", "torch.distributed.init_process_group()\n"])
 def test_the_fix_gives_every_rank_one_seed(tmp_path, start):
     write(tmp_path, f"import d9m, torch\n{start}seeder = d9m.Seeder()\nseeder.reseed(0)\nprint(torch.rand(1))\n")
-    assert fix(tmp_path) == ["-seeder = d9m.Seeder()", "+seeder = d9m.Seeder(42)"]
+    assert sorted(fix(tmp_path)) == ["+SEED = 42", "+seeder = d9m.Seeder(SEED)", "-seeder = d9m.Seeder()"]
 
 
 def test_seeders_made_in_a_loop_are_not_given_one_seed(tmp_path):

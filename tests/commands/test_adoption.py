@@ -27,9 +27,7 @@ def adopted(tmp_path):
 
 
 def test_a_baseline_survives_moved_and_reformatted_lines(adopted):
-    moved = (
-        'import os\nimport random\n\nprint(1)\ndef read():\n  return os.listdir(  # Hm.\n"a",\n)[0]\n'
-    )
+    moved = 'import os\nimport random\n\nprint(1)\ndef read():\n  return os.listdir(  # Hm.\n"a",\n)[0]\n'
     write(adopted, f"{moved}print(read(), random.random())\n")
     assert d9mlint(adopted, *USE) == (0, "No new nondeterminism found.\nThe baseline hides 2 known problems.\n", "")
 
@@ -218,7 +216,7 @@ def test_file_level_suppression(tmp_path):
 # d9mlint: ignore-file
 {OLD}""",
     )
-    assert fix(tmp_path) == ["+random.seed(42)"]
+    assert fix(tmp_path) == ["+SEED = 42", "+random.seed(SEED)"]
 
 
 def test_a_comment_counts_at_the_end_of_a_blocks_header_but_not_in_its_body(tmp_path):
@@ -316,4 +314,4 @@ def test_a_missing_seed_is_ignored_with_its_script_but_not_with_its_first_draw(t
     write(tmp_path, f"# file: pyproject.toml\ntool.d9mlint.{how.format('lib.py')}\n")
     assert findings(tmp_path) == [("main.py", 3, rule)]
     fix(tmp_path)
-    assert (tmp_path / "main.py").read_text().splitlines()[1].startswith("random.seed(")
+    assert (tmp_path / "main.py").read_text().splitlines()[1].startswith(("SEED =", "random.seed("))

@@ -51,7 +51,9 @@ def test_json_has_ruffs_shape(tmp_path):
     assert (found["location"], found["end_location"]) == ({"row": 2, "column": 7}, {"row": 2, "column": 22})
     start = {"row": 2, "column": 1}
     assert found["fix"]["applicability"] == "safe"
-    assert found["fix"]["edits"] == [{"content": "random.seed(42)\n", "location": start, "end_location": start}]
+    assert found["fix"]["edits"] == [
+        {"content": "SEED = 42\nrandom.seed(SEED)\n", "location": start, "end_location": start}
+    ]
 
 
 def test_a_diff_changes_nothing_and_git_can_apply_it(tmp_path):
@@ -149,20 +151,20 @@ def test_a_diff_has_the_files_own_bytes(tmp_path):
     script.write_bytes(f"# coding: latin-1\r\n# é\r\n{FLAKY}".encode("latin-1"))
     diff = subprocess.run([sys.executable, "-m", "d9mlint", "--diff"], cwd=tmp_path, capture_output=True).stdout
     subprocess.run(["git", "apply"], cwd=tmp_path, input=diff, check=True)
-    assert b"# \xe9\r\nimport random\nrandom.seed(42)" in script.read_bytes()
+    assert b"# \xe9\r\nimport random\nSEED = 42" in script.read_bytes()
 
 
 def test_only_named_files_are_edited(tmp_path):
     write(tmp_path, SPLIT.replace("random.seed(0)", "pass"))
     assert fix(tmp_path, "data.py") == []
-    assert fix(tmp_path, "main.py") == ["+import random", "+random.seed(42)"]
+    assert fix(tmp_path, "main.py") == ["+import random", "+SEED = 42", "+random.seed(SEED)"]
 
 
 @pytest.mark.parametrize("name", ["run", "verify", "census"])
 def test_a_folder_may_have_a_commands_name(tmp_path, name):
     write(tmp_path, f"# file: {name}/main.py\nimport random\nprint(random.random())\n")
     assert "unseeded-rng" in d9mlint(tmp_path, name).out
-    assert "+random.seed(42)" in d9mlint(tmp_path, name, "--diff").out
+    assert "+random.seed(SEED)" in d9mlint(tmp_path, name, "--diff").out
     with pytest.raises(SystemExit) as stopped:
         d9mlint(tmp_path, name, "--help")
     assert stopped.value.code == 0

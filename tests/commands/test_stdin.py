@@ -42,14 +42,14 @@ def test_the_file_need_not_exist(pipe, arguments, name):
 def test_a_fix_goes_to_standard_output_in_the_texts_own_form(pipe):
     head = b"# coding: latin-1\r\nimport random  # \xe9\r\n"
     status, out, err = pipe(head + b"print(random.random())", "-", "--fix")
-    assert (status, out) == (0, head + b"random.seed(42)\r\nprint(random.random())")
+    assert (status, out) == (0, head + b"SEED = 42\r\nrandom.seed(SEED)\r\nprint(random.random())")
     assert b"1 fixed" in err
 
 
 @pytest.mark.parametrize("name", ["--stdin-filename=a.ipynb", "-"])
 def test_a_notebook_is_known_by_its_name_or_its_start(pipe, name):
     _, out, _ = pipe(notebook("import random", "random.random()").encode(), "--fix", name)
-    assert out.decode() == notebook("import random", "random.seed(42)\nrandom.random()")
+    assert out.decode() == notebook("import random", "SEED = 42\nrandom.seed(SEED)\nrandom.random()")
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,7 @@ def test_stored_findings_give_the_same_fixes(project, analysed):
     d9mlint(project)
     assert '"edits"' in check(project, "--output-format", "json").out
     assert len(analysed) == 1
-    assert "+random.seed(42)" in check(project, "--diff").out
+    assert "+random.seed(SEED)" in check(project, "--diff").out
 
 
 def test_a_module_that_appears_just_outside_the_project(tmp_path):

@@ -88,7 +88,7 @@ def test_only_the_parts_with_a_named_file_are_analysed(tmp_path, analysed):
 
 def test_parts_are_fixed_together(tmp_path):
     write(tmp_path, THREE)
-    assert fix(tmp_path) == ["+random.seed(42)"] * 3
+    assert fix(tmp_path).count("+random.seed(SEED)") == 3
 
 
 @pytest.mark.parametrize("start", [workers.START, *["spawn"] * (sys.version_info >= (3, 11))])

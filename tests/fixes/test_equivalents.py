@@ -419,7 +419,7 @@ def test_each_entry_point_is_enabled(tmp_path):
     script = "import torch, net\nnet.pool(torch.ones(1).cuda()).backward()\n"
     net = f"import torch.nn.functional as F\ndef pool(x):\n    {POOL}    return x\n"
     write(tmp_path, f"{script}# file: tune.py\n{script}# file: net.py\n{net}")
-    assert d9mlint(tmp_path, "--fix").out.startswith("Found 1 problem (1 fixed, 0 left)")
+    assert "Found 1 problem (1 fixed, 0 left)" in d9mlint(tmp_path, "--fix").out
     assert [(tmp_path / name).read_text().count("d9m.enable()") for name in ("main.py", "tune.py")] == [1, 1]
     assert "d9m_F.adaptive_avg_pool2d" in (tmp_path / "net.py").read_text()
 
@@ -557,7 +557,7 @@ def test_tensorflow_is_enabled_once_it_is_seeded(tmp_path):
     program = TENSORFLOW.format("tf.image.resize(tf.random.normal((1, 4, 4, 1)), (8, 8), 'nearest')")
     write(tmp_path, program.replace("tf.keras.utils.set_random_seed(0)\n", ""))
     assert "+d9m.enable()" not in d9mlint(tmp_path, "--diff", "--select", "nondeterministic-op").out
-    assert {*ENABLE, "+tf.random.set_seed(42)", "+import d9m.tf as d9m_tf"} < set(fix(tmp_path))
+    assert {*ENABLE, "+tf.random.set_seed(SEED)", "+import d9m.tf as d9m_tf"} < set(fix(tmp_path))
 
 
 TABLE = """

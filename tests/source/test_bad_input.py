@@ -161,6 +161,6 @@ def test_a_fix_keeps_the_mode_and_follows_a_link(tmp_path):
     target, link = tmp_path / "elsewhere" / "real.py", tmp_path / "project" / "main.py"
     target.chmod(0o750)
     link.symlink_to(target)
-    assert fix(link.parent) == ["+random.seed(42)"]
+    assert fix(link.parent) == ["+SEED = 42", "+random.seed(SEED)"]
     assert link.is_symlink()
     assert stat.S_IMODE(target.stat().st_mode) == 0o750

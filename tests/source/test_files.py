@@ -13,7 +13,7 @@ from d9mlint.source import disk
 from d9mlint.source.parsing import MAX_CODE, MAX_DEPTH
 
 FLAKY = "import random\nprint(random.random())\n"
-FIXED = FLAKY.replace("print", "random.seed(42)\nprint")
+FIXED = FLAKY.replace("print", "SEED = 42\nrandom.seed(SEED)\nprint")
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links and signals")
 
 
@@ -24,7 +24,7 @@ def test_links(tmp_path):
     for name, target in targets.items():
         (tmp_path / name).symlink_to(target)
     status, out, err = d9mlint(tmp_path, "--fix")
-    assert (status, out.splitlines()[0]) == (2, "Found 1 problem (1 fixed, 0 left).")
+    assert (status, out.splitlines()[1]) == (2, "Found 1 problem (1 fixed, 0 left).")
     assert err.splitlines() == [
         f"error: loop.py: cannot read: {os.strerror(errno.ELOOP)}",
         f"error: lost.ipynb: cannot read: {os.strerror(errno.ENOENT)}",

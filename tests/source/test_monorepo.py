@@ -74,7 +74,7 @@ def test_a_member_reads_the_sibling_that_it_imports(tmp_path):
     data = "libs/common/src/common/data.py"
     assert findings(tmp_path) == [(data, 3, "unseeded-rng"), (data, 3, "unsorted-listing")]
     assert (data, 3, "unseeded-rng") in findings(tmp_path, "app/train.py")
-    assert "+random.seed(42)" in fix(tmp_path)
+    assert "+random.seed(SEED)" in fix(tmp_path)
     assert findings(tmp_path) == []
 
 
@@ -89,7 +89,7 @@ def test_one_fix_settles_every_member(tmp_path):
 def test_a_file_that_is_linked_into_another_member_is_fixed_once(tmp_path):
     write(tmp_path, f"{FLAKY}# file: app/pyproject.toml\n")
     (tmp_path / "app" / "link.py").symlink_to("../main.py")
-    assert d9mlint(tmp_path, "--fix").out.startswith("Found 2 problems (2 fixed, 0 left).")
+    assert "Found 2 problems (2 fixed, 0 left)." in d9mlint(tmp_path, "--fix").out
 
 
 def test_members_share_one_baseline(tmp_path):

@@ -10,7 +10,8 @@ from d9mlint.source.errors import InputError
 from d9mlint.source.splice import Splice
 
 DRAW = "print(random.random())"
-SEED = "random.seed(42)"
+SEED = "SEED = 42\nrandom.seed(SEED)"
+INDENTED = SEED.replace("\n", "\n{0}")
 
 
 def save(folder, *sources, **options):
@@ -122,17 +123,17 @@ def test_suppressions_work_in_cells(tmp_path):
         (["import random", f"%%time\n{DRAW}"], ["import random", f"%%time\n{SEED}\n{DRAW}"]),
         (["import random", "!pip install a", DRAW], ["import random", "!pip install a", f"{SEED}\n{DRAW}"]),
         (["import random", f"%time {DRAW}"], ["import random", f"{SEED}\n%time {DRAW}"]),
-        (["import random", f"%%time\n {DRAW}"], ["import random", f"%%time\n {SEED}\n {DRAW}"]),
-        (["import random", f"  {DRAW}"], ["import random", f"  {SEED}\n  {DRAW}"]),
+        (["import random", f"%%time\n {DRAW}"], ["import random", f"%%time\n {INDENTED.format(' ')}\n {DRAW}"]),
+        (["import random", f"  {DRAW}"], ["import random", f"  {INDENTED.format('  ')}\n  {DRAW}"]),
         (
             ["import random", f"#| echo: false\n# Go.\n{DRAW}"],
-            ["import random", f"#| echo: false\n{SEED}\n# Go.\n{DRAW}"],
+            ["import random", f"#| echo: false\n{SEED}\n\n# Go.\n{DRAW}"],
         ),
         (["import random\nN = 1", DRAW], [f"import random\nN = 1\n{SEED}", DRAW]),
         (["import random", DRAW, "x = 1\nrandom.seed(0)"], ["import random", f"random.seed(0)\n{DRAW}", "x = 1"]),
         (["import random", DRAW, "random.seed(0)"], ["import random", f"random.seed(0)\n{DRAW}", ""]),
         (["import random\nimport time", "random.seed(time.time())", DRAW], ["import random", SEED, DRAW]),
-        (["import random\r\nN = 1", DRAW], [f"import random\r\nN = 1\r\n{SEED}", DRAW]),
+        (["import random\r\nN = 1", DRAW], ["import random\r\nN = 1\r\n" + SEED.replace("\n", "\r\n"), DRAW]),
     ],
 )
 def test_where_a_fix_goes(tmp_path, before, after):

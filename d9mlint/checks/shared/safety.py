@@ -40,7 +40,7 @@ def _vetted(facts: Facts, finding: Finding, fix: Fix) -> Fix:
 def _with_its_seed(facts: Facts, run: Run, fix: Fix) -> Fix:
     """Add the option or constant that the fix reads, if the program does not have it yet."""
     for root in roots_of(facts, run).setup_for(" ".join(text for edit in fix.edits for text in texts_of(edit))):
-        fix = replace(fix, edits=(*root.setup, *fix.edits), note=f"{root.note}\n{fix.note}".strip())
+        fix = replace(fix, edits=(*fix.edits, *root.setup), note=f"{root.note}\n{fix.note}".strip())
     return fix
 
 
