@@ -17,9 +17,9 @@ class Reason(Enum):
 
 _REPORTING = """
     aim alive_progress altair bokeh clearml codecarbon colorama coloredlogs colorlog comet_ml dllogger dvclive
-    fastprogress folium gradio graphviz humanize icecream IPython ipywidgets livelossplot loguru logzero matplotlib
-    mlflow mlxtend.plotting mpl_toolkits neptune plotly plotnine prettytable progress progressbar pydot pydotplus
-    pylab.plot pyprind rich scienceplots seaborn sentry_sdk streamlit structlog swanlab tabulate tensorboard
+    fastprogress folium gradio graphviz hiddenlayer humanize icecream IPython ipywidgets livelossplot loguru logzero
+    matplotlib mlflow mlxtend.plotting mpl_toolkits neptune plotly plotnine prettytable progress progressbar pydot
+    pydotplus pylab.plot pyprind rich scienceplots seaborn sentry_sdk streamlit structlog swanlab tabulate tensorboard
     tensorboard_logger tensorboardX termcolor terminaltables texttable torchinfo torchsummary torchviz tqdm trackio
     visdom visualdl wandb watermark
 """
@@ -30,10 +30,10 @@ _SETTINGS = """
     pyrootutils rootutils ruamel simple_parsing tap toml tomli tomli_w tomllib yacs yaml
 """
 _STORAGE = """
-    academictorrents aiohttp av azure blobfile boto3 botocore bs4 cloudpickle cPickle decord dill fastparquet filelock
-    fsspec gcsfs gdown git google.cloud google.colab google.protobuf h5py httpx huggingface_hub imageio jsonlines kaggle
-    lmdb lxml lz4 moviepy msgpack netCDF4 nibabel nrrd onnx openpyxl orjson pyarrow pydicom requests s3fs safetensors
-    simplejson smart_open soundfile tables tifffile ujson urllib3 wget xmltodict zarr zstandard
+    academictorrents aiohttp av azure blobfile blosc2 boto3 botocore bs4 cloudpickle cPickle decord dill fastparquet
+    filelock fsspec gcsfs gdown git google.cloud google.colab google.protobuf h5py httpx huggingface_hub imageio
+    jsonlines kaggle lmdb lxml lz4 moviepy msgpack netCDF4 nibabel nrrd onnx openpyxl orjson pyarrow pydicom requests
+    s3fs safetensors simplejson smart_open soundfile tables tifffile ujson urllib3 wget xmltodict zarr zstandard
 """
 _PLUMBING = """
     __future__ beartype cachetools dateutil debugpy decorator deprecated distutils docker fastapi flask flask_cors

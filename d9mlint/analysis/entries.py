@@ -13,6 +13,7 @@ from d9mlint.source.files import SourceFile, display
 
 _NEVER_SCRIPTS = {"__init__.py", "setup.py", "conftest.py", "noxfile.py", "hubconf.py"}
 _BEFORE_FUNCTION = re.compile(r":(?![\\/])")  # Not the colon of a drive.
+_SETS_VARIABLE = re.compile(r"os\.environ\['\w*(THREADS|DEVICES)'\] = ")
 _MAIN = re.compile("__main__")
 _ACTS = re.compile(r"(^|\.)(print|parse_args|main|run|fit|train|backward|save\w*|dump|to_csv|show)$")
 
@@ -104,4 +105,5 @@ def _is_run_by_guard(entry: Entry) -> bool:
     """A console script whose `__main__` block makes the same call is one entry point, not two."""
     guard = main_guard(entry.file) if entry.function else None
     call = f"{entry.function}()"
-    return guard is not None and [ast.unparse(node) for node in guard.body] in ([call], [f"sys.exit({call})"])
+    steps = [text for text in map(ast.unparse, guard.body if guard else ()) if not _SETS_VARIABLE.match(text)]
+    return steps in ([call], [f"sys.exit({call})"])

@@ -20,7 +20,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             continue
         entry, draw, seed = gap.run.entry, reported.first, gap.evidence
         assert entry is not None and seed is not None
-        yield Finding(
+        finding = Finding(
             draw.effect.site,
             f"{called(draw.effect)} draws from {reported.title} before {called(seed.effect)} seeds it "
             f"at {seed.effect.site.place}",
@@ -28,6 +28,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             some(_move(facts, gap, seed), at_start(facts, [gap])),
             subject=f"{gap.stream.name} in {entry.name}",
         ).concerning(gap.run, draw, seed)
+        yield facts.standing_for(finding, reported.draws, "late-seed")
 
 
 def _move(facts: Facts, gap: Gap, seed: Visit[Seed]) -> Fix | None:

@@ -13,7 +13,7 @@ from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Data, Method, spread
 from d9mlint.checks.finding import Finding
-from d9mlint.checks.shared.burden import lost_model, training_of
+from d9mlint.checks.shared.burden import lost_model, trains
 from d9mlint.checks.shared.facts import Cause, Facts, counts
 from d9mlint.checks.shared.kernels import live_ops, switch_at, uses_gpu
 from d9mlint.source.files import Site, display
@@ -39,11 +39,11 @@ class _Blind(NamedTuple):
 
 def check(facts: Facts) -> Iterator[Finding]:
     """One finding for each subject in a file. The programs that train come first, so that the help names one."""
-    programs = sorted((run for run in facts.runs if run.entry), key=lambda run: training_of(run) is None)
+    programs = sorted((run for run in facts.runs if run.entry), key=lambda run: not trains(run))
     blind = [
         (run, spot) for run in programs for spot in (*_unseen(facts, run), *_seeds(facts, run), *_modes(facts, run))
     ]
-    if programs and not training_of(programs[0]):
+    if programs and not trains(programs[0]):
         unreached = (mark for run in facts.runs if not run.entry for mark in run.trace.marks("gradient")[:1])
         blind += [(programs[0], _Blind(mark, Reason.CODE)) for mark in unreached if _is_imported(facts, programs, mark)]
     sites: dict[object, Site] = {}
@@ -80,8 +80,9 @@ def _could_be_news(facts: Facts, run: Run, visit: Visit[Doubt], row: Row) -> boo
         framework = row.library.framework
         is_off = switch_at(run, visit, f"{framework}.mode").kind in ("", "off")
         is_run = row.device == "cuda" and uses_gpu(facts, run, framework)
-        has_others = any(op.effect.row.strict == "mends" and not op.effect.row.cudnn for op in live_ops(facts, run))
-        return is_off and is_run and not has_others and (row.phase != "backward" or bool(training_of(run)))
+        mended = (op for op in live_ops(facts, run) if op.effect.row.strict == "mends")
+        has_others = any(not op.effect.row.cudnn or switch_at(run, op, "torch.cudnn").kind == "" for op in mended)
+        return is_off and is_run and not has_others and (row.phase != "backward" or trains(run))
     stream = facts.tables.streams.get(row.draws)
     if stream is None or visit.state.get(stream.base, Status(UNSEEDED)).kind not in (UNSEEDED, PARTIAL):
         return False
@@ -153,6 +154,8 @@ def _is_imported(facts: Facts, programs: list[Run], visit: Visit[Any]) -> bool:
 
 def _short(site: Site) -> str:
     node = site.node
+    while isinstance(node, ast.Call) and isinstance(node.func, ast.Call):  # As in `find(name)(**options)`.
+        node = node.func
     if isinstance(node, ast.Call) and (name := dotted(node.func).lstrip(".")) and site.file.is_verbatim(node.lineno):
         return f"{name}()"
     text = site.file.line(node.lineno).text.strip() if not site.file.is_verbatim(node.lineno) else site.text

@@ -27,7 +27,16 @@ from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project, open_projects
 from d9mlint.source.settings import require_rules
 
-_OVERRIDES = ("select", "ignore", "seed", "unsafe_fixes", "output_format", "no_cache", "report_unused_suppressions")
+_OVERRIDES = (
+    "strict",
+    "select",
+    "ignore",
+    "seed",
+    "unsafe_fixes",
+    "output_format",
+    "no_cache",
+    "report_unused_suppressions",
+)
 _MOST_PASSES = 4
 
 
@@ -82,7 +91,7 @@ class _Check:
     def _check_all(self, projects: list[Project], analyser: Analyser) -> None:
         """A finding in a file that several projects read is reported once, by the file's own project if it can be."""
         outcome, found = self._outcome, []
-        outcome.checked = 0
+        outcome.checked, outcome.unchecked = 0, []
         self._baselines.forget_findings()
         self._has_code = any(project.files and project.named.isdisjoint(project.files) for project in projects)
         analyser.prepare(projects)
@@ -92,6 +101,7 @@ class _Check:
         found.sort(key=lambda reported: reported.finding.site.file.path in reported.project.named)
         by_place = {_place(reported.finding): reported for reported in found}
         outcome.left = [by_place[place] for place in sorted(by_place)]
+        outcome.unchecked = list({_place(doubt): doubt for doubt in outcome.unchecked}.values())
         outcome.known, outcome.gone = self._baselines.counts()
 
     def _check(self, project: Project, analyser: Analyser) -> list[Finding]:
@@ -100,6 +110,7 @@ class _Check:
         if self._is_fixing and any(finding.fixes for finding in findings):
             findings = self._fix(project, findings, selection)
         self._baselines.record(project.settings, selection.checked, findings, selection.known)
+        self._outcome.unchecked += selection.unchecked
         self._outcome.checked += len(selection.checked)
         return findings
 

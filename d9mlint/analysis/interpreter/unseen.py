@@ -9,7 +9,7 @@ from d9mlint.analysis.effects import Mark
 from d9mlint.analysis.interpreter import usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.names import SEEDING, dotted
-from d9mlint.analysis.values import UNKNOWN, Arguments, Data, Instance, Items, Method, Thing, Value
+from d9mlint.analysis.values import UNKNOWN, Arguments, Const, Data, Instance, Items, Method, Thing, Value
 from d9mlint.source.files import Site
 
 UNSEEN = Data()  # What a library with no table returned.
@@ -32,7 +32,8 @@ def call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> V
     only_reports = _REPORTS.match(last) and (is_class or isinstance(site.parent, ast.Expr))
     is_unseen = not (is_standard or is_inert(name) or only_reports)
     if is_unseen:
-        takes_seed = any(map(SEEDING.search, arguments.keywords)) and not _KEEPS_ITS_SEED.search(last)
+        given = (key for key, value in arguments.keywords.items() if not _is_off(value))
+        takes_seed = any(map(SEEDING.search, given)) and not _KEEPS_ITS_SEED.search(last)
         may_seed = takes_seed or (not is_class and bool(SEEDING.search(last)))
         if vm.modules.resolve(site.file.path, top):  # The project's own package lacks the module.
             vm.doubt(site, Reason.CODE, name, seeds=may_seed)
@@ -74,6 +75,10 @@ def note_layer(vm: Machine, callee: Value, site: Site) -> None:
     function = vm.frame.function
     if function and function.name in _FORWARD and not vm.now.summaries.leads and _is_foreign(vm, callee):
         vm.emit(Mark("unseen-model", site, "foreign"))
+
+
+def _is_off(value: Value) -> bool:
+    return type(value) is Const and (value.value is None or value.value is False)
 
 
 def _is_foreign(vm: Machine, value: Value) -> bool:

@@ -27,6 +27,7 @@ from d9mlint.analysis.values import (
     Super,
     Thing,
     Value,
+    crowd_of,
     is_none,
     join,
     kind_of,
@@ -125,7 +126,8 @@ def _get_attribute(call: Invocation) -> Value:
     if not names or None in names:
         if type(owner) is Instance:
             vm.escaped.update(name for cls in owner.cls.lineage for name in cls.slots)
-        return join(PICKED if o is PICKED else registries.offered_by(vm, o) for o in spread(owner) or (UNKNOWN,))
+        owners = (*spread(owner), *crowd_of(owner)) or (UNKNOWN,)
+        return join(PICKED if o is PICKED else registries.offered_by(vm, o, is_only=len(owners) == 1) for o in owners)
     if default and is_none(default) and (missing := mappings.missing_seed(vm, owner, Const(names[0]))):
         return missing
     if default and names[0] and attributes.has(vm, owner, names[0], call.site) is False:

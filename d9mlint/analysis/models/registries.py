@@ -15,8 +15,8 @@ from d9mlint.analysis.values import (
 )
 
 
-def offered_by(vm: Machine, module: Value) -> Value:
-    """Any of a module's classes and own functions, or if it has no class, of all its functions."""
+def offered_by(vm: Machine, module: Value, *, is_only: bool = True) -> Value:
+    """Any of a module's classes, or if it has none, of its functions. The only candidate offers its own ones too."""
     if type(module) is not Module or module.scope is None:
         return UNKNOWN
     vm.escaped.update(module.scope.slots.values())
@@ -24,7 +24,7 @@ def offered_by(vm: Machine, module: Value) -> Value:
         return UNKNOWN
     public = [value for name, value in module.scope.slots.items() if not name.startswith("_")]
     classes = [value for value in public if type(value) is Class]
-    functions = [f for f in public if type(f) is Function and (not classes or f.scope is module.scope)]
+    functions = [f for f in public if type(f) is Function and (not classes or (is_only and f.scope is module.scope))]
     return join([*classes, *functions, UNKNOWN if classes or functions else PICKED])
 
 

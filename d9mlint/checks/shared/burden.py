@@ -20,23 +20,40 @@ def is_assumed(effect: LibraryEffect) -> bool:
     return effect.row.basis == _BASIS
 
 
-def training_of(run: Run) -> Visit[Mark] | None:
-    """The first call that trains."""
-    marks = run.trace.marks("gradient") or run.trace.marks("trains-unseen")
-    return next((mark for mark in marks if "ops-only" not in mark.context.scopes), None)
+def trainings(run: Run) -> list[Visit[Mark]]:
+    """The first call that trains in each process."""
+    first: dict[object, Visit[Mark]] = {}
+    for mark in run.trace.marks("gradient") or run.trace.marks("trains-unseen"):
+        if "ops-only" not in mark.context.scopes:
+            first.setdefault(mark.context.process, mark)
+    return list(first.values())
+
+
+def trains(run: Run) -> bool:
+    return bool(run.trace.marks("gradient") or run.trace.marks("trains-unseen"))
 
 
 def lost_model(run: Run) -> Visit[Mark] | None:
     """Where the weights that a run trains come from an object that was not traced, if it saw none made."""
     marks = run.trace.marks("unseen-model")
-    return marks[0] if marks and training_of(run) and not _makes_weights(run) else None
+    return marks[0] if marks and trains(run) and not _makes_weights(run) else None
 
 
-def assumed_draw(program: Program, run: Run) -> Visit[Draw] | None:
+def assumed_draws(program: Program, run: Run) -> list[Visit[Draw]]:
+    if run.entry is None or not (_unseen_code(run) or lost_model(run)):
+        return []
+    return [draw for training in trainings(run) if (draw := _assumed_draw(program, run, training))]
+
+
+def assumed_ops(program: Program, run: Run) -> list[Visit[Op]]:
+    """Only where it is the model itself that cannot be seen."""
+    if run.entry is None or not (trains(run) and _hides_model(run)):
+        return []
+    return [op for training in trainings(run) for op in _assumed_ops(program, run, training)]
+
+
+def _assumed_draw(program: Program, run: Run, training: Visit[Mark]) -> Visit[Draw] | None:
     """From the framework's stream, where nothing has seeded it. With no framework, where nothing is seeded at all."""
-    training = training_of(run)
-    if run.entry is None or training is None or not (_unseen_code(run) or lost_model(run)):
-        return None
     framework = _framework(program, run, training)
     if not (framework and training.effect.name == "gradient") and run.trace.of(Seed):
         if not framework or not any(draw.effect.row.library.framework == framework for draw in run.trace.of(Draw)):
@@ -51,11 +68,8 @@ def assumed_draw(program: Program, run: Run) -> Visit[Draw] | None:
     return visit
 
 
-def assumed_ops(program: Program, run: Run) -> list[Visit[Op]]:
-    """One kernel of cuDNN's and one of any other kind, where it is the model itself that cannot be seen."""
-    training = training_of(run)
-    if run.entry is None or training is None or not _hides_model(run, training):
-        return []
+def _assumed_ops(program: Program, run: Run, training: Visit[Mark]) -> list[Visit[Op]]:
+    """One kernel of cuDNN's, and one of any other kind."""
     if not (framework := _framework(program, run, training)):
         return []
     library = program.tables.libraries[framework]
@@ -76,8 +90,8 @@ def _makes_weights(run: Run) -> bool:
     return bool(run.trace.tracked) or any(draw.effect.row.purpose == "weights" for draw in run.trace.of(Draw))
 
 
-def _hides_model(run: Run, training: Visit[Mark]) -> bool:
-    if training.effect.name == "trains-unseen" or any(mark.effect.detail for mark in run.trace.marks("unseen-model")):
+def _hides_model(run: Run) -> bool:
+    if not run.trace.marks("gradient") or any(mark.effect.detail for mark in run.trace.marks("unseen-model")):
         return True
     return not _makes_weights(run) and bool(_unseen_code(run) or lost_model(run))
 

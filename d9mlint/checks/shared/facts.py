@@ -15,7 +15,7 @@ from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.values import Const, taint_of
 from d9mlint.checks.finding import Finding, Fix
-from d9mlint.checks.shared.burden import assumed_draw
+from d9mlint.checks.shared.burden import assumed_draws
 from d9mlint.checks.shared.relevance import is_in_retry, is_incidental
 from d9mlint.checks.shared.throwaway import is_throwaway
 from d9mlint.checks.shared.timing import is_probe, only_measures_time, outputs_of
@@ -183,10 +183,13 @@ class Facts:
                     else:
                         process = draw.context.process
                         groups.setdefault((draw.stream, process and process.spawn.site), []).append(draw)
-            assumed = assumed_draw(self.program, run)
-            if assumed and assumed.stream and not only_measures_time(run):
+            for assumed in assumed_draws(self.program, run):
                 process = assumed.context.process
-                if assumed.effect.row.library.framework or not groups:
+                if (
+                    assumed.stream
+                    and (assumed.effect.row.library.framework or not groups)
+                    and not only_measures_time(run)
+                ):
                     groups.setdefault((assumed.stream, process and process.spawn.site), [assumed])
             gaps += [Gap(run, stream, draws, *_cause(run, stream, draws)) for (stream, _), draws in groups.items()]
         return gaps
