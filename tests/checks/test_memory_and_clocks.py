@@ -42,6 +42,17 @@ class Norm(nn.Module):
     def forward(self, x):
         return x - self.centre
 print(Norm()(torch.ones(4)))
+--- a token that is joined to the input
+class Embed(nn.Module):
+    def __init__(self, width):
+        self.token = nn.Parameter(torch.Tensor(1, 1, width))  # finding: uninitialised-memory
+        self.offset = nn.Parameter(torch.empty(width))  # finding: uninitialised-memory
+        self.scale = nn.Parameter(torch.empty(2, width))
+        self.scale.narrow(0, 0, 2).data.fill_(1)
+    def forward(self, x):
+        x = torch.cat([self.token.expand(len(x), -1, -1), x], 1)
+        return nn.functional.group_norm(x, 1, self.scale[0], bias=self.offset)
+print(Embed(4)(torch.ones(1, 2, 4)))
 --- ways to fill one
 import zoo
 a, b = np.empty(3), torch.empty(3)

@@ -14,18 +14,18 @@ from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.relevance import uses_of
 from d9mlint.source.files import Site
 
-_LOOKS = {"shape", "size", "dtype", "device", "ndim", "dim", "numel", "nbytes", "len", "isinstance", "requires_grad"}
-_VIEWS = {
-    *("Parameter", "Variable", "from_numpy", "to", "cuda", "cpu", "float", "double", "half", "type_as", "astype"),
-    *("view", "reshape", "squeeze", "unsqueeze", "expand", "expand_as", "repeat", "t", "T", "transpose", "permute"),
-    *("data", "detach", "contiguous", "requires_grad_"),
+_LOOKS = {
+    *("shape", "size", "dtype", "device", "ndim", "dim", "numel", "nelement", "element_size", "stride", "nbytes"),
+    *("len", "isinstance", "is_tensor", "is_cuda", "is_floating_point", "requires_grad", "grad"),
 }
+_VIEWS = {"Parameter", "Variable", "from_numpy", "reshape", "transpose", "T", "data", "requires_grad_"}
 _READS = {
     *("sum", "mean", "std", "max", "min", "argmax", "argmin", "argsort", "norm", "item", "tolist", "dot", "print"),
     *("matmul", "mm", "bmm", "spmm", "addmm", "einsum", "linear", "conv1d", "conv2d", "conv3d", "embedding", "mul"),
     *("softmax", "sigmoid", "tanh", "exp", "normalize", "layer_norm", "save", "savetxt", "add_", "addmm_"),
     *("index_add_", "scatter_add_", "index_add", "scatter_add", "mul_"),
 }
+_COMPUTES = re.compile(r"(F|torch|(torch\.)?nn\.functional)\.[a-z]\w*(?<!_)")
 _FILLS_ALL = re.compile(r"\.(named_)?(parameters|buffers)\(")
 
 
@@ -50,6 +50,7 @@ class _Follower:
     def __init__(self, facts: Facts, run: Run, mask: str) -> None:
         self._facts, self._run, self._mask = facts, run, mask
         self._seen: set[ast.AST] = set()
+        self._is_kept = False  # In an attribute, and so no placeholder that a later step cuts off.
 
     def follow(self, site: Site, callers: Sequence[Site] = ()) -> tuple[_Use, Site]:
         node, parent = site.node, site.parent
@@ -61,6 +62,8 @@ class _Follower:
             case ast.Attribute(_, name):
                 outer = site.file.parent(parent)
                 whole = outer if isinstance(outer, ast.Call) and outer.func is parent else parent
+                if whole is outer and not (name in _LOOKS | _READS or name.endswith("_") or name.startswith("new")):
+                    return self.follow(site.at(whole), callers)  # It may give a view.
                 return self._by_name(name, site.at(whole), callers, unknown)
             case ast.Call(callee, arguments):
                 name = dotted(callee).rpartition(".")[2]
@@ -68,8 +71,12 @@ class _Follower:
                     return _Use.IGNORES, site
                 if name in ("register_buffer", "register_parameter") and isinstance(arguments[0], ast.Constant):
                     return self._attribute(site, str(arguments[0].value))
-                is_sum = dotted(callee).endswith("add.at")
-                return self._by_name("sum" if is_sum else name, site.at(parent), callers, unknown)
+                is_read = dotted(callee).endswith("add.at") or (self._is_kept and _COMPUTES.fullmatch(dotted(callee)))
+                return self._by_name(name, site.at(parent), callers, _Use.READS if is_read else unknown)
+            case ast.keyword(name) if self._is_kept and name != "out":
+                return self.follow(site.at(parent), callers)
+            case ast.List() | ast.Tuple() if self._is_kept and isinstance(site.file.parent(parent), ast.Call):
+                return self.follow(site.at(parent), callers)
             case ast.Subscript(value, key, context) if value is node:
                 if isinstance(context, ast.Store):
                     is_update = isinstance(site.file.parent(parent), ast.AugAssign)
@@ -129,7 +136,7 @@ class _Follower:
         loads = trace.marks("loads-weights") or (trace.marks("reads-checkpoint") and not trace.marks("gradient"))
         if owner is None or loads or self._run.entry is None or facts.once(_fills_all_weights, None):
             return _Use.MAY_FILL, site
-        found = _Use.IGNORES, site
+        found, self._is_kept = (_Use.IGNORES, site), True
         for use in _mentions(facts, owner, name):
             if use.statement.node is site.statement.node:
                 continue
