@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 from d9mlint.analysis.names import LOGGING, dotted
 from d9mlint.source.files import Located, Site, SourceFile
@@ -32,6 +33,7 @@ _INCIDENTAL_KEYWORDS = {
 }
 _TRANSPARENT = (ast.BinOp, ast.UnaryOp, ast.Attribute, ast.ListComp, ast.GeneratorExp, ast.Starred, ast.FormattedValue)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
+_READS: WeakKeyDictionary[ast.AST, dict[str, list[ast.Name]]] = WeakKeyDictionary()
 
 
 def is_incidental(site: Site, callers: Sequence[Site], *, is_hash: bool = False) -> bool:
@@ -118,7 +120,12 @@ def _is_discarded(site: Site, call: ast.Call) -> bool:
     return any(sink and dotted(call.func) == f"{dotted(sink)}.write" for sink in sinks)
 
 
-def uses_of(file: SourceFile, target: ast.Name) -> list[ast.Name]:
+def uses_of(file: SourceFile, target: ast.Name) -> Sequence[ast.Name]:
+    """The reads of a name in its scope, in the order of the text."""
     scope = next(node for node in file.ancestors(target) if isinstance(node, _SCOPES))
-    names = (node for node in ast.walk(scope) if isinstance(node, ast.Name))
-    return [name for name in names if name.id == target.id and isinstance(name.ctx, ast.Load)]
+    if scope not in _READS:
+        reads = _READS[scope] = {}
+        names = (node for node in ast.walk(scope) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load))
+        for name in sorted(names, key=lambda name: (name.lineno, name.col_offset)):
+            reads.setdefault(name.id, []).append(name)
+    return _READS[scope].get(target.id, ())
