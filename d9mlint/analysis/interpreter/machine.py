@@ -146,7 +146,7 @@ class Machine:
         self._refs: dict[str, Ref] = {}
 
     def site(self, node: Located) -> Site:
-        return Site(self.frame.scope.file, node)
+        return tuple.__new__(Site, (self.frame.scope.file, node))  # Twice as fast as the constructor.
 
     def ref(self, name: str) -> Ref:
         ref = self._refs.get(name)

@@ -1,6 +1,7 @@
 """Whether a random value is only a probe: it feeds an assertion, gives a shape, or warms something up."""
 
 import ast
+import builtins
 import re
 
 from d9mlint.analysis.modules import statements
@@ -20,6 +21,7 @@ _OF_MODELS = ("summary", "load_weights", "save_weights", "load_state_dict", "eva
 _READ_ALL = ("locals", "vars", "eval", "exec")
 _DUMMY = re.compile(r"dummy_?(input|batch|x|image|data)s?$|^dummy$|warm_?up", re.IGNORECASE)
 _ESCAPES = (ast.Yield, ast.YieldFrom, ast.Lambda, ast.NamedExpr, ast.IfExp, ast.BoolOp)
+_MOST_USES = 200  # Of one variable. With more, it is taken to reach a result.
 _STEPS = 200
 
 
@@ -52,6 +54,8 @@ def is_throwaway(site: Site, *, trains: bool) -> bool:
                     return False
                 if name.id == "_" or _DUMMY.search(name.id) or _is_overwritten(file, parent, name.id):
                     continue
+                if len(uses_of(file, name)) > _MOST_USES:
+                    return False
                 uses = _uses_reached(file, name)
                 if not uses and file.path.suffix != ".ipynb" and not _is_private(file, name):
                     return False  # Another module may read it.
@@ -156,7 +160,9 @@ def _is_pure(call: ast.Call, file: SourceFile, depth: int = 0) -> bool:
     name = dotted(call.func)
     if _PURE.fullmatch(name) or name.endswith(_RESHAPES):
         return not any(keyword.arg == "out" for keyword in call.keywords)
-    function = next((node for node in file.tree.body if isinstance(node, ast.FunctionDef) and node.name == name), None)
+    is_own = name.isidentifier() and not hasattr(builtins, name)
+    functions = (node for node in file.tree.body if isinstance(node, ast.FunctionDef)) if is_own else ()
+    function = next((node for node in functions if node.name == name), None)
     if function is None or depth > 2:
         return False
     fresh: set[str] = set()  # The variables that hold a copy or a new array, which nothing outside can see.

@@ -140,7 +140,7 @@ class _Naming:
 
     def _uses(self, target: Site) -> Iterator[Site]:
         if isinstance(target.node, ast.Name):
-            yield from map(target.at, uses_of(target.file, target.node))
+            yield from map(target.at, uses_of(target.file, target.node)[:_STEPS])
         elif isinstance(target.node, ast.Attribute):
             name = target.node.attr
             for file in [target.file] if dotted(target.node).startswith("self.") else self._files:
