@@ -198,6 +198,97 @@ _base_: c.yaml
 train: {seed: SEED}
 # file: conf/c.yaml
 train: {seed: 9, lr: 0}
+--- keywords of a constructor
+import argparse, json
+class Params:
+    def __init__(self, **kwargs):
+        for key, value in kwargs.items():
+            if type(value) == dict:
+                value = Params(**value)
+            self[key] = value
+    def __setitem__(self, key, value):
+        return setattr(self, key, value)
+parser = argparse.ArgumentParser()
+parser.add_argument("--config", default="./conf/a.json")
+with open(parser.parse_args().config) as file:
+    text = file.read()
+seed = Params(**json.loads(text)).run.train.seed
+# file: conf/a.json
+{"run": {"train": {"seed": SEED}}}
+--- sections made flat
+import argparse, copy, yaml
+class Node(dict):
+    def __init__(self, values=None):
+        values = {} if values is None else values
+        for key, value in values.items():
+            if type(value) is dict:
+                values[key] = Node(value)
+        super(Node, self).__init__(values)
+    def __getattr__(self, name):
+        if name in self:
+            return self[name]
+        raise AttributeError(name)
+def load(path):
+    flat, sections = {}, yaml.safe_load(open(path))
+    for name in sections:
+        for key, value in sections[name].items():
+            flat[key] = value
+    return Node(flat)
+def main():
+    global config
+    config = copy.deepcopy(load("a.yaml"))
+main()
+seed = config.seed
+# file: a.yaml
+DATA: {size: 1}
+TRAIN: {seed: SEED}
+--- a merge into a module's defaults, with a list of bases
+import argparse, os, yaml
+from yacs.config import CfgNode
+config = CfgNode({"SEED": None, "BASE": [""], "STEPS": 1})
+def update(config, path):
+    with open(path) as file:
+        own = yaml.load(file, Loader=yaml.FullLoader)
+    for base in own.setdefault("BASE", [""]):
+        if base:
+            update(config, os.path.join(os.path.dirname(path), base))
+    config.merge_from_file(path)
+parser = argparse.ArgumentParser()
+parser.add_argument("--config", default="conf/a.yaml")
+update(config, parser.parse_args().config)
+seed = config.SEED
+# file: conf/a.yaml
+BASE: [b.yaml]
+STEPS: 2
+# file: conf/b.yaml
+SEED: SEED
+--- a merge that makes its own dicts
+import argparse, yaml
+from easydict import EasyDict
+def merge(config, new):
+    for key, value in new.items():
+        if not isinstance(value, dict):
+            config[key] = value
+            continue
+        if key not in config:
+            config[key] = EasyDict()
+        merge(config[key], value)
+def load(path, config):
+    with open(path) as file:
+        try:
+            new = yaml.safe_load(file, Loader=yaml.FullLoader)
+        except TypeError:
+            new = yaml.safe_load(file)
+        merge(config, new)
+config = EasyDict()
+parser = argparse.ArgumentParser()
+parser.add_argument("--config", required=True)
+load(parser.parse_args().config, config)
+seed = config.TRAIN.seed
+# file: a.yaml
+TRAIN: {seed: SEED}
+# file: b.yaml
+TRAIN: {seed: 1, lr: 1}
 --- easydict
 import yaml
 from easydict import EasyDict

@@ -58,8 +58,9 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
             return None
         return bool(value.value)
     if type(value) is Union:
-        truths = {truth(vm, option, node) for option in value.options}
-        vm.tested = None
+        truths = {truth(vm, option, node) for option in sorted(value.options, key=_is_from_file)}
+        if len(truths) > 1 or not (vm.tested and is_setting(vm.tested[1])):
+            vm.tested = None
         return truths.pop() if len(truths) == 1 else None
     if value is UNKNOWN and vm.now.summaries.leads and dotted(node).rpartition(".")[2] == "deterministic":
         return True  # A library's own switch is judged switched on, as a program's option is.
@@ -70,6 +71,10 @@ def truth(vm: Machine, value: Value, node: ast.expr) -> bool | None:
     return True if isinstance(value, Function | Class | Instance | Thing | Partial) else None
 
 
+def _is_from_file(value: Value) -> bool:
+    return type(value) is Const and is_setting(value.root or value)
+
+
 def _leaves_mode_off(setting: Site) -> bool:
     entry = setting.statement.text
     return bool(DETERMINISM.search(entry)) and getattr(setting.node, "value", None) is bool(NEGATED.search(entry))
@@ -78,6 +83,8 @@ def _leaves_mode_off(setting: Site) -> bool:
 def doubt(vm: Machine, value: Value, node: ast.expr) -> OpenTest:
     text = vm.site(node).text
     is_fallback, is_optional = _wording(text)
+    if type(value) is Const and value.option and type((value.root or value).value) in (int, float):
+        is_fallback &= bool(A_SEED.search(value.option.name))
     # A flag that the program sets itself, or a test in a loop, is the usual way to seed only once.
     once = (type(value) is Const and value.option is None) or vm.frame.loops > 0
     return OpenTest(text, is_fallback or is_optional or once, text if is_fallback else "")

@@ -10,6 +10,7 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from d9mlint.analysis.interpreter.machine import Machine
@@ -35,6 +36,7 @@ from d9mlint.analysis.values import (
     is_none,
     is_setting,
     join,
+    kind_of,
     present,
     spread,
 )
@@ -81,7 +83,15 @@ def setting(key: str, value: object, site: Site | None, *, soft: bool) -> Const:
         return Const(value, site)
     if site is None:
         return Const(value, None, soft)
-    return Const(value, site, soft, Option(key, site) if soft or SEED.search(key) else None)
+    if _names_file(Const(value)):
+        return Const(value, site)  # An include is followed as it is written.
+    return Const(value, site, soft, _option(key, site) if soft or SEED.search(key) else None)
+
+
+@lru_cache(maxsize=4096)
+def _option(key: str, site: Site) -> Option:
+    """One for each place, so that two loads of a file give the same values."""
+    return Option(key, site)
 
 
 def mapping_of(value: Value | None) -> Items | None:
@@ -180,6 +190,14 @@ def is_instance(vm: Machine, value: Value, classes: Sequence[Value]) -> bool | N
     return answers.pop() if len(answers) == 1 else None
 
 
+def type_of(vm: Machine, value: Value) -> Value:
+    """For a walk over settings that asks `type(value) is dict`."""
+    kind = kind_of(value) if vm.now.unrolling else ""
+    return (
+        vm.ref(f"builtins.{kind}") if kind in ("dict", "list", "str", "int", "float", "bool", "NoneType") else UNKNOWN
+    )
+
+
 def _is_one_of(vm: Machine, value: Value, classes: Sequence[Value]) -> bool | None:
     if not all(isinstance(cls, Ref | Class) for cls in classes):
         return None
@@ -197,9 +215,16 @@ def _is_one_of(vm: Machine, value: Value, classes: Sequence[Value]) -> bool | No
 
 def with_rows(mapping: Items, view: str, made: Items) -> Items:
     """The result of `keys()` or `items()`, with each entry kept apart for a loop that may follow them."""
-    if origin_of(mapping) and not is_open(mapping) and view in ("keys", "items"):
+    if view in ("keys", "items") and not is_open(mapping) and _has_settings(mapping):
         made.slots[ROWS] = Rows(mapping.entries, has_values=view == "items")
     return made
+
+
+def _has_settings(mapping: Items) -> bool:
+    """Also true of a dict into which some were copied, such as `**kwargs`."""
+    return ORIGIN in mapping.slots or any(
+        is_setting(value) or holds_settings(value) for value in mapping.slots.values()
+    )
 
 
 @dataclass(eq=False, slots=True)
@@ -252,7 +277,10 @@ def walks_settings(vm: Machine, function: Function, given: Sequence[Value]) -> b
     now, node = vm.now, function.node
     if not (now.unrolling or function in vm.active) or now.steps >= MOST_STEPS:
         return False
-    descends = any(map(holds_settings, given)) or any(_names_file(o) for value in given for o in spread(value))
+    descends = any(map(holds_settings, given)) or (
+        now.unrolling and any(map(is_setting, given)) and function.owner is not None
+    )
+    descends = descends or any(_names_file(o) for value in given for o in spread(value))
     is_helper = now.unrolling and (node.end_lineno or 0) - node.lineno < _LONGEST_HELPER
     if vm.active.count(function) >= (_DEEPEST if descends else is_helper):
         return False

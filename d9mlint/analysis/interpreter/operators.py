@@ -71,6 +71,8 @@ def binary(op: ast.operator, left: Value, right: Value) -> Value:
 def compare(op: ast.cmpop, left: Value, right: Value) -> Value:
     if type(left) is Union:
         return join(compare(op, option, right) for option in left.options) if left.options else BOOL
+    if type(left) is Ref and type(right) is Ref and left.name.startswith("builtins."):
+        return Const((left.name == right.name) is isinstance(op, ast.Is | ast.Eq))
     if type(left) is not Const:
         is_something = isinstance(left, Cell | Partial | Module) or (type(left) is Data and left.kind)
         if isinstance(op, ast.Is | ast.IsNot) and type(right) is Const and right.value is None:

@@ -176,7 +176,11 @@ def _super(call: Invocation) -> Value:
 
 @model("builtins.type")
 def _type(call: Invocation) -> Value:
-    return call.arguments.first.cls if type(call.arguments.first) is Instance else UNKNOWN
+    return (
+        call.arguments.first.cls
+        if type(call.arguments.first) is Instance
+        else mappings.type_of(call.vm, call.arguments.first)
+    )
 
 
 @model("functools.partial")

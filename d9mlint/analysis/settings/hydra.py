@@ -16,7 +16,21 @@ from d9mlint.analysis.names import dotted
 from d9mlint.analysis.settings import candidates, interpolation, loaders, targets
 from d9mlint.analysis.settings.defaults import Composition, Folder
 from d9mlint.analysis.settings.nodes import Converter, Node
-from d9mlint.analysis.values import NONE, UNKNOWN, Arguments, Const, Items, Partial, Thing, Value, join, spread, text_of
+from d9mlint.analysis.values import (
+    ABSENT,
+    NONE,
+    UNKNOWN,
+    Arguments,
+    Const,
+    Items,
+    Partial,
+    Thing,
+    Union,
+    Value,
+    join,
+    spread,
+    text_of,
+)
 from d9mlint.source.documents import Document
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import Site
@@ -84,6 +98,8 @@ def _compose(vm: Machine, place: Value, named: Value, choices: Mapping[str, str]
         quiet = Folder(path, files, partial(_quietly, vm))
         others = cache(lambda: [roots[0], *_other_choices(quiet, names[0], composed[0])])
         layers.append(Converter(vm, site, Origin(is_soft=True, is_dotted=True, others=others)).value(roots))
+        if None in composed[0].groups.values():
+            layers.insert(0, _optional_parts(vm, others(), site))
     if not layers:
         if not names:
             vm.doubt(site, Reason.SETTINGS)
@@ -95,6 +111,18 @@ def _compose(vm: Machine, place: Value, named: Value, choices: Mapping[str, str]
         if type(seed) is Const:
             vm.emit(Mark("settings-seed", site, text.lstrip(".")))
     return settings
+
+
+def _optional_parts(vm: Machine, roots: list[Node], site: Site) -> Value:
+    """What only a choice from an empty group adds, as `logger=csv` or `experiment=small` does."""
+    plain, *others = roots
+    added: dict[object, list[Node]] = {}
+    for key, child in (pair for root in others for pair in root.children.items()):
+        if child.is_mapping and key not in plain.children and key != "hydra":
+            added.setdefault(key, []).append(child)
+    made, converter = Items("dict"), Converter(vm, site, Origin(is_soft=True, is_dotted=True))
+    made.slots.update({(key,): Union((converter.value(nodes, (key,)), ABSENT)) for key, nodes in added.items()})
+    return made
 
 
 def _folder_of(vm: Machine, place: str | None, name: str, site: Site) -> Path:

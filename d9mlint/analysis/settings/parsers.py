@@ -1,7 +1,10 @@
-"""Parsers that fill classes from a command line or a file: `HfArgumentParser` and its kin, and `LightningCLI`."""
+"""Parsers that fill classes from a command line or a file: `HfArgumentParser`, `LightningCLI` and their kin."""
 
+import re
+
+from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Gate, Mark
-from d9mlint.analysis.interpreter import calls, mappings, ops, sequences
+from d9mlint.analysis.interpreter import calls, imports, mappings, ops, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import options
 from d9mlint.analysis.models.registry import Invocation, model
@@ -27,6 +30,7 @@ from d9mlint.analysis.values import (
     join,
     present,
     spread,
+    text_of,
 )
 from d9mlint.source.files import Site
 
@@ -35,6 +39,8 @@ _METHODS = ("parse_args_into_dataclasses", "parse_args_and_config", "parse_dict"
 _TRAINING_KEYS = ("output_dir", "learning_rate", "num_train_epochs", "per_device_train_batch_size", "seed", "bf16")
 _LIGHTNING_KEYS = ("model", "data", "trainer", "seed_everything", "fit", "optimizer", "lr_scheduler", "ckpt_path")
 _TRAINING_SEED = 42
+_GET_CONFIG = re.compile(r"^def get_config\(", re.MULTILINE)
+_MOST_MODULES = 16
 
 
 @model(*_PARSERS)
@@ -98,6 +104,24 @@ def _of_library(vm: Machine, name: str, entries: dict[str, Value], is_open: bool
             default = Const(_TRAINING_SEED, None, True, Option("seed", site))
             made.slots["seed"] = present(entries.get("seed", ABSENT), NOTHING if "seed" in entries else default)
     return made
+
+
+@model("ml_collections.config_flags.DEFINE_config_file", "ml_collections.config_flags.config_flags.DEFINE_config_file")
+def _define_config_file(call: Invocation) -> Value:
+    """The flag holds what `get_config` returns, in its default file or else in any that has one."""
+    vm, site, default = call.vm, call.site, text_of(call.arguments.get(1, "default")) or ""
+    found = [file.path for file in vm.modules.matching(_GET_CONFIG)]
+    found = [path for path in found if path.as_posix().endswith(default.partition(":")[0].lstrip("./"))]
+    if not 0 < len(found) <= _MOST_MODULES:
+        vm.doubt(site, Reason.SETTINGS, default)
+    getters = [imports.member(vm, imports.load(vm, path, site), "get_config", site) for path in found[:_MOST_MODULES]]
+    settings = calls.call(vm, join(getters or [UNKNOWN]), Arguments(), site)
+    for mapping in filter(None, map(mappings.mapping_of, spread(settings))):
+        loaders.soften(vm, mapping)
+    vm.heap.store(vm.flags, text_of(call.arguments.get(0, "name")), settings)
+    holder = Instance(Class())
+    holder.slots["value"] = settings
+    return holder
 
 
 @model("lightning.cli.LightningCLI", "lightning.utilities.cli.LightningCLI")

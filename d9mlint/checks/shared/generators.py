@@ -34,7 +34,9 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
     named = [stream.base for stream in effect.streams if stream.name]
     is_once = facts.is_once(effect.site.node)
     if in_settings(site):
-        return _in_settings(facts, run, effect) if is_once and not ranks.is_distributed(facts, run) else None
+        made = [other for other in run.trace.of(Seed) if other.effect.site == effect.site]
+        is_alone = len(made) == 1 and not (context.loops or context.worker or ranks.is_distributed(facts, run))
+        return _in_settings(facts, run, effect) if is_alone else None
     if effect.row.does == "seeder":
         # It tells the ranks apart by itself, and needs the same seed on all of them.
         is_on_ranks = context.process and context.process.spawn.kind == "rank" and not context.loops

@@ -16,7 +16,9 @@ def in_settings(site: Site | None) -> bool:
 
 def written_at(value: Value | None) -> Site | None:
     """Where a settings file gives a value, or the mapping from which it leaves it out."""
-    site = value.site or (value.option and value.option.site) if type(value) is Const else None
+    if type(value) is not Const:
+        return None
+    site = value.site or (value.option.site if value.option else None)
     return site if in_settings(site) else None
 
 
