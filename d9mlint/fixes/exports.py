@@ -55,7 +55,14 @@ class Exports:
         return not (self._sources(file, node) or self._tables.library_of(node.module or ""))
 
     def configures(self, file: SourceFile, node: Import) -> bool:
-        return any(CONFIGURES.search(source.text) for source in self._closure(file, [node]))
+        """Whether an import may set the environment: in a module's own statement, or in a function that one calls."""
+        for source in (source for source in self._closure(file, [node]) if CONFIGURES.search(source.text)):
+            for top in (top for top in _body(source) if not isinstance(top, DEFINITIONS)):
+                if (
+                    isinstance(getattr(top, "value", None), ast.Call) and isinstance(top, ast.Expr)
+                ) or CONFIGURES.search(source.segment(top)):
+                    return True
+        return False
 
     def is_loaded_by(self, file: SourceFile, nodes: Iterable[Import], module: str) -> bool:
         """Whether these imports load a library, or one that is built on it."""

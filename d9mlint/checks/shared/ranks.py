@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Any
 
-from d9mlint.analysis.effects import Draw
+from d9mlint.analysis.effects import Call, Draw
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import code
@@ -14,8 +14,7 @@ from d9mlint.source.files import Site
 _JOBS = ("SLURM_ARRAY_TASK_ID", "PBS_ARRAYID", "SGE_TASK_ID", "JOB_COMPLETION_INDEX")
 _VARIABLES = (*_JOBS, "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 _READ = re.compile("|".join(rf"""[\[(]["']{name}["']""" for name in _VARIABLES))
-# In the order in which Lightning reads them.
-_ANY_LAUNCHER = 'int({os.getenv}("RANK") or {os.getenv}("LOCAL_RANK") or {os.getenv}("SLURM_PROCID") or 0)'
+_FOR_LIGHTNING = ("RANK", "LOCAL_RANK", "SLURM_PROCID")  # In the order in which it reads them.
 _SPLITS = re.compile(r"split|Fold")
 _REORDERS = re.compile(r"\.(shuffle|permutation|randperm|sample|choice)$")
 _HELD_OUT = re.compile(r"(\b|_)(val|valid|validation|test|eval|dev|held_?out)(_\w+)?\b[\w, ]*=[^=]")
@@ -27,19 +26,53 @@ def rank_mark(run: Run) -> Visit[Any] | None:
 
 def rank_code(facts: Facts, run: Run) -> str:
     """Code for the number that tells the copies of a script apart, or the empty string if it runs alone."""
-    mark = rank_mark(run)
-    if mark and mark.effect.row.rank_code:
+    mark, names = rank_mark(run), facts.once(variables_read, run)
+    if (
+        mark
+        and mark.effect.row.rank_code
+        and (set(names) <= {"RANK", "LOCAL_RANK"} or "environ" not in mark.effect.row.rank_code)
+    ):
         return code(mark.effect.row.rank_code)
-    if mark:
-        return code(_ANY_LAUNCHER)
-    files = [file for file in facts.program.modules.matching(_READ) if file in facts.files_of(run)]
-    read = [
-        name for file in files for name in _VARIABLES if re.search(rf"""[\[(]["']{name}["'](?!\] *=[^=])""", file.text)
-    ]
-    name = next((name for name in _VARIABLES if name in read), "").removeprefix("LOCAL_")
-    return code(
-        _ANY_LAUNCHER if "LOCAL_RANK" in read and name == "RANK" else name and f'int({{os.environ}}.get("{name}", 0))'
-    )
+    if mark and not mark.effect.row.rank_code:
+        names = _FOR_LIGHTNING
+    elif names and names[0] in _JOBS:
+        names = names[:1]
+    elif "LOCAL_RANK" in names or mark:  # On several nodes, only `RANK` tells them all apart.
+        names = tuple(dict.fromkeys(("RANK", *names)))
+    if len(names) == 1:
+        return code(f'int({{os.environ}}.get("{names[0]}", 0))')
+    return code("int(" + "".join(f'{{os.getenv}}("{name}") or ' for name in names) + "0)") if names else ""
+
+
+def variables_read(facts: Facts, run: Run) -> tuple[str, ...]:
+    """Those that name a rank or a job, and that are read at import or in a function which the script calls."""
+    found = set()
+    files = set(facts.files_of(run))
+    for file in (file for file in facts.program.modules.matching(_READ) if file in files):
+        assert run.entry is not None
+        called = {call.effect.function.node for call in run.trace.of(Call)}
+        for node in file.nodes_near(*_VARIABLES):
+            if isinstance(node, ast.Constant) and node.value in _VARIABLES:
+                around = list(file.ancestors(node))
+                function = next((n for n in around if isinstance(n, ast.FunctionDef)), None)
+                is_named = function is None or function in called or f"{function.name}(" in run.entry.file.text
+                if is_named and not isinstance(getattr(around[0], "ctx", None), ast.Store):
+                    found.add(node.value)
+    return tuple(name for name in _VARIABLES if name in found)
+
+
+def is_array_job(facts: Facts, run: Run) -> bool:
+    return not set(_JOBS).isdisjoint(facts.once(variables_read, run))
+
+
+def unknown_rank(facts: Facts, run: Run) -> str:
+    """Why the environment may not hold the rank, or the empty string."""
+    mark = rank_mark(run)
+    if mark and re.search(r"num_nodes=(?!1\b)", mark.effect.site.text):
+        return "the rank among several nodes is not known this early"
+    if mark and re.search(r"\brank=(?!0\b)", mark.effect.site.text) and not facts.once(variables_read, run):
+        return f"the rank is not known before {mark.effect.site.place}, so every rank would draw the same noise"
+    return ""
 
 
 def is_distributed(facts: Facts, run: Run) -> bool:

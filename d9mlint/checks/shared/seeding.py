@@ -81,7 +81,8 @@ def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream]
     lines = _lines(facts, run, place, wanted, root, rank, process)
     if not lines:
         return None
-    splits, risk = _splits_alike(facts, run, visits) if rank else ([], "")
+    is_ranked = rank and (process.spawn.kind == "rank" if process else not ranks.is_array_job(facts, run))
+    splits, risk = _splits_alike(facts, run, visits) if is_ranked else ([], "")
     if root.setup and roots.is_turned_by_user:
         risk = _SECOND_SEED
     return _seeding(lines, place, *splits, risk=risk or _risk_at(facts, run, place, rank))
@@ -289,9 +290,10 @@ def _splits_alike(facts: Facts, run: Run, visits: Visits) -> tuple[list[Edit], s
 
 
 def _risk_at(facts: Facts, run: Run, place: Place, rank: str) -> str:
-    file, mark = place.site.file, ranks.rank_mark(run)
-    if rank and mark and not mark.effect.row.rank_code and re.search(r"num_nodes=(?!1\b)", mark.effect.site.text):
-        return "the rank among several nodes is not known this early"
+    file = place.site.file
+    if "environ" in rank or "getenv" in rank:
+        if risk := ranks.unknown_rank(facts, run):
+            return risk
     if place.site.parent is file.tree and run.entry and file is run.entry.file:
         if any(other.entry and other.entry.file is not file and file in facts.files_of(other) for other in facts.runs):
             return f"another script imports `{file.path.name}`, and would be seeded by it"
