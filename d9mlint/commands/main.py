@@ -83,7 +83,8 @@ def _run(arguments: list[str]) -> int:
 def _names_a_folder(first: str, *rest: str) -> bool:
     """A folder with a command's name is checked if it stands alone, or before a flag that only a check takes."""
     is_check = not rest or rest[0].partition("=")[0] in ("--fix", "--diff", "--unsafe-fixes", "--select", "--ignore")
-    return is_check and os.path.isdir(first)
+    names_a_program = "--" in rest or any(each.endswith(".ipynb") for each in rest)
+    return is_check and os.path.isdir(first) and not (first == "verify" and names_a_program)
 
 
 def _check_options(arguments: list[str]) -> argparse.Namespace:

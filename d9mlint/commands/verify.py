@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from d9mlint.commands.parsing import Parser
+from d9mlint.commands.run import notebook_command
 from d9mlint.source.discovery import project_root
 from d9mlint.source.errors import InputError
 from d9mlint.verify import processes, reporting, storing
@@ -49,14 +50,19 @@ def _verify(options: argparse.Namespace) -> Verdict:
             saved = Run(str(options.against), storing.load(options.against, scratch / "saved"), Details())
             steps = steps or saved.trace.stopped_at
             ignore = list(dict.fromkeys([*saved.trace.outputs.patterns, *ignore]))
-        job = Job(options.command, options.output, ignore, bool(saved and saved.trace.version1))
+        job = Job(options.command, options.output, ignore, bool(saved and saved.trace.version1), options.notebook)
         with Workspace(_root(), scratch) as workspace:
             runner = Runner(job, workspace, scratch, Progress(sys.stderr))
             if options.resume_at:
                 return verify_resume(runner, options.resume_at, options.resume_with or ())
             verification = Verification(runner, options.runs or (1 if saved else 2), steps, saved)
-            verdict = verification.verdict()
-        if options.save is not None and verdict.status != 2:
+            if options.fix:
+                from d9mlint.verify.proving import Proof  # libcst is slow to import.
+
+                verdict = Proof(verification, sys.stderr).verdict()
+            else:
+                verdict = verification.verdict()
+        if options.save is not None and verdict.status != 2 and not (options.fix and verdict.status):
             if verdict.status and options.save.exists() and options.save.stat().st_size:
                 verdict.notes.append(f"`{options.save}` was left as it was. To replace it, use `--runs 1 --save`.")
             else:
@@ -80,12 +86,13 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = Parser(
         prog="d9mlint verify",
         usage="d9mlint verify [options] (-- COMMAND [ARG ...] | NOTEBOOK)",
-        description="Run a command twice, as it is, and say where the runs part.",
+        description="Run a command twice, and say where the runs part.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     add = parser.add_argument
+    add("--fix", action="store_true", help="edit the program until its runs are identical")
     add("--steps", type=_positive, metavar="N", help="end each run after N optimizer steps")
     add("--runs", type=_positive, metavar="N", help="how many runs to compare (default: 2, or 1 with --against)")
     add("--output", action="append", default=[], metavar="PATH", help="also compare this file or folder; may repeat")
@@ -106,6 +113,18 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         del options.command[0]
     if not options.command or not options.command[0]:
         parser.error("give the command after `--`, as in `d9mlint verify -- python train.py`")
+    options.notebook = None
+    if options.command[0].endswith(".ipynb"):
+        if "--" not in arguments:  # A notebook takes no arguments, so those after it are ours.
+            options = parser.parse_args(
+                _with_values_joined([*arguments[: -len(options.command)], *options.command[1:], options.command[0]])
+            )
+        options.notebook = Path(options.command[0]).resolve()
+        options.command = notebook_command(options.command[0], options.command[1:])
+    if options.fix and (options.against or options.resume_at or options.runs == 1):
+        parser.error(
+            "`--fix` compares runs with each other, so it cannot go with `--against`, `--resume-at` or `--runs 1`"
+        )
     if options.runs == 1 and options.save is None and options.against is None:
         parser.error("one run has nothing to be compared with: `--runs 1` needs `--save` or `--against`")
     if options.steps and options.output:

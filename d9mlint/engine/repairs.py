@@ -36,16 +36,24 @@ class Repair:
 
 
 def repair(
-    script: Path, *, seed_entry: bool = False, generators: Sequence[Made] = (), seeded_guard: bool = False
+    script: Path,
+    *,
+    seed_entry: bool = False,
+    generators: Sequence[Made] = (),
+    seeded_guard: bool = False,
+    orders: Sequence[Made] = (),
 ) -> Repair:
     """Raises `InputError` if the script cannot be read. A baseline hides nothing here, but a suppression holds.
 
     `seed_entry` seeds every global stream that the script does not, and `seeded_guard` adds `d9m.enable(seed=...)`.
+    `orders` are the rows at which a set or a listing is walked.
     """
-    return with_deep_stack(partial(_repair, script.resolve(), seed_entry, generators, seeded_guard))
+    return with_deep_stack(partial(_repair, script.resolve(), seed_entry, generators, seeded_guard, orders))
 
 
-def _repair(script: Path, seed_entry: bool, generators: Sequence[Made], seeded_guard: bool) -> Repair:
+def _repair(
+    script: Path, seed_entry: bool, generators: Sequence[Made], seeded_guard: bool, orders: Sequence[Made]
+) -> Repair:
     project, analyser = _project_of(script), Analyser(trees=True)
 
     def check(edited: Project) -> list[Finding]:
@@ -55,8 +63,8 @@ def _repair(script: Path, seed_entry: bool, generators: Sequence[Made], seeded_g
 
     fixed = fix_project(project, check(project), check)
     refused = []
-    if seed_entry or generators or seeded_guard:
-        asked = _asked(fixed.project, script, seed_entry, generators, seeded_guard)
+    if seed_entry or generators or seeded_guard or orders:
+        asked = _asked(fixed.project, script, seed_entry, generators, seeded_guard, orders)
         for finding in (finding for finding in asked if all(fix.risk for fix in finding.fixes)):
             refused.append(finding.help if finding.fixes else f"{finding.help}: there is no edit that does so")
         more = fix_project(fixed.project, asked, check, trusted=True)
@@ -84,7 +92,12 @@ def _concerns(finding: Finding, script: Path) -> bool:
 
 
 def _asked(
-    project: Project, script: Path, seed_entry: bool, generators: Sequence[Made], seeded_guard: bool
+    project: Project,
+    script: Path,
+    seed_entry: bool,
+    generators: Sequence[Made],
+    seeded_guard: bool,
+    orders: Sequence[Made],
 ) -> list[Finding]:
     project = project.sorted_out()
     broken = frozenset(map(Path, syntax_errors(project.files.values())))
@@ -96,6 +109,7 @@ def _asked(
     asked = [requests.for_entry(facts, run)] if seed_entry else []
     asked += (requests.for_generator(facts, run, made._replace(path=made.path.resolve())) for made in generators)
     asked += [requests.for_guard(facts, run)] if seeded_guard else []
+    asked += (requests.for_order(facts, run, made._replace(path=made.path.resolve())) for made in orders)
     for finding in asked:
         vet(facts, finding)
     return asked

@@ -1,10 +1,12 @@
 """Two runs differ. Make the further runs that tell one cause from another."""
 
 import os
+from pathlib import Path
 
 from d9mlint.source.errors import InputError
 from d9mlint.verify import explaining, kernels
 from d9mlint.verify.comparing import Parting, compare
+from d9mlint.verify.findings import with_findings
 from d9mlint.verify.origins import Origin, Replays
 from d9mlint.verify.running import Run, RunFailed, Runner
 from d9mlint.verify.traces import Event
@@ -23,15 +25,17 @@ class Diagnosis:
         self._notes = notes
         self._found = explaining.bare(parting, self._first, second)
         self._step = parting.step
+        self._settings: list[Path] = []
         self._is_hash_free = os.environ.get("PYTHONHASHSEED", "random") in ("", "random")
 
     def explain(self) -> Difference:
         try:
-            return self._explain()
+            found = self._explain()
         except (RunFailed, InputError) as error:
             last = error.shown.splitlines()[-1:] if isinstance(error, RunFailed) else []
             self._notes.append(": ".join([f"The search for the cause ended early. {error}", *last]))
-            return self._found
+            found = self._found
+        return with_findings(found, self._first.details.scripts or self._runner.job.scripts, self._settings)
 
     def explain_warm(self) -> Difference:
         """The second run was given the files of an earlier one, and runs without them agree."""
@@ -74,19 +78,22 @@ class Diagnosis:
         else:
             self._notes.append("The replays, which are slower, agreed with each other. That points to a race.")
         if self._found.cause == "unknown" and self._parting.stage in ("loss", "gradients"):
-            self._found.cause = "kernel"
-            self._found.why = "The weights and the data going into this step are equal. No replay caught the op."
+            self._found.why = (
+                "The weights and the data going into this step are equal. No replay caught an op that varies."
+            )
         return self._found
 
     def _replay(self, hash_seed: int) -> Run:
         last = self._step + _REPLAYED_STEPS - 1 if self._step else None
         limit = self._first.trace.stopped_at or self._second.trace.stopped_at
-        return self._runner.run(
+        run = self._runner.run(
             f"replay {self._runner.count + 1}",
             min(last, limit) if last and limit else last,
             replay=self._step or self._first.trace.length + 1,
             hash_seed=hash_seed if self._is_hash_free else None,
         )
+        self._settings = run.details.paths("settings")
+        return run
 
     def _is_hash_order(self, one: Run, other: Run, seed: int) -> bool:
         """Two replays of a race may agree by chance, so each seed must give its own result again."""

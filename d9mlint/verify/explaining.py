@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from d9mlint.verify import comparing
+from d9mlint.verify import comparing, sources
 from d9mlint.verify.comparing import Parting
 from d9mlint.verify.kernels import Kernel
 from d9mlint.verify.origins import Origin, Place
@@ -35,7 +35,8 @@ _REASONS = {
     ),
     "unordered-iteration": (
         "This line depends on a hash or on the order of a set, which changes from one process to the next.",
-        "Put the items in order with `sorted()`, and use `hashlib` in place of `hash()`.",
+        "Keep the items in a list or in `dict.fromkeys(items)`, which hold their order, and use `hashlib` in place of "
+        "`hash()`. `sorted()` serves for strings and numbers only.",
     ),
     "unsorted-listing": ("This line lists a folder, and gets another listing in each run.", "Wrap it in `sorted()`."),
     "completion-order": ("This line takes results in the order in which they finish.", "Take them in a fixed order."),
@@ -54,6 +55,39 @@ _REASONS = {
 }
 _BY_STAGE = {"initial": "initial-weights", "order": "data-order", "batch": "data", "inputs": "data"}
 _DRAWN = {"entropy-seed", "ineffective-seed", "late-seed", "unseeded-generator", "unseeded-rng", "worker-rng"}
+_BY_CAUSE = {
+    "clock": (
+        "This line reads the clock, and the result depends on it.",
+        "Count steps in place of time. If the time is only reported, print its unit, as in `1.5 s`, or `--ignore` it.",
+    ),
+    "identifier": (
+        "This line makes an id that is new in every run, and the result depends on it.",
+        "Where an id is sorted, hashed or saved, number the items or draw it from a seeded generator.",
+    ),
+    "memory": (
+        "This line leaves memory unfilled, and what that held reaches the result.",
+        "Fill it: use `zeros` in place of `empty`, initialise the parameter, or give a call with `where=` an `out=`.",
+    ),
+    "threads": (
+        "This line gives unequal results for equal inputs. It runs threads, whose timing varies.",
+        "Have it use one thread, or combine the threads' results in a fixed order.",
+    ),
+    "workers": (
+        "This line gives unequal results for equal inputs. It starts worker processes, which no seed here reaches.",
+        "Send a seed with each task, or call `d9m.enable(seed=seed)` at the start of the program.",
+    ),
+}
+# Ops that deterministic mode does not put right.
+_OWN_REMEDIES = {
+    "aten::linalg_lstsq": (
+        'Pass `driver="gelsd"`. The default CPU driver reads unfilled memory, and deterministic mode only freezes its '
+        "wrong answers for a matrix that lacks full rank."
+    ),
+}
+_TRY_THE_GUARD = (
+    "Run it under `d9mlint run --seed 0`, which seeds every generator that Python can reach. If the runs still differ, "
+    "the cause is in a library's compiled code, or is timing."
+)
 _OWN_FOLDER = "Write `{run}` in the command where it names its output folder, so that each run has its own."
 
 
@@ -64,7 +98,7 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
         parting.stage,
         _BY_STAGE.get(parting.stage, "unknown"),
         "The replays did not show where the difference comes from.",
-        "Run `d9mlint` on the project, or run the script under the guard with `d9mlint run`.",
+        _TRY_THE_GUARD,
         parting.step,
         parting.track.rank if parting.track else None,
         site=next(iter(sites(parting)), None),
@@ -111,18 +145,25 @@ def sites(parting: Parting) -> list[Place]:
 
 
 def by_origin(found: Difference, origin: Origin) -> Difference:
-    found = replace(found, site=origin.site, path=origin.path, rule=origin.rule)
-    if reason := _REASONS.get(origin.hazard or "") or _REASONS.get(origin.rule or ""):
+    found = replace(found, site=origin.site, path=origin.path, rule=origin.rule, library=origin.library, origin=origin)
+    if origin.library:
+        found.why = f"`{origin.library}` draws from a generator of its own, which starts differently in every run."
+        everywhere = "all `d9m.enable(seed=seed)` at the start of the program, which seeds such generators."
+        found.help = f"Pass `{origin.keyword}=` on this line, or c{everywhere}" if origin.keyword else f"C{everywhere}"
+    elif reason := _REASONS.get(origin.hazard or "") or _REASONS.get(origin.rule or ""):
         stream, seed = _STREAMS.get(origin.stream or "", ("", ""))
-        seeded_at = "{}:{}".format(*origin.seeded_at) if origin.seeded_at else ""
+        seeded_at = sources.shown(origin.seeded_at) if origin.seeded_at else ""
         found.why, found.help = (text.format(stream=stream, seed=seed, seeded_at=seeded_at) for text in reason)
-    elif origin.is_clock:
-        found.why = "This line reads the clock or makes an id, and nothing else was seen to differ."
-        found.help = "Keep times and ids out of the results. In a log, give a time its unit, as in `1.5 s`."
+    elif origin.cause:
+        found.why, found.help = _BY_CAUSE[origin.cause]
     else:
-        found.why = "This is the first line whose result differs. It may call a library that has its own generator."
-        found.help = "If the call takes a seed, pass one."
-    if found.stage not in ("initial", "order"):
+        found.why = "This is the first line whose result differs. The replays did not show why."
+        found.help = _TRY_THE_GUARD
+    if cause := origin.cause or (
+        "workers" if origin.hazard == "unseeded-worker" else "threads" * (origin.rule == "worker-rng")
+    ):
+        found.cause = cause
+    elif found.stage not in ("initial", "order"):
         is_data = found.stage in ("batch", "inputs")
         if is_data and origin.loading and not (origin.orders and origin.hazard):
             found.cause = "augmentation"
@@ -139,17 +180,17 @@ def by_kernel(found: Difference, kernel: Kernel) -> Difference:
     op = kernel.op
     of = f" ({op['backward']})" if op["backward"] not in (None, op["op"]) else ""
     where = f"in the backward pass of this line{of}" if op["backward"] else "on this line"
-    remedy = (
-        "Deterministic mode is on, and does not cover this op. Look for its equivalent in `d9m.torch` or `d9m.tf`."
-        if op["strict"]
-        else "Call `d9m.enable()` at the start of the program."
-    )
+    remedy = _OWN_REMEDIES.get(op["op"])
+    if remedy is None and "::" in op["op"] and not op["op"].startswith(("aten::", "torchvision::")):
+        remedy = "It is not the framework's op, so deterministic mode may not reach it. Use its library's own switch."
+    elif remedy is None and op["strict"]:
+        remedy = "Deterministic mode is on, and does not cover this op. `d9m.enable()` replaces it, or names a remedy."
     return replace(
         found,
         cause="kernel",
         why=f"`{op['op']}`, {where}, gave unequal outputs for equal inputs.",
-        help=remedy,
-        rule="nondeterministic-op" if op["strict"] else "determinism-off",
+        help=remedy or "Call `d9m.enable()` at the start of the program.",
+        rule="nondeterministic-op" if remedy else "determinism-off",
         site=(op["site"][0], op["site"][1]) if op["site"] else found.site,
         rank=kernel.rank,
         op=op["op"],
@@ -161,7 +202,7 @@ def by_hash_order(found: Difference, origin: Origin | None) -> Difference:
     found = replace(found, cause="hash-order", rule="unordered-iteration")
     agree = "Runs with one `PYTHONHASHSEED` agree, and runs with two do not."
     if origin is not None:
-        found.site, found.path = origin.site, origin.path
+        found.site, found.path, found.origin = origin.site, origin.path, origin
     if origin is not None and origin.rule == "unordered-iteration":
         found.why = f"{_REASONS['unordered-iteration'][0]} {agree}"
         found.help = _REASONS["unordered-iteration"][1]

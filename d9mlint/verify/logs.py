@@ -63,6 +63,9 @@ class Details:
     unrecorded: list[str] = field(default_factory=list)  # The Pythons that ran without the recorder.
     logs: dict[Path, tuple[int | None, bool]] = field(default_factory=dict)  # Each one's rank, and if it is a worker's.
     names: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Made up, by kind.
+    scripts: dict[Path, bool] = field(default_factory=dict)  # The user's that ran, and whether each trained.
+    has_d9m: bool = True
+    entropy: list[Event] = field(default_factory=list)  # The generators that libraries made with no seed.
     files: list[Event] = field(default_factory=list)
     written: dict[str, Path] = field(default_factory=dict)  # The files that are compared, by name.
     elsewhere: list[str] = field(default_factory=list)  # The files that it wrote and that are not compared.
@@ -127,6 +130,11 @@ def collect(folder: Path, trace: Trace) -> Details:
                     trace.endings.setdefault(event.pop("after"), []).append(event)
                 case "file":
                     details.files.append(event)
+                case "entropy":
+                    details.entropy.append(event)
+                case "script":
+                    details.scripts[Path(event["path"])] = "step" in kinds
+                    details.has_d9m &= event["has_d9m"]
                 case "name":
                     details.names[event["kind"]].add(event["name"])
                 case "statement":

@@ -14,7 +14,7 @@ from d9mlint.verify.traces import Event
 Place = tuple[str, int]
 _Pair = tuple[str, str]
 
-# The first letter of a digest, as `d9m._record.values` writes it.
+# The first letter of a digest, as the recorder writes it.
 _DATA, _GENERATOR, _CONTAINER, _SET, _NUMBER, _TEXT = "d", "g", "c", "s", "n", "t"
 _SEEDS = re.compile(r"(?i)seed|^PRNGKey$|^key$")
 _MAKES_GENERATOR = re.compile(r"^(default_rng|(System)?Random(State)?|(get_global_g|G)enerator|from_non_det\w+)$")
@@ -22,7 +22,10 @@ _DRAWS = re.compile(r"(?i)rand|shuffle|choice|sample|perm|normal|uniform|gauss|d
 _ORDERS = re.compile(r"shuffle|perm|^sample$|^choices?$|random_split|train_test_split|Sampler$")
 _POOLED = re.compile(r"(PoolWorker|Process)-[\d:]+ \(no steps\)")
 _IDLE = {"import", "sleep"}
-_CLOCKS = re.compile(r"^(time|time_ns|perf_counter|monotonic|now|today|uuid\d|getpid|mk[ds]temp|Temporary\w+)$")
+_CLOCKS = re.compile(r"^((time|perf_counter|monotonic|process_time)(_ns)?|(utc)?now|today|default_timer)$")
+_IDENTIFIERS = re.compile(r"^(uuid\d|getpid|mk[ds]temp|\w*Temporary\w+)$")
+_UNFILLED = re.compile(r"^((new_)?empty(_like|_strided)?|(Float|Double|Long|Half)?Tensor|ndarray|where=)$")
+_RECEIVES = {"get", "get_nowait", "recv"}
 _PRINTS = {"dump", "info", "pprint", "print", "save", "to_csv", "warning", "write", "write_text", "writerow"}
 _BY_CALL = {
     "unordered-iteration": {"frozenset", "hash", "id", "set"},
@@ -49,10 +52,18 @@ class Origin:
     rank: int | None = None
     orders: bool = False  # Whether it picks or arranges samples.
     loading: bool = False  # Whether it runs while a batch is being made.
-    is_clock: bool = False
+    cause: str | None = None  # Where the line itself shows it, and no rule has it.
+    library: str | None = None
+    keyword: str = ""  # The parameter through which that takes a seed.
+    sets: dict[str, bool] = field(default_factory=dict)  # The sets that it reads, and whether each holds only strings.
     position: int = 0  # Among the statements of the replays.
     seeded_at: Place | None = None  # For a seed that comes too late.
     path: list[Place] = field(default_factory=list)  # The lines through which the difference then travels.
+
+    @property
+    def is_clock(self) -> bool:
+        """Such a value differs in every run, and mostly reaches no result."""
+        return self.cause in ("clock", "identifier")
 
 
 @dataclass(eq=False)
@@ -73,6 +84,11 @@ class _Statement:
         both = [stream for stream in ours if stream in theirs]
         self.draws = [stream for stream in both if ours[stream]["to"] != theirs[stream]["to"]]
         self.levels = [stream for stream in both if stream not in self.draws]  # It leaves these equal.
+        moved = zip(self.one["moved"], self.other["moved"], strict=False)
+        self.library = next((ours[0] for ours, theirs in moved if ours[0] == theirs[0] and ours != theirs), None)
+        self.forks = self.one.get("then") != self.other.get("then")  # A test that goes one way in each.
+        if self.one["printed"] != self.other["printed"] and not (self.reads or self.writes or self.draws):
+            self.writes = [(f"{_TEXT}{self.one['printed']}", f"{_TEXT}{self.other['printed']}")]
         self.splits = [stream for stream in self.draws if ours[stream]["from"] == theirs[stream]["from"]]
 
     def calls_any(self, pattern: re.Pattern[str]) -> bool:
@@ -88,7 +104,7 @@ class _Statement:
     def is_suspect(self) -> bool:
         """A lone number that differs is mostly a time, unless the line draws it."""
         is_drawn = self.writes_any(_NUMBER) and (self.calls_any(_DRAWS) or self.calls_any(_MAKES_GENERATOR))
-        return bool(self.draws) or is_drawn or self.writes_any(_DATA, _GENERATOR, _CONTAINER)
+        return bool(self.draws or self.library) or is_drawn or self.writes_any(_DATA, _GENERATOR, _CONTAINER)
 
     @property
     def is_idle(self) -> bool:
@@ -106,6 +122,7 @@ class Replays:
         """A line such as `fit` spans many steps. What is written after `step` cannot be the cause."""
         self._ranks = first.ranks
         self._hazards = first.hazards
+        self._entropy = first.entropy
         self._statements: list[_Statement] = []
         for process, ours in first.statements.items():
             theirs = {_key(event): event for event in second.statements.get(process, ())}
@@ -174,6 +191,9 @@ class Replays:
         unlinked = [root for start in _one_per_line(suspects) for root in self._roots(start)]
         ruled = [origin for origin, is_sure in unlinked if origin.rule and is_sure]
         ruled += map(_hazard, hazards)
+        # Once a test has gone two ways, the passes that follow have no twins, and no path leads through them.
+        forked = [root for each in rest if each.forks for root in self._of_fork(each)]
+        ruled += forked if not any(is_sure and not origin.is_clock for origin, is_sure in linked) else []
         ruled += [origin for origin, _ in linked + unlinked if origin.rule]
         if ruled:
             return ruled[0]
@@ -181,6 +201,11 @@ class Replays:
         ranked = sorted(linked + unlinked, key=lambda each: each[0].position)
         ranked.sort(key=lambda each: (each[0].is_clock, not each[1], not each[0].loading))
         return ranked[0][0] if ranked else None
+
+    def _of_fork(self, test: _Statement) -> list[Origin]:
+        if test.calls_any(_CLOCKS) or any(origin.cause == "clock" for origin, _ in self._roots(test)):
+            return [replace(self._origin(test, None, None), cause="clock")]
+        return []
 
     def _roots(self, start: _Statement) -> Iterator[tuple[Origin, bool]]:
         """Each statement at which a path back from `start` ends, and whether it clearly made the difference."""
@@ -199,7 +224,9 @@ class Replays:
                     origin = self._of_stream(statement, stream, split)
                     yield self._with_path(origin, statement, came_from), is_sure and not statement.is_idle
             known = [each for each in sources if each is not None and each is not statement]
-            if not known and not statement.draws and (statement.writes or statement.reads):
+            if statement.library:
+                yield self._with_path(self._of_library(statement, statement.library), statement, came_from), True
+            elif not known and not statement.draws and (statement.writes or statement.reads):
                 is_sure = not statement.reads or any(digest[0] == _GENERATOR for digest, _ in statement.reads)
                 yield self._with_path(self._of_value(statement, came_from), statement, came_from), is_sure
             for source in known:
@@ -248,22 +275,58 @@ class Replays:
     def _of_value(self, root: _Statement, came_from: dict[_Statement, _Statement | None]) -> Origin:
         path = list(_chain(root, came_from))
         origin = self._origin(root, None, None)
-        origin.is_clock = root.calls_any(_CLOCKS)
+        origin.cause = "clock" if root.calls_any(_CLOCKS) else "identifier" if root.calls_any(_IDENTIFIERS) else None
         makers = [each for each in path if each.calls_any(_MAKES_GENERATOR) or each.calls_any(_SEEDS)]
         uses_generator = any(digest[0] == _GENERATOR for digest, _ in root.reads + root.writes)
+        if not origin.is_clock and (made := self._made_on(root)):
+            return self._of_library(root, made["library"])
         if makers and (makers[0] is not root or origin.is_clock or not root.calls_any(_MAKES_GENERATOR)):
-            return replace(origin, site=makers[0].site, rule="entropy-seed", is_clock=False)
+            return replace(origin, site=makers[0].site, rule="entropy-seed", cause=None)
         if makers or uses_generator:
             return replace(origin, rule="unseeded-generator")
         if not root.reads and not origin.is_clock:
             origin.rule = next((rule for rule, calls in _BY_CALL.items() if not calls.isdisjoint(root.calls)), None)
-            if any(digest[0] == _SET for digest in root.one["reads"].values()):
+            if origin.sets:
                 origin.rule = "unordered-iteration"
+            elif root.calls_any(_UNFILLED):
+                origin.cause = "memory"
+            elif origin.rule == "completion-order" or self._receives(root):
+                is_pooled = any(_POOLED.search(each) for each in self._ranks)
+                origin.rule, origin.cause = "completion-order", "workers" if is_pooled else "threads"
+            elif origin.rule is None:
+                origin.cause = root.one.get("starts")
         return origin
+
+    def _receives(self, statement: _Statement) -> bool:
+        others = (each for each in self._statements if "put" in each.calls or "send" in each.calls)
+        return not _RECEIVES.isdisjoint(statement.calls) and any(
+            (each.process, each.one["thread"]) != (statement.process, statement.one["thread"]) for each in others
+        )
+
+    def _made_on(self, statement: _Statement) -> Event | None:
+        file, first = statement.site
+        there = (each for each in self._entropy if each["site"][0] == file)
+        return next((each for each in there if first <= each["site"][1] <= statement.one["last"]), None)
+
+    def _of_library(self, statement: _Statement, library: str) -> Origin:
+        """The line that makes a library's generator is where its seed goes, so that is named if it is known."""
+        origin = replace(
+            self._origin(statement, "unseeded-generator", None), cause="library-generator", library=library
+        )
+        package = library.partition(".")[0]
+        kin = [each for each in self._entropy if each["library"].partition(".")[0] == package]
+        made = [each for each in kin if each["library"] == library] or kin
+        keyed = [each for each in kin if each["keyword"]]
+        event = self._made_on(statement) or (keyed[0] if len(keyed) == 1 else made[0] if len(made) == 1 else None)
+        if event is None:
+            return origin
+        return replace(origin, site=tuple(event["site"]), library=event["library"], keyword=event["keyword"])
 
     def _origin(self, statement: _Statement, rule: str | None, stream: str | None) -> Origin:
         site = statement.line_of(stream) if stream else statement.site
-        return Origin(site, rule, stream, rank=self._ranks.get(statement.process), position=statement.position)
+        origin = Origin(site, rule, stream, rank=self._ranks.get(statement.process), position=statement.position)
+        origin.sets = {name: each[1] == _TEXT for name, each in statement.one["reads"].items() if each[0] == _SET}
+        return origin
 
     def _with_path(self, origin: Origin, root: _Statement, came_from: dict[_Statement, _Statement | None]) -> Origin:
         path = list(_chain(root, came_from))
@@ -277,7 +340,7 @@ def _one_per_line(statements: list[_Statement]) -> list[_Statement]:
     """The first pass over each line that differs."""
     firsts: dict[tuple[str, Place], _Statement] = {}
     for each in statements:
-        if each.reads or each.writes or each.draws:
+        if each.reads or each.writes or each.draws or each.library:
             firsts.setdefault((each.process, each.site), each)
     return list(firsts.values())[:_MOST_STARTS]
 

@@ -1,17 +1,19 @@
 """A verdict for a person, and as JSON."""
 
 import json
-import linecache
 import math
 import os
 import textwrap
 from importlib.resources import files
 from typing import Any, TextIO
 
+from d9mlint.report import patch
+from d9mlint.report.terminal import Terminal
 from d9mlint.report.text import counted, plain
+from d9mlint.verify import sources
 from d9mlint.verify.origins import Place
 from d9mlint.verify.traces import RESULTS
-from d9mlint.verify.verdicts import Difference, Verdict
+from d9mlint.verify.verdicts import Difference, Edits, Verdict
 
 _STAGES = {
     "initial": "initial weights",
@@ -54,6 +56,8 @@ def write_text(verdict: Verdict, stream: TextIO) -> None:
     headline, colour = _headline(verdict)
     is_coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     lines = [f"\x1b[1;{colour}m{headline}\x1b[0m" if is_coloured else headline]
+    if verdict.edits is not None:
+        _write_edits(verdict.edits, stream)
     if verdict.difference is not None:
         lines += _difference(verdict.difference)
     elif verdict.blindness:
@@ -67,6 +71,15 @@ def write_text(verdict: Verdict, stream: TextIO) -> None:
     if verdict.notes:
         lines += ["", *(_field("note", note) for note in verdict.notes)]
     print("\n".join(lines), file=stream)
+
+
+def _write_edits(edits: Edits, stream: TextIO) -> None:
+    for old, new in edits.files:
+        Terminal(stream).diff(old, new)
+    stream.flush()
+    lines = [_field("fixed", f"{change.place}: {change.title}") for change in edits.changes]
+    lines += [_field("changes", note) for note in dict.fromkeys(change.note for change in edits.changes) if note]
+    print("\n".join(["", *lines, ""]) if lines else "No edit was made.", file=stream)
 
 
 def write_json(verdict: Verdict, stream: TextIO) -> None:
@@ -87,6 +100,11 @@ def write_json(verdict: Verdict, stream: TextIO) -> None:
         "machine": {name: {"saved": saved, "here": here} for name, (saved, here) in verdict.machine.items()},
         "notes": verdict.notes,
     }
+    if (edits := verdict.edits) is not None:
+        document["fixes"] = [{"place": each.place, "title": each.title, "note": each.note} for each in edits.changes]
+        document["diff"] = "".join(
+            line for old, new in edits.files for line in (*patch.header(old.path), *patch.hunks(old, new))
+        )
     print(json.dumps(document, indent=2, allow_nan=False), file=stream)
 
 
@@ -146,7 +164,11 @@ def _compared(verdict: Verdict) -> str:
 def _difference(found: Difference) -> list[str]:
     lines = [""]
     if found.site is not None:
-        lines += [f"  {plain(found.site[0])}:{found.site[1]}", f"    {plain(_source(found.site))}".rstrip(), ""]
+        lines += [
+            f"  {plain(sources.shown(found.site))}",
+            f"    {plain(sources.line(found.site)[2].strip())}".rstrip(),
+            "",
+        ]
     what = _STAGES[found.stage] + (f", from `{found.parameter}` on" if found.parameter else "")
     before = f" They agree up to step {found.step - 1}." if found.step and found.step > 1 else ""
     if found.step is None and found.stage in RESULTS:
@@ -160,10 +182,10 @@ def _difference(found: Difference) -> list[str]:
         lines += [] if line is None else [f"{'':12}{plain(name)}: {plain(line)[:200]}"]
     lines.append(_field("why", found.why))
     if found.path:
-        shown = [f"{file}:{line}" for file, line in found.path[:_LONGEST_PATH]]
+        shown = list(map(sources.shown, found.path[:_LONGEST_PATH]))
         lines.append(_field("then", ", ".join(shown + ["..."] * (len(found.path) > _LONGEST_PATH))))
     if found.settings:
-        lines.append(_field("settings", "{}:{}".format(*found.settings)))
+        lines.append(_field("settings", sources.shown(found.settings)))
     lines.append(_field("help", found.help))
     if found.rule:
         lines.append(_field("rule", f"`d9mlint rule {found.rule}`, or {_page(found.rule)}"))
@@ -190,13 +212,8 @@ def _table(rows: list[tuple[str, ...]]) -> list[str]:
 
 
 def _location(site: Place) -> dict[str, Any]:
-    return {"filename": site[0] if site[0].startswith("<") else os.path.abspath(site[0]), "row": site[1]}
-
-
-def _source(site: Place) -> str:
-    path = os.path.abspath(site[0])
-    linecache.checkcache(path)
-    return linecache.getline(path, site[1]).strip() if os.path.isfile(path) else ""
+    cell, row, _ = sources.line(site)
+    return {"filename": os.path.abspath(site[0]), "row": row} | ({} if cell is None else {"cell": cell})
 
 
 def _page(rule: str) -> str:

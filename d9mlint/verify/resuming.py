@@ -205,7 +205,7 @@ def _explained(first: _Break, breaks: list[_Break], stopped: Run, resumed: Run) 
 def _saves_with(library: str, run: Run) -> bool:
     """To be imported is not enough: a loop of the user's may train a library's model."""
     return any(
-        step.get("trainer") == library
+        library in step.get("callers", ())
         for track in run.trace.tracks.values()
         for step in itertools.islice(track.steps(), 1)
     )

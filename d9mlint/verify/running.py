@@ -1,6 +1,7 @@
 """Run the command once, and gather its trace."""
 
 import contextlib
+import itertools
 import os
 import platform
 import re
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from d9m import _startup
-from d9mlint.verify import logs, processes
+from d9mlint.verify import logs, processes, sources
 from d9mlint.verify.harvest import Harvest
 from d9mlint.verify.isolation import isolated
 from d9mlint.verify.progress import Progress
@@ -51,6 +52,15 @@ class Job:
     outputs: Sequence[str] = ()
     ignore: Sequence[str] = ()
     for_version_1: bool = False  # Whether a trace of that version is to be compared with it.
+    notebook: Path | None = None
+
+    @property
+    def scripts(self) -> list[Path]:
+        """The user's that the command names. A run shows those that a launcher starts."""
+        modules = [name.replace(".", "/") for flag, name in itertools.pairwise(self.command) if flag == "-m"]
+        names = [*self.command, *(name + ending for name in modules for ending in (".py", "/__main__.py"))]
+        found = [Path(name).resolve() for name in names if name.endswith(".py") and os.path.isfile(name)]
+        return [self.notebook] if self.notebook else found[:1]
 
 
 class Runner:
@@ -66,6 +76,12 @@ class Runner:
         self._first_began: int | None = None
         self._length: int | None = None
         self._input_offset = _input_offset()
+
+    def start_over(self) -> None:
+        """The program has been edited, so what its earlier runs made no longer counts."""
+        self._first_began = None
+        with processes.signals_held():
+            self._workspace.start_over()
 
     def run(
         self,
@@ -90,6 +106,8 @@ class Runner:
         began = folder.stat().st_mtime_ns  # Files are stamped by a coarser clock than `time`'s.
         settings: dict[str, Any] = {"folder": str(folder / "logs"), "root": os.getcwd(), "caches": str(caches)}
         settings |= {"steps": steps, "replay": replay, "resuming": resuming is not None}
+        if self.job.notebook is not None:
+            settings["cells"] = sources.cells(self.job.notebook)
         environment = isolated(os.environ, caches)
         if not self.job.for_version_1:
             settings["output"] = str(folder)
@@ -114,7 +132,7 @@ class Runner:
                 written = self._workspace.written(details, began)
         if status:
             hint = "; if an earlier run left something in its way, give each a folder with `{run}`"
-            hint *= self.count > 1 and resuming is None and replay is None
+            hint *= "earlier" in settings and resuming is None and replay is None
             shown = shlex.join([*self.job.command, *(resuming or ())])
             raise RunFailed(f"`{shown}` {_ending(status)} in {name}{hint}", _last_words(folder))
         if details.faults:

@@ -5,11 +5,13 @@ import itertools
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from d9mlint import __version__
+from d9mlint.source.disk import cause_of, replace_file
 from d9mlint.source.errors import InputError
 from d9mlint.verify.outputs import KINDS, Stored
 from d9mlint.verify.traces import STAGES, Event, Trace, Version1
@@ -22,33 +24,24 @@ _DIGEST = re.compile(r"[0-9a-f]{16}")
 
 def require_writable(path: Path) -> None:
     """Fail before the runs and not after them, and never replace a file that is not a trace."""
-    with _replacing(path):
-        pass
+    target = Path(os.path.realpath(path))
+    try:
+        if problem := _obstacle(target):
+            raise InputError(f"--save {path}: {problem}")
+        tempfile.TemporaryFile(dir=target.parent).close()
+        with contextlib.suppress(FileNotFoundError):  # The name may be too long.
+            target.lstat()
+    except OSError as error:
+        raise InputError(f"--save {path}: {cause_of(error)}") from None
 
 
 def save(trace: Trace, path: Path) -> None:
     """It holds nothing of the command line, on which tokens are passed."""
-    with _replacing(path) as (temporary, target):
-        with temporary.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in _events(trace))
-        os.replace(temporary, target)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[tuple[Path, Path]]:
-    """An empty file, and the trace beside it that it may replace. Only to make one shows that it can be made."""
-    target = Path(os.path.realpath(path))
-    temporary = target.parent / f".d9mlint-{os.getpid()}.tmp"
+    require_writable(path)
     try:
-        if problem := _obstacle(target):
-            raise InputError(f"--save {path}: {problem}")
-        temporary.touch()
-        yield temporary, target
+        replace_file(path, "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in _events(trace)).encode())
     except OSError as error:
-        raise InputError(f"--save {path}: cannot write: {error.strerror}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+        raise InputError(f"--save {path}: {cause_of(error)}") from None
 
 
 def _obstacle(target: Path) -> str | None:

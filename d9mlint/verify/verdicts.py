@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from d9mlint.verify.origins import Place
+from d9mlint.checks.finding import Change
+from d9mlint.source.files import SourceFile
+from d9mlint.verify.origins import Origin, Place
 
 
 @dataclass
@@ -26,7 +28,15 @@ class Difference:
     lacks: list[str] = field(default_factory=list)  # What a checkpoint does not give back.
     library: str | None = None  # The class or function of a library's in which the difference arises.
     settings: Place | None = None  # The line of a settings file that it comes from.
-    stream: str | None = None
+    origin: Origin | None = None
+
+
+@dataclass
+class Edits:
+    """What `--fix` has changed."""
+
+    files: list[tuple[SourceFile, SourceFile]]
+    changes: list[Change]
 
 
 @dataclass
@@ -45,6 +55,7 @@ class Verdict:
     masked: list[str] = field(default_factory=list)
     blindness: tuple[str, str] | None = None  # Why there is no verdict, and the remedy.
     resumed_from: int | None = None
+    edits: Edits | None = None
 
     @property
     def status(self) -> int:

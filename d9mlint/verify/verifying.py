@@ -30,6 +30,7 @@ class Verification:
         self._forgiven = Forgiven()
 
     def verdict(self) -> Verdict:
+        self.runs, self._forgiven = [], Forgiven()
         first, saved = self._run(), self.saved
         verdict = about(self.runner, first)
         if saved is not None:

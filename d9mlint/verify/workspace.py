@@ -59,6 +59,7 @@ class Workspace:
         self._scratch = scratch
         self._aside: Path | None = None
         self._stamps = stamps(root, [scratch])
+        self._keeps_next = True
         self._made: _Made | None = None
         self._kept: list[tuple[Path, _Made]] = []
 
@@ -70,7 +71,7 @@ class Workspace:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._kept:
+        if not self._keeps_next:
             self.clear()
         for folder, made in self._kept:
             for path in sorted(made.folders):
@@ -82,13 +83,21 @@ class Workspace:
         if self._aside is not None:
             shutil.rmtree(self._aside, ignore_errors=True)
 
+    def start_over(self) -> None:
+        """Let the next run be the one whose files stay."""
+        self.clear()
+        self._kept = [each for each in self._kept if each[1].is_precious]
+        self._keeps_next = True
+        self._stamps = stamps(self.root, [self._scratch])
+
     def clear(self) -> None:
         """Take away what has been made since this was last called."""
         made, self._made = self._made, None
         if made is None or self._aside is None:
             return
-        folder = self._aside / str(len(self._kept)) if made.is_precious or not self._kept else None
-        moved = _Made(folders=made.folders)
+        folder = Path(tempfile.mkdtemp(dir=self._aside)) if made.is_precious or self._keeps_next else None
+        moved = _Made(folders=made.folders, is_precious=made.is_precious)
+        self._keeps_next = False
         if folder is not None:
             self._kept.append((folder, moved))
         for path in made.files:

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from d9m._record import digests, streams, torch_digests
-from d9m._record.digests import Digest
+from d9m._adapters.torch import digests as torch_digests
+from d9m._core import digests
+from d9m._core.digests import Digest
 
 DTYPES = (torch.bool, torch.uint8, torch.bfloat16, torch.float32, torch.int64, torch.float64, torch.complex64)
 
@@ -76,9 +77,9 @@ def test_a_digest_is_of_the_values_at_the_time(device):
 @pytest.mark.parametrize(
     ("make", "state"),
     [
-        (random.Random, streams.python_state),
-        (np.random.RandomState, lambda generator: streams.numpy_state(generator._bit_generator)),
-        (np.random.default_rng, lambda generator: streams.numpy_state(generator.bit_generator)),
+        (random.Random, digests.python_state),
+        (np.random.RandomState, lambda generator: digests.numpy_state(generator._bit_generator)),
+        (np.random.default_rng, lambda generator: digests.numpy_state(generator.bit_generator)),
     ],
 )
 def test_a_generators_state_follows_its_seed_and_its_draws(make, state):

@@ -94,7 +94,7 @@ class Twice(keras.layers.Layer):
         y = tf.tanh(x)  # here
         return tf.tanh(y)
 
-from d9m._record.log import Log
+from d9m._core.log import Log
 def write(log, kind, write=Log.write, **fields):
     if fields.get("op") == "TanhGrad" and seen.append(fields) is None and len(seen) == 2:
         fields["outputs"] = [os.urandom(8).hex()]

@@ -7,15 +7,19 @@ from typing import NamedTuple
 from d9mlint.analysis.effects import Call, Seed
 from d9mlint.analysis.flow import Context
 from d9mlint.analysis.program import Run
-from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, SetArgument, code, shown, some
+from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Replace, SetArgument, Wrap, code, shown, some
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.availability import can_import_d9m, with_reminder
+from d9mlint.checks.shared.exposure import is_builtin
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.generators import drawn_seed, give_seed, seed_for
 from d9mlint.checks.shared.placement import runs_at_most_once, start_of_program
 from d9mlint.checks.shared.roots import roots_of
 from d9mlint.checks.shared.seeding import is_taken, seed_entry
 from d9mlint.source.files import Site
+
+_WALKERS = ("array", "enumerate", "join", "list", "stack", "sum", "tuple", "zip")
+_LISTINGS = ("glob", "iglob", "iterdir", "listdir", "rglob")
 
 
 class Made(NamedTuple):
@@ -61,6 +65,26 @@ def for_generator(facts: Facts, run: Run, made: Made) -> Finding:
         edit = SetArgument(site, made.keyword, None if made.keyword else 0, text, not made.keyword) if text else None
     fixes = [Fix(f"Seed it with `{shown(text)}`", (edit,), REPEATS)] if edit and text else []
     return _asked(run, site, f"Seed the generator made at {made.path.name}:{made.row}", fixes)
+
+
+def for_order(facts: Facts, run: Run, made: Made) -> Finding:
+    """Here `keyword` is the name of a set that the run has seen to hold strings alone, so that it can be sorted."""
+    file = facts.program.project.files.get(made.path)
+    edits: list[Edit] = []
+    for node in file.nodes if file else ():
+        walked = node.iter if isinstance(node, ast.For | ast.comprehension) else None
+        if isinstance(node, ast.Call) and node.args and ast.unparse(node.func).rpartition(".")[2] in _WALKERS:
+            walked = node.args[0]
+        if file is None or walked is None or made.row not in (walked.lineno, Site(file, walked).statement.node.lineno):
+            continue
+        site, called = Site(file, walked), ast.unparse(walked.func) if isinstance(walked, ast.Call) else ""
+        if ast.unparse(walked) == made.keyword or called.rpartition(".")[2] in _LISTINGS:
+            edits += [Wrap(site, "sorted")] * is_builtin("sorted", site)
+        elif isinstance(walked, ast.Call) and called == "set" and walked.args:
+            edits += [Replace(site.at(walked.func), "dict.fromkeys")] * is_builtin("dict", site)
+    note = "The items now come in one order, so ids made from it change once."
+    fixes = [Fix("Walk the items in a fixed order", tuple(edits), note)] if edits else []
+    return _asked(run, edits[0].site if edits else None, f"Fix the order at {made.path.name}:{made.row}", fixes)
 
 
 def _the_maker(calls: list[ast.Call], keyword: str) -> ast.Call | None:

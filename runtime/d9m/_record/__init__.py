@@ -4,27 +4,31 @@ Every run records digests at each optimizer step. A replay also follows the user
 steps. Neither draws from the program's generators, and neither imports a framework that the program has not.
 """
 
+import atexit
 import contextlib
-import importlib
+import functools
+import os
 import re
+import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+from d9m._core import digests
 from d9m._core.imports import ImportWatcher
-from d9m._record import machine, surroundings
-from d9m._record.log import Log
-from d9m._record.recorder import Recorder
+from d9m._core.log import Log
+from d9m._core.recorder import Recorder
+from d9m._record import surroundings
 
-_RECORDING = {
-    "torch": "torch_steps",
-    "tensorflow": "tf_steps",
-    "keras": "keras_steps",
-    "tf_keras": "keras_steps",
-    "datasets": "datasets_cache",
-}
-_OLDEST = {"torch": (2, 3), "tensorflow": (2, 12)}
-_REPLAYING = {"torch": "torch_ops", "tensorflow": "tf_ops"}
+_OLDEST = {"torch": (2, 3), "tensorflow": (2, 12), "keras": (), "tf_keras": (), "datasets": ()}
+_LIBRARIES = (
+    *("accelerate", "jax", "jaxlib", "keras", "lightning", "numpy", "pandas", "pytorch_lightning", "scipy", "sklearn"),
+    *("tensorflow", "tf_keras", "torch", "torchvision", "transformers", "triton"),
+)
+_VARIABLES = (
+    *("CUBLAS_WORKSPACE_CONFIG", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTEROP_THREADS", "TF_NUM_INTRAOP_THREADS", "XLA_FLAGS"),
+)
 
 
 def start(settings: Mapping[str, Any]) -> None:
@@ -33,12 +37,14 @@ def start(settings: Mapping[str, Any]) -> None:
     `folder` takes the logs, and paths are written relative to `root`. The run stops after `steps`, if that is set.
     `replay` is the first step to follow op by op. A file written between the two times in `earlier` is the work of an
     earlier run. `output` holds the files that take the command's output, and `caches` is empty when a run starts. With
-    `resuming`, each step also records what a checkpoint would have to hold.
+    `resuming`, each step also records what a checkpoint would have to hold. `cells` are those of a notebook.
     """
-    log = Log(settings["folder"], settings["root"])
+    log = Log(settings["folder"], settings["root"], settings.get("cells", ()))
     recorder = Recorder(log, settings.get("steps"), settings.get("replay"), settings.get("resuming", False))
     recorder.caches = settings.get("caches")
-    machine.describe_at_exit(log)
+    recorder.describers.append(functools.partial(_describe, log))
+    atexit.register(log.careful(recorder.describe))
+    digests.stream_readers.update(random=_python_state, numpy=_numpy_state)
     files = surroundings.Files(recorder, settings.get("earlier"))
     files.start()
     recorder.wrote = log.careful(files.wrote)
@@ -51,24 +57,68 @@ def start(settings: Mapping[str, Any]) -> None:
             return
         attached.add(name)
         if name == "pathlib":
-            return files.watch_paths(module)
-        if name == "uuid":
-            return surroundings.watch_uuids(module, recorder)
-        if "__version__" not in vars(module):  # Without one it is a namesake of the user's.
-            return
-        if (release := tuple(map(int, re.findall(r"\d+", module.__version__)[:2]))) < (oldest := _OLDEST.get(name, ())):
-            log.write("uncovered", library=name, release="{}.{}".format(*release), oldest="{}.{}".format(*oldest))
-            return
-        for adapter in (_RECORDING[name], _REPLAYING.get(name) if recorder.replay else None):
-            if adapter:
-                log.careful(_attach)(adapter, module, recorder)
+            files.watch_paths(module)
+        elif name == "uuid":
+            surroundings.watch_uuids(module, recorder)
+        elif "__version__" in vars(module):  # Without one it is a namesake of the user's.
+            _attach(name, module, recorder)
 
-    ImportWatcher([*_RECORDING, "pathlib", "uuid"], attach, lambda name: contextlib.nullcontext()).start()
+    ImportWatcher([*_OLDEST, "pathlib", "uuid"], log.careful(attach), lambda name: contextlib.nullcontext()).start()
     if recorder.replay:
         from d9m._record.tracer import Tracer
 
-        Tracer(recorder).start()
+        Tracer(recorder, settings.get("output")).start()
 
 
-def _attach(adapter: str, module: ModuleType, recorder: Recorder) -> None:
-    importlib.import_module(f"{__name__}.{adapter}").attach(module, recorder)
+def _attach(name: str, module: ModuleType, recorder: Recorder) -> None:
+    if (release := tuple(map(int, re.findall(r"\d+", module.__version__)[:2]))) < _OLDEST[name]:
+        shown = {"release": "{}.{}".format(*release), "oldest": "{}.{}".format(*_OLDEST[name])}
+        recorder.log.write("uncovered", library=name, **shown)
+    elif name == "torch":
+        from d9m._adapters.torch import steps as torch_steps
+
+        torch_steps.attach(recorder)
+        if recorder.replay:
+            from d9m._adapters.torch import replay as torch_replay
+
+            torch_replay.attach(recorder)
+    elif name == "tensorflow":
+        from d9m._adapters.tf import steps as tf_steps
+
+        tf_steps.attach(recorder)
+        if recorder.replay:
+            from d9m._adapters.tf import replay as tf_replay
+
+            tf_replay.attach(recorder)
+    elif name == "datasets":
+        from d9m._adapters import datasets
+
+        datasets.attach(module, recorder)
+    else:
+        from d9m._adapters.keras import steps as keras_steps
+
+        keras_steps.attach(module, recorder)
+
+
+def _describe(log: Log, facts: dict[str, Any]) -> None:
+    facts["python"] = sys.version.split()[0]
+    for name in _LIBRARIES:
+        if (module := sys.modules.get(name)) is not None:
+            facts[name] = vars(module).get("__version__")
+    facts |= {name: os.environ.get(name) for name in _VARIABLES}
+    facts["cores"] = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or next(iter(sys.argv), "")
+    if script.endswith(".py") and log.source(script):
+        # The recorder brings its own `d9m`, which the program would not have without it.
+        has_d9m = any(finder.find_spec("d9m", None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+        log.write("script", path=os.path.abspath(script), has_d9m=has_d9m)
+
+
+def _python_state() -> str | None:
+    generator = getattr(sys.modules.get("random"), "_inst", None)
+    return None if generator is None else digests.python_state(generator)
+
+
+def _numpy_state() -> str | None:
+    generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    return None if generator is None else digests.numpy_state(generator._bit_generator)

@@ -41,6 +41,7 @@ def _read(node: ast.stmt) -> Statement:
     loaded: dict[Name, None] = {}
     stored: dict[Name, None] = {}
     calls = dict.fromkeys(["import"] if isinstance(node, ast.Import | ast.ImportFrom) else [])
+    calls |= dict.fromkeys(["if"] if isinstance(node, ast.If | ast.While) else [])
     last = node.lineno
     pending = list(_head(node))
     while pending:
@@ -48,6 +49,8 @@ def _read(node: ast.stmt) -> Statement:
         last = max(last, getattr(each, "end_lineno", None) or last)
         if isinstance(each, ast.Call):
             calls[getattr(each.func, "attr", None) or getattr(each.func, "id", "")] = None
+            if {"where"} == {"where", "out"} & {keyword.arg for keyword in each.keywords}:
+                calls["where="] = None
         elif isinstance(each, ast.Set | ast.SetComp):
             calls["set"] = None
         if isinstance(each, ast.Name | ast.Attribute) and (name := _dotted(each)):

@@ -9,11 +9,11 @@ from types import ModuleType
 from typing import Any
 
 from d9m._core.frames import Owner, owner
-from d9m._record.patching import patch
-from d9m._record.recorder import Recorder
+from d9m._core.recorder import Recorder, patch
 
 _MOST_LEFTOVERS = 50
 _CODE = (".py", ".pyc", ".so", ".pyd")
+_SETTINGS = (".json", ".toml", ".yaml", ".yml")
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 _AUDITS = "kernels-v"  # The folder of the guard's verdicts on kernels, which change no result.
 
@@ -75,7 +75,11 @@ class Files:
             return
         if not flags & (os.O_WRONLY | os.O_TRUNC):
             self.read(name)
+            if name.endswith(_SETTINGS) and self._recorder.replay:
+                self._note("settings", name)
         if flags & (os.O_WRONLY | os.O_RDWR):
+            if name.endswith(".py"):
+                self._log.generated.add(name)
             status = _status(name) if flags & os.O_APPEND else None
             self.wrote(name, status.st_size if status else 0)
             if threading.get_ident() in self._asking and not name.endswith(".lock"):

@@ -12,43 +12,67 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterable
 from types import FrameType, ModuleType
 from typing import Any
 
+from d9m._core import digests
+from d9m._core.digests import CONTAINER, DATA, GENERATOR, MOST_ELEMENTS, NUMBER, SET, TEXT, Digest, is_jax_array, stride
 from d9m._core.frames import Owner, owner
-from d9m._record import streams
-from d9m._record.digests import Digest, is_jax_array
 
-DATA, GENERATOR, CONTAINER, SET, NUMBER, TEXT = "d", "g", "c", "s", "n", "t"
-MOST_ELEMENTS = 1 << 22
 _MOST_ITEMS = 64
+_MOST_OBJECTS = 100
 _DEPTH = 3
+_ATOMS = (bool, int, float, str, bytes, type(None))
+_GLOBAL_GENERATORS = ("random", "_inst"), ("numpy.random.mtrand", "_rand")
+_NO_HOLDERS = {"builtins", "d9m", "jax", "keras", "logging", "numpy", "pandas", "tensorflow", "threading", "torch"}
 _MISSING = object()
-
-# A framework's adapter adds a function that returns the digest of one of its values, and None for any other.
-readers: list[Callable[[Any], str | None]] = []
 
 
 def of_name(frame: FrameType, variables: dict[str, Any], name: tuple[str, ...]) -> str | None:
     """The digest of `a.b.c`, or of as much of it as can be looked up without running any of the program's code."""
+    value = _look_up(frame, variables, name)
+    return None if value is _MISSING else of_value(value)
+
+
+def inner_generators(frame: FrameType, names: Iterable[tuple[str, ...]]) -> dict[int, tuple[str, str]]:
+    """The generators inside the libraries' objects that these names hold: each one's holder, and its state."""
+    variables = frame.f_locals
+    pending = deque((_look_up(frame, variables, name), "") for name in names)
+    found: dict[int, tuple[str, str]] = {}
+    seen = {id(getattr(sys.modules.get(module), name, None)) for module, name in _GLOBAL_GENERATORS}
+    with contextlib.suppress(Exception):
+        while pending and len(seen) < _MOST_OBJECTS:
+            value, holder = pending.popleft()
+            if id(value) in seen or type(value) in _ATOMS or isinstance(value, ModuleType | type):
+                continue
+            seen.add(id(value))
+            if state := _read_generator(value):
+                found |= {id(value): (holder, state)} if holder else {}
+            elif type(value) in (list, tuple, dict):
+                items = value.values() if type(value) is dict else value
+                pending += ((each, holder) for each in itertools.islice(items, 8))
+            elif (package := type(value).__module__.partition(".")[0]) not in _NO_HOLDERS:
+                if not _is_the_users(type(value)):
+                    holder = f"{package}.{type(value).__name__}"
+                pending += ((each, holder) for each in _attributes(value).values())
+    return found
+
+
+def _look_up(frame: FrameType, variables: dict[str, Any], name: tuple[str, ...]) -> Any:
     value = variables.get(name[0], frame.f_globals.get(name[0], _MISSING))
     for part in name[1:]:
         inner = _attributes(value).get(part, _MISSING)
         if inner is _MISSING:
             break
         value = inner
-    return None if value is _MISSING else of_value(value)
+    return value
 
 
 def of_value(value: Any) -> str | None:
     with contextlib.suppress(Exception):  # Another thread may be changing it. One value less spoils nothing.
         return _digest(value, _DEPTH)
     return None
-
-
-def stride(elements: int) -> int:
-    return -(-elements // MOST_ELEMENTS)
 
 
 def _digest(value: Any, depth: int) -> str | None:
@@ -61,14 +85,14 @@ def _digest(value: Any, depth: int) -> str | None:
         return None
     if kind.__name__ == "Future" and depth == _DEPTH:  # In a list, which of them are done is a matter of timing.
         return _digest(_attributes(value).get("_result"), depth - 1)
-    for read in (_read_generator, _read_array, *readers):
+    for read in (_read_generator, _read_array, *digests.value_readers):
         if (found := read(value)) is not None:
             return found
     if not depth:
         return None
     if issubclass(kind, set | frozenset):  # Two equal sets are equal here. Their order counts where it is used.
         items = sorted(str(_digest(each, depth - 1)) for each in value) if len(value) <= 16 * _MOST_ITEMS else []
-        return SET + _short(f"{len(value)}{items}".encode())
+        return SET + TEXT * (set(map(type, value)) == {str}) + _short(f"{len(value)}{items}".encode())
     if issubclass(kind, dict):
         return _container(len(value), itertools.islice(dict.items(value), _MOST_ITEMS), depth + 1)
     if issubclass(kind, list | tuple):
@@ -94,11 +118,11 @@ def _container(size: int, items: Any, depth: int) -> str:
 def _read_generator(value: Any) -> str | None:
     random, numpy = sys.modules.get("random"), sys.modules.get("numpy.random")
     if type(value) is getattr(random, "Random", None):
-        return GENERATOR + streams.python_state(value)
+        return GENERATOR + digests.python_state(value)
     if type(value) is getattr(numpy, "Generator", None):
-        return GENERATOR + streams.numpy_state(value.bit_generator)
+        return GENERATOR + digests.numpy_state(value.bit_generator)
     if type(value) is getattr(numpy, "RandomState", None):
-        return GENERATOR + streams.numpy_state(value._bit_generator)
+        return GENERATOR + digests.numpy_state(value._bit_generator)
     return None
 
 
@@ -126,4 +150,4 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 def _is_the_users(kind: type) -> bool:
     file = _attributes(sys.modules.get(kind.__module__)).get("__file__")
-    return isinstance(file, str) and owner(file) is Owner.USER
+    return kind.__module__ == "__main__" or (isinstance(file, str) and owner(file) is Owner.USER)

@@ -1,7 +1,6 @@
 """TensorFlow's tensors, generators and batches."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -10,19 +9,19 @@ from tensorflow.python.eager import context, execute
 from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from d9m._record import digests, streams
-from d9m._record.digests import Digest
-from d9m._record.patching import patch
-from d9m._record.recorder import Recorder
+from d9m._core import digests
+from d9m._core.digests import Digest
+from d9m._core.recorder import Recorder, patch
 
 _OPAQUE = {tf.resource.as_datatype_enum, tf.variant.as_datatype_enum}
 _EagerTensor = tf.__internal__.EagerTensor
 
 
-def attach(_: ModuleType, recorder: Recorder) -> None:
+def attach(recorder: Recorder) -> None:
     digests.readers.update({_EagerTensor: _read_tensor, tf.Variable: _read_variable})
     digests.readers.update(dict.fromkeys((tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor), _read_composite))
-    streams.readers["tensorflow"] = _state
+    digests.stream_readers["tensorflow"] = _state
+    recorder.describers.append(_describe)
 
     @recorder.log.careful
     def note(batch: Any) -> None:
@@ -95,4 +94,10 @@ def _state() -> str | None:
     if current is None or current._seed is None:
         return None
     generator = getattr(current, "_rng", None)
-    return streams.checksum(f"{current._seed} {generator and streams.python_state(generator)}".encode())
+    return digests.checksum(f"{current._seed} {generator and digests.python_state(generator)}".encode())
+
+
+def _describe(facts: dict[str, Any]) -> None:
+    facts["tensorflow threads"] = tf.config.threading.get_intra_op_parallelism_threads() or "default"
+    for device in tf.config.list_physical_devices("GPU")[:1]:
+        facts["gpu"] = tf.config.experimental.get_device_details(device).get("device_name")

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from d9m._record import digests, keras_graphs
-from d9m._record.digests import Digest
-from d9m._record.patching import patch
-from d9m._record.recorder import Ending, Recorder
+from d9m._core import digests
+from d9m._core.digests import Digest
+from d9m._core.log import Log
+from d9m._core.recorder import Ending, Recorder, patch
 
 
 class _Thread(threading.local):
@@ -58,7 +58,7 @@ def _state(optimizer: Any) -> list[Any]:
 def _reader_of_weights(keras: Any) -> Callable[[list[Any]], list[Any]]:
     if not hasattr(keras, "Variable") or keras.backend.backend() != "tensorflow":
         return list
-    from d9m._record.tf_steps import read_together
+    from d9m._adapters.tf.steps import read_together
 
     return lambda weights: read_together([weight.value for weight in weights])
 
@@ -222,7 +222,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
     if "apply" in vars(keras.optimizers.LossScaleOptimizer):
         patch(keras.optimizers.LossScaleOptimizer, "apply", apply)
     if tf:
-        send = keras_graphs.tap(tf, recorder.log, receive)
+        send = _tap(tf, recorder.log, receive)
         patch(keras.Model, "fit", fit)
         patch(tf.__internal__.function.Function, "__call__", call)
         patch(tf.__internal__.function.Function, "_initialize_uninitialized_variables", initialise)
@@ -237,3 +237,50 @@ def _watch_jax_batches(recorder: Recorder) -> None:
             yield batch
 
     patch(getattr(sys.modules.get("keras.src.backend.jax.trainer"), "JAXEpochIterator", None), "_get_iterator", batches)
+
+
+class _Tracing(threading.local):
+    graph: Any = None  # That of the training step, while it is being traced and can take more outputs.
+    outputs: list[list[Any]]
+
+
+def _tap(tf: Any, log: Log, receive: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Return a function for a graph's gradients. `receive` gets their values whenever that graph runs.
+
+    They leave as extra outputs of the step, which costs least. From a branch, a loop or an inner function, they leave
+    by a call into Python.
+    """
+    tracing = _Tracing()
+    receive = log.careful(receive)
+
+    def send(gradients: Any) -> None:
+        tensors = [each for each in tf.nest.flatten(list(gradients), expand_composites=True) if each is not None]
+        if tracing.graph is tf.compat.v1.get_default_graph():
+            tracing.outputs.append(tensors)
+        else:
+            tf.numpy_function(lambda *arrays: receive(arrays), tensors, [])
+
+    def make_function(original: Callable[..., Any], model: Any, step: Callable[[Any], Any]) -> Any:
+        if step != model.train_step or model.steps_per_execution != 1 or model._distribute_strategy is not None:
+            return original(model, step)
+
+        def traced(data: Any) -> Any:
+            tracing.graph, tracing.outputs = tf.compat.v1.get_default_graph(), []
+            try:
+                return step(data), tracing.outputs
+            finally:
+                tracing.graph, tracing.outputs = None, []
+
+        step_on_next = original(model, traced)
+
+        def run(iterator: Any) -> Any:
+            logs, outputs = step_on_next(iterator)
+            for tensors in outputs:
+                receive(tensors)
+            return logs
+
+        return run
+
+    trainer = getattr(sys.modules.get("keras.src.backend.tensorflow.trainer"), "TensorFlowTrainer", None)
+    patch(trainer, "_make_function", make_function)
+    return send

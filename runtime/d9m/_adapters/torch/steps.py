@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -13,19 +13,21 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
 from torch.utils.weak import WeakIdKeyDictionary
 
-from d9m._record import digests, streams, torch_digests
-from d9m._record.digests import Digest
-from d9m._record.patching import patch
-from d9m._record.recorder import Ending, Recorder
+from d9m._adapters.torch import digests as torch_digests
+from d9m._core import digests
+from d9m._core.digests import Digest
+from d9m._core.recorder import Ending, Recorder, patch
 
 _STEP = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 
 
-def attach(_: ModuleType, recorder: Recorder) -> None:
+def attach(recorder: Recorder) -> None:
     digests.readers.update(dict.fromkeys((torch.Tensor, list), torch_digests.read))
-    streams.readers["torch"] = lambda: torch_digests.generator_state(torch.default_generator)
-    streams.readers["cuda"] = _cuda_state
+    digests.stream_readers["torch"] = lambda: torch_digests.generator_state(torch.default_generator)
+    digests.stream_readers["cuda"] = _cuda_state
     _watch_loaders(recorder)
+    recorder.describers.append(_describe)
+    recorder.log.rank = _rank
     known = WeakIdKeyDictionary()  # The modules, in the order in which they were first seen.
     _watch_losses(recorder, _watch_inputs(recorder, known))
     _watch_births(recorder, known)
@@ -36,6 +38,19 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
         original(*args, **kwargs)
 
     patch(torch, "save", save)
+
+
+def _rank() -> tuple[int, int] | None:
+    group = getattr(getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None), "default_pg", None)
+    return None if group is None else (group.rank(), group.size())
+
+
+def _describe(facts: dict[str, Any]) -> None:
+    facts["torch threads"] = torch.get_num_threads()
+    if torch.cuda.is_initialized():
+        facts |= {"gpu": torch.cuda.get_device_name(), "cuda": torch.version.cuda}
+        facts["cudnn"] = torch.backends.cudnn.version()
+    facts["torch instructions"] = torch.backends.cpu.get_cpu_capability()
 
 
 def _cuda_state() -> str | None:

@@ -2,24 +2,25 @@
 
 import atexit
 import contextlib
+import functools
 import math
 import os
 import signal
 import threading
 import time
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from traceback import walk_stack
 from typing import Any
 
-from d9m._record import machine, streams
-from d9m._record.digests import Digest
-from d9m._record.log import Log, Place
+from d9m._core.digests import Digest, stream_states
+from d9m._core.log import Log, Place
 
 _LONGEST_WAIT = 900  # Seconds.
 _MOST_LOSSES = 1024
-_TRAINERS = ("keras", "lightning", "pytorch_lightning", "transformers")
+_MOST_ALIKE = 2000  # Ops. Or a loop that prepares the data would leave no room for the model.
+_MOST_OPS = 500_000
 _INTERVAL = 16  # Steps. To read the buffers and the optimizer's state at each would double the cost.
 
 Rest = Callable[[], dict[str, Any]]  # Reads the stages that are not read at every step.
@@ -67,6 +68,7 @@ class Recorder:
         self.caches: str | None = None
         self.wrote: Callable[[Any], None] = lambda path: None  # For a file that is written past Python's `open`.
         self.step = 1  # The step that is under way.
+        self.describers: list[Callable[[dict[str, Any]], None]] = []  # Each adds what it knows of the machine.
         self.after_step: list[Callable[[], None]] = []
         self.before_stop: list[Callable[[], None]] = []
         self._limit = limit
@@ -80,6 +82,14 @@ class Recorder:
     @property
     def is_replaying(self) -> bool:
         return self.replay is not None and self.step >= self.replay
+
+    def describe(self) -> None:
+        """Record the versions, hardware and threads that equal bits depend on."""
+        facts: dict[str, Any] = {}
+        for describer in self.describers:
+            with contextlib.suppress(AttributeError):  # Older releases lack some of what they ask for.
+                describer(facts)
+        self.log.write("machine", facts={name: str(value) for name, value in facts.items() if value is not None})
 
     def note(self, **stages: Any) -> None:
         """Add a value to each of these stages of the step under way. A stage's line is that of its first value."""
@@ -100,7 +110,7 @@ class Recorder:
     def before_update(self, state: Any, rates: list[float], seeds: Any = ()) -> None:
         """What a checkpoint must have given back to the optimizer, and to the generators of the model's layers."""
         callers = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_stack(None))
-        self._track.extras["trainer"] = next((each for each in callers if each in _TRAINERS), None)
+        self._track.extras["callers"] = list(dict.fromkeys(callers))
         self._track.extras |= {"state_before": Digest(state).hex(), "rates": rates, "seeds": Digest(seeds).hex()}
 
     def ending(self, read: Rest) -> "Ending":
@@ -134,7 +144,7 @@ class Recorder:
         ending.after = record["weights"]
         self._track.begin(step + 1)
         if step == 1:
-            machine.describe(self.log)
+            self.describe()
         self.log.write("step", step=step, **record)
         self.step = step + 1
         if step == self._limit:
@@ -152,7 +162,7 @@ class Recorder:
             record["loss_value"] = loss if math.isfinite(loss) else repr(loss)
         if (thread := threading.current_thread()) is not threading.main_thread():
             record["thread"] = thread.name
-        return record | track.extras | {"generators": streams.states(), "sites": track.sites}
+        return record | track.extras | {"generators": stream_states(), "sites": track.sites}
 
     def _stop(self) -> None:
         """Wait to be ended. To exit would break the ranks that are behind, and to raise would run the program's
@@ -166,3 +176,33 @@ class Recorder:
             time.sleep(_LONGEST_WAIT)
         finally:
             os._exit(1)
+
+
+class Passes:
+    """Numbers the ops of a replay, so that each is set beside its twin even if others come or go between them."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[object] = Counter()
+        self._total = 0
+
+    def count(self, *key: object) -> int | None:
+        """How many ops with this key there have now been, or None if this one is to be left out."""
+        if self._counts[key] >= _MOST_ALIKE or self._total >= _MOST_OPS:
+            return None
+        self._total += 1
+        self._counts[key] += 1
+        return self._counts[key]
+
+
+def patch(owner: Any, name: str, around: Callable[..., Any]) -> None:
+    """Send calls to `around(original, *args, **kwargs)`. A guard wraps and unwraps on top of this."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    vars(wrapper)["autograph_info__"] = None  # TensorFlow then calls it as it is, and does not rewrite it.
+    setattr(owner, name, wrapper)

@@ -8,16 +8,17 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, ParamSpec
 
-from d9m._core.frames import here
+from d9m._core.frames import Owner, owner
 
 _P = ParamSpec("_P")
 
 Place = tuple[str, int]
 
+_CACHES = frozenset({".cache", "datasets_modules", "transformers_modules"})
 _APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _encode = json.JSONEncoder(check_circular=False).encode
 
@@ -26,11 +27,17 @@ class Log:
     _file: int
     _identity: tuple[str | None, int | None, int | None]
 
-    def __init__(self, folder: str, root: str) -> None:
+    def __init__(self, folder: str, root: str, cells: Sequence[Place] = ()) -> None:
+        """`cells` has the `source` of each cell that a notebook runs."""
         self._folder = folder
         self._root = os.path.join(root, "")
-        self._paths: dict[str, str] = {}
+        self._cells = cells
+        self._sources: dict[str, Place | None] = {}
+        self.generated: set[str] = set()  # The code that this process has written.
         self.has_failed = False
+        self.rank: Callable[[], tuple[int, int] | None] = lambda: (
+            None
+        )  # An adapter's: the rank, and how many there are.
         self._open()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reopen)
@@ -38,7 +45,7 @@ class Log:
     def write(self, kind: str, /, **fields: Any) -> None:
         if self._file < 0:
             return
-        identity: tuple[Any, ...] = _identity()
+        identity: tuple[Any, ...] = (_process_name(), *(self.rank() or _launchers_rank()))
         text = _encode({"type": kind, **fields}) + "\n"
         with self._lock:
             if identity[1] is None:  # A rank keeps its number when its process group has been destroyed.
@@ -60,16 +67,29 @@ class Log:
 
     def place(self, frame: FrameType | None = None) -> Place | None:
         """The user's line that is running."""
-        site = here(frame or sys._getframe(1))
-        return site and (self.path(site.file), site.line)
+        frame = frame or sys._getframe(1)
+        while frame is not None:
+            if source := self.source(frame.f_code.co_filename):
+                return source[0], source[1] + (frame.f_lineno or 0)
+            frame = frame.f_back
+        return None
 
-    def path(self, filename: str) -> str:
-        if filename not in self._paths:
-            self._paths[filename] = self.relative(filename)
-        return self._paths[filename]
+    def source(self, filename: str) -> Place | None:
+        """For code of the user's, its file and the number of rows above it. Installed and generated code has none."""
+        if filename not in self._sources:
+            self._sources[filename] = None  # To look may open a file, and so to ask again.
+            self._sources[filename] = self._find_source(filename)
+        return self._sources[filename]
 
-    def relative(self, filename: str) -> str:
-        return filename if filename.startswith("<") else os.path.abspath(filename).removeprefix(self._root)
+    def _find_source(self, filename: str) -> Place | None:
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        if self._cells and shell is not None and (named := shell.compile.format_code_name(filename)):
+            count = int(named[1].strip("In[]"))
+            return (self._cells[count - 1][0], self._cells[count - 1][1]) if 0 < count <= len(self._cells) else None
+        path = os.path.abspath(filename)
+        name = path.removeprefix(self._root)
+        is_generated = path in self.generated or not _CACHES.isdisjoint(name.split(os.sep)) or filename[:1] == "<"
+        return None if is_generated or owner(filename) is not Owner.USER else (name, 0)
 
     def careful(self, hook: Callable[_P, object]) -> Callable[_P, None]:
         """A fault of ours must neither stop the program nor pass for a clean record."""
@@ -109,14 +129,10 @@ class Log:
         self._identity = (None, *identity[1:])
 
 
-def _identity() -> tuple[str, int | None, int | None]:
-    """The name that `multiprocessing` gave this process, its rank, and the number of ranks."""
+def _process_name() -> str:
+    """The one that `multiprocessing` gave it."""
     current = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
-    name = "" if current is None or current.name == "MainProcess" else current.name
-    group = getattr(getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None), "default_pg", None)
-    if group is not None:
-        return name, group.rank(), group.size()
-    return name, *_launchers_rank()
+    return "" if current is None or current.name == "MainProcess" else current.name
 
 
 @functools.cache

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from d9m._record import digests, streams
-from d9m._record.digests import Digest
+from d9m._core import digests
+from d9m._core.digests import Digest
 
 _BLOCK = 4096  # In words of four bytes.
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -107,7 +107,7 @@ def _memory(tensor: Any) -> memoryview:
 def generator_state(generator: Any) -> str:
     with torch._C.DisableTorchFunction():
         state = generator.get_state()
-        return streams.checksum(_memory(state))
+        return digests.checksum(_memory(state))
 
 
 def is_real(tensor: Any) -> bool:

@@ -2,27 +2,26 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from d9m._record import streams, torch_digests, values
-from d9m._record.digests import Digest
-from d9m._record.log import Place
-from d9m._record.passes import Passes
-from d9m._record.patching import patch
-from d9m._record.recorder import Recorder
+from d9m._adapters.torch import digests as torch_digests
+from d9m._core import digests
+from d9m._core.digests import Digest
+from d9m._core.log import Place
+from d9m._core.recorder import Passes, Recorder, patch
 
 _UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 _NOT_KERNELS = {"_c10d_functional", "c10d", "c10d_functional", "profiler"}
 _PARTLY_WRITTEN = {"_cudnn_init_dropout_state", "_resize_output_", "resize_", "resize_as_", "set_"}
 
 
-def attach(_: ModuleType, recorder: Recorder) -> None:
-    values.readers.append(_read_value)
+def attach(recorder: Recorder) -> None:
+    digests.value_readers.append(_read_value)
     mode = _Ops(recorder)
 
     def enter() -> None:
@@ -45,15 +44,15 @@ def attach(_: ModuleType, recorder: Recorder) -> None:
 
 def _read_value(value: Any) -> str | None:
     if isinstance(value, torch.Generator):
-        return values.GENERATOR + torch_digests.generator_state(value)
+        return digests.GENERATOR + torch_digests.generator_state(value)
     if isinstance(value, torch.utils.data.TensorDataset):
-        return values.DATA + Digest([_read_value(tensor) for tensor in value.tensors]).hex()
+        return digests.DATA + Digest([_read_value(tensor) for tensor in value.tensors]).hex()
     if not isinstance(value, torch.Tensor) or torch.compiler.is_compiling() or not torch_digests.is_real(value):
         return None
     with torch_digests.Unobserved():
-        if value.layout == torch.strided and value.numel() > values.MOST_ELEMENTS:
-            value = value.detach()[:: values.stride(value.numel())]
-        return values.DATA + Digest(value).hex()
+        if value.layout == torch.strided and value.numel() > digests.MOST_ELEMENTS:
+            value = value.detach()[:: digests.stride(value.numel())]
+        return digests.DATA + Digest(value).hex()
 
 
 class _Ops(TorchDispatchMode):  # type: ignore[misc]
@@ -63,8 +62,21 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._recorder = recorder
         self._process = os.getpid()
+        self._garbage = int.from_bytes(os.urandom(3), "little") / 2**24
         self._passes = Passes()
         self._forward_sites: dict[int, Place | None] = {}
+
+    def _filling(self, tensor: Any) -> float:
+        """What a user's constructor leaves unfilled must differ in the replays too, whatever the memory held."""
+        frame: Any = sys._getframe(2)
+        while frame and frame.f_globals.get("__name__", "").startswith(("torch._dynamo", "torch._compile")):
+            frame = frame.f_back
+        is_own = (
+            frame
+            and frame.f_code.co_name in ("__init__", "<module>")
+            and self._recorder.log.source(frame.f_code.co_filename)
+        )
+        return self._garbage if is_own and tensor.is_floating_point() else 0
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -79,7 +91,7 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         name = op.overloadpacket.__name__
         if name in _UNINITIALISED:  # What the memory held would look like the work of a kernel.
             result = op(*args, **kwargs)
-            return result.zero_() if result.layout == torch.strided else result
+            return result.fill_(self._filling(result)) if result.layout == torch.strided else result
         if op.is_view or name in _PARTLY_WRITTEN or not all(map(torch_digests.is_real, _tensors((args, kwargs)))):
             return op(*args, **kwargs)
         backward = node and node.name()
@@ -119,7 +131,7 @@ def _states(args: Any, kwargs: Any) -> str:
     own = [each for each in _leaves((args, kwargs)) if isinstance(each, torch.Generator)]
     if own:
         return torch_digests.generator_state(own[0])
-    return f"{streams.readers['torch']()} {streams.readers['cuda']()}"
+    return f"{digests.stream_readers['torch']()} {digests.stream_readers['cuda']()}"
 
 
 def _leaves(value: Any) -> Iterator[Any]:

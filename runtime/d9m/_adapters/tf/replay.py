@@ -4,7 +4,6 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from traceback import FrameSummary
-from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -15,30 +14,28 @@ from tensorflow.python.framework import config, op_callbacks, op_def_registry, r
 from tensorflow.python.ops import control_flow_util
 from tensorflow.python.util import tf_stack
 
+from d9m._adapters.tf.steps import is_readable
+from d9m._core import digests
+from d9m._core.digests import Digest
 from d9m._core.frames import site_among
-from d9m._record import values
-from d9m._record.digests import Digest
-from d9m._record.log import Place
-from d9m._record.passes import Passes
-from d9m._record.patching import patch
-from d9m._record.recorder import Recorder
-from d9m._record.tf_steps import is_readable
+from d9m._core.log import Place
+from d9m._core.recorder import Passes, Recorder, patch
 
 _HAS_HIDDEN_INPUTS = re.compile(r"PyFunc|^__|Call|While|If$")
 _KEEPS_STATE = re.compile(r"Random|Rng|Stateful[^P]|Multinomial|TruncatedNormal|AssignVariable|(Eager)?PyFunc$")
 
 
-def attach(_: ModuleType, recorder: Recorder) -> None:
-    values.readers.append(_read_value)
+def attach(recorder: Recorder) -> None:
+    digests.value_readers.append(_read_value)
     _watch_ops(recorder)
     _follow_functions(recorder, _watch_hazards(recorder))
 
 
 def _read_value(value: Any) -> str | None:
     if isinstance(value, tf.random.Generator) and tf.executing_eagerly():
-        return values.GENERATOR + Digest(value.state).hex()
-    if is_readable(value) and value.shape.num_elements() <= values.MOST_ELEMENTS:
-        return values.DATA + Digest(value).hex()
+        return digests.GENERATOR + Digest(value.state).hex()
+    if is_readable(value) and value.shape.num_elements() <= digests.MOST_ELEMENTS:
+        return digests.DATA + Digest(value).hex()
     return None
 
 
@@ -132,9 +129,10 @@ def _watch_hazards(recorder: Recorder) -> set[tuple[str, str, int]]:
     def note(hazard: str) -> None:
         # TensorFlow's own stack maps the code that AutoGraph wrote back to the user's.
         stack = [FrameSummary(each.filename, each.lineno, each.name) for each in tf_stack.extract_stack()]
-        if (site := site_among(stack)) and (hazard, site.file, site.line) not in seen:
+        site = site_among(stack)
+        if site and (source := recorder.log.source(site.file)) and (hazard, site.file, site.line) not in seen:
             seen.add((hazard, site.file, site.line))
-            place = recorder.log.path(site.file), site.line
+            place = source[0], source[1] + site.line
             recorder.log.write("hazard", hazard=hazard, site=place, step=recorder.step, calls=site.called)
 
     def get_seed(original: Callable[[Any], Any], op_seed: Any) -> Any:

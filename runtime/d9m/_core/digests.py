@@ -1,8 +1,9 @@
-"""Digests of arrays, and of the containers that hold them. Every one depends on order.
+"""Digests of arrays, of the containers that hold them, and of generators. Every one depends on order.
 
 They are part of the trace format: a change here needs a new version of it.
 """
 
+import _random
 import ctypes
 import functools
 import hashlib
@@ -11,6 +12,14 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+DATA, GENERATOR, CONTAINER, SET, NUMBER, TEXT = "d", "g", "c", "s", "n", "t"  # The first letter of a variable's digest.
+MOST_ELEMENTS = 1 << 22  # Of a variable's array. A larger one is sampled.
+
+# A Mersenne Twister is 624 words and a position. To ask for its state makes an object of each, so it is read in place.
+_TWISTER = 625 * 4
+_IS_PYTHONS_IN_PLACE = sys.implementation.name == "cpython" and (
+    0 <= _random.Random.__basicsize__ - object.__basicsize__ - _TWISTER < 8
+)
 _MOST_DEFERRED = 2048
 _MOST_HELD = 1 << 16  # Bytes.
 _DEPTH = 8
@@ -20,6 +29,10 @@ _Memory = ctypes.c_ubyte * (sys.maxsize // 2)
 
 # By type, the adapters' functions that take in a framework's values. One that returns False leaves the value to us.
 readers: dict[type, Callable[["Digest", Any], bool]] = {}
+# By name, their functions that give a global generator's state without drawing, or None while there is none.
+stream_readers: dict[str, Callable[[], str | None]] = {}
+# For a replay, their functions that give the digest of a variable's value, or None for one that is not theirs.
+value_readers: list[Callable[[Any], str | None]] = []
 
 
 class Digest:
@@ -101,3 +114,27 @@ def is_jax_array(value: Any) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _description(dtype: Any, shape: Any) -> bytes:
     return f"{dtype} {list(shape)};".encode()
+
+
+def stream_states() -> dict[str, str]:
+    return {name: state for name, read in list(stream_readers.items()) if (state := read()) is not None}
+
+
+def checksum(state: Any) -> str:
+    return f"{zlib.crc32(state):08x}"
+
+
+def python_state(generator: Any) -> str:
+    if _IS_PYTHONS_IN_PLACE and issubclass(type(generator), _random.Random):
+        return checksum(memory(id(generator) + object.__basicsize__, _TWISTER))
+    return checksum(repr(generator.getstate()).encode())
+
+
+def numpy_state(bit_generator: Any) -> str:
+    if type(bit_generator).__name__ == "MT19937":
+        return checksum(memory(bit_generator.ctypes.state_address, _TWISTER))
+    return checksum(repr(bit_generator.state).encode())
+
+
+def stride(elements: int) -> int:
+    return -(-elements // MOST_ELEMENTS)

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from d9m._record.patching import patch
-from d9m._record.recorder import Recorder
+from d9m._core.recorder import Recorder, patch
 
 
 def attach(datasets: ModuleType, recorder: Recorder) -> None:

@@ -1,0 +1,148 @@
+"""The cause that is named, and what `--fix` does about it. The library here has no table."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from harness import d9mlint, write
+
+LIBRARY = """
+# file: ../site-packages/lab.py
+import os, random, threading
+
+class Noise:
+    def __init__(self, size=1, seed=None):
+        self._own = random.Random(seed)
+    def __call__(self, x):
+        return x + self._own.random()
+
+def jitter(x):
+    return x + random.Random().random()
+
+def pick():
+    return random.random()
+
+def native():
+    return os.urandom(8)
+
+def labels():
+    return set("abcdefghijkl")
+
+def build(settings):
+    return Noise()
+
+def in_parallel():
+    found = []
+    (thread := threading.Thread(target=lambda: found.append(os.urandom(8)))).start()
+    thread.join()
+    return found
+"""
+
+
+@pytest.fixture
+def lab(project, monkeypatch):
+    write(project.folder, LIBRARY)
+    monkeypatch.setenv("PYTHONPATH", str(project.folder.parent / "site-packages"))
+    return project
+
+
+@pytest.mark.parametrize(
+    ("source", "cause", "library"),
+    [
+        ("noise = lab.Noise(3)  # here\nx = noise(1)\nprint(x)", "library-generator", "lab.Noise"),
+        ("x = lab.jitter(1)  # here\nprint(x)", "library-generator", "lab.jitter"),
+        ("x = lab.in_parallel()  # here\nprint(x)", "threads", None),
+        ("noise = lab.Noise(seed=0)\nx = (noise(1), lab.native())  # here\nprint(x)", "unknown", None),
+        ("import time\nx = time.time_ns() % 10**9  # here\nprint(x)", "clock", None),
+        ("import uuid\nx = sorted(range(20), key=lambda _: uuid.uuid4())  # here\nprint(x)", "identifier", None),
+    ],
+)
+def test_a_cause_is_named_only_on_evidence(lab, source, cause, library):
+    found = lab.difference(f"import lab\n{source}")
+    assert (found["cause"], found["library"]) == (cause, library)
+
+
+def test_the_settings_line_that_names_the_class(lab):
+    found = lab.difference("""
+        import json, lab
+        noise = lab.build(json.load(open("train.json")))  # here
+        print(noise(1))
+        # file: train.json
+        {"rate": 1,
+         "noise": "lab.Noise"}
+    """)
+    assert found["settings"] == {"filename": str(lab.folder / "train.json"), "row": 2}
+
+
+def test_an_installed_program_has_no_line_of_the_users(lab):
+    (lab.folder / "../site-packages/tool.py").write_text("import random\nopen('out', 'w').write(str(random.random()))")
+    assert lab.difference(None, command=("-m", "tool"))["location"] is None
+
+
+def fixed(project, source):
+    result = project.run(source, "--fix", "--output-format", "json")
+    return result.status, json.loads(result.out), (project.folder / "main.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("source", "edit"),
+    [
+        ("print(lab.pick())", "random.seed("),
+        ("noise = lab.Noise(3)\nprint(noise(1))", "lab.Noise(3, seed="),
+        ("print(lab.jitter(1))", "d9m.enable(seed="),
+        ("names = lab.labels()\nprint([name for name in names])", "in sorted(names)"),
+    ],
+)
+def test_fix_needs_no_table(lab, source, edit):
+    status, verdict, text = fixed(lab, f"import lab\n\n{source}\n")
+    assert (status, verdict["verdict"]) == (0, "identical") and edit in text and edit in verdict["diff"]
+    plain = [subprocess.run([sys.executable, "main.py"], cwd=lab.folder, capture_output=True, timeout=60) for _ in "ab"]
+    assert plain[0].stdout == plain[1].stdout != b""
+
+
+def test_an_edit_that_removes_no_cause_is_taken_back(lab):
+    status, verdict, text = fixed(lab, source := "import lab\n\nprint(lab.native())\n")
+    assert (status, text, verdict["fixes"], verdict["difference"]["location"]["row"]) == (1, source, [], 3)
+
+
+def test_an_edit_that_breaks_the_command_is_taken_back(project):
+    source = "import random\n\nassert len(open(__file__).readlines()) == 4\nprint(random.random())\n"
+    status, verdict, text = fixed(project, source)
+    assert (status, text) == (1, source)
+    assert any("the command fails with it: AssertionError" in note for note in verdict["notes"])
+
+
+def test_a_command_that_fails_by_itself_is_left_as_it_was(project):
+    result = project.run(source := "import random\nprint(random.random())\nraise ValueError('no data')\n", "--fix")
+    assert result.status == 2 and "no data" in result.err
+    assert (project.folder / "main.py").read_text() == source
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+def test_fix_finds_the_script_behind_a_launcher(project):
+    write(
+        project.folder,
+        f"import random\nprint(random.random())\n# file: go.sh\n{sys.executable} main.py\n",
+    )
+    result = d9mlint(project.folder, "verify", "--fix", "--", "sh", "go.sh")
+    assert result.status == 0 and "+++ b/main.py" in result.out and "round 2: running" in result.err
+
+
+def test_a_notebook_is_located_and_fixed_and_keeps_its_outputs(project):
+    pytest.importorskip("nbclient"), pytest.importorskip("ipykernel")
+    stored = [{"name": "stdout", "output_type": "stream", "text": ["from another day\n"]}]
+    sources = ["import random", "", "%%time\nsum(range(9))", "\ny = 1\nx = random.random()", "x"]
+    cells = [
+        {"cell_type": "code", "id": f"c{at}", "metadata": {}, "execution_count": 1, "outputs": stored, "source": source}
+        for at, source in enumerate(sources)
+    ]
+    (path := project.folder / "fit.ipynb").write_text(
+        json.dumps({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 5})
+    )
+    verdict = json.loads(d9mlint(project.folder, "verify", "fit.ipynb", "--output-format", "json").out)
+    assert verdict["difference"]["location"] == {"filename": str(path), "cell": 4, "row": 3}
+    assert d9mlint(project.folder, "verify", "--fix", "fit.ipynb").status == 0
+    assert "random.seed(" in path.read_text()
+    assert [cell["outputs"] for cell in json.loads(path.read_text())["cells"]] == [stored] * 5
