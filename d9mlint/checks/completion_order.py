@@ -33,10 +33,13 @@ def check(facts: Facts) -> Iterator[Finding]:
             [Fix("Take the results in order", (edit,), _NOTE)] if edit else [],
         ).concerning(run, visit)
     for run in facts.runs:
+        estimators = set()
         for reorder in run.trace.of(Reorder):
             effect = reorder.effect
             if effect.row.why:
-                yield _summed_in_threads(effect).concerning(run, reorder)
+                estimator = (effect.site.file, called(effect).rpartition(".")[0])
+                yield from [] if estimator in estimators else [_summed_in_threads(effect).concerning(run, reorder)]
+                estimators.add(estimator)
             elif not (effect.row.library.framework == "tensorflow" and is_ever_on(run, "tensorflow.mode")):
                 subject = called(effect) if effect.direct else f"`{effect.site.text}`"
                 yield Finding(

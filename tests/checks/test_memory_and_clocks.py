@@ -156,6 +156,15 @@ for step in range(9):
     if args.hours:
         if time.time() > end:
             break
+--- a parameter that is off by default
+import zoo
+def learn(net, seconds=0):
+    start = time.time()
+    while True:
+        net(torch.ones(1)).backward()
+        if seconds and time.time() - start > seconds:
+            break
+learn(nn.Linear(1, 1), **zoo.options())
 --- steps in a second
 start, steps = time.time(), 0
 while time.time() - start < 1:

@@ -217,6 +217,15 @@ workers = [mp.Process(target=out.put, args=(number,)) for number in range(4)]
 for worker in workers:
     worker.start()
 print(sorted(out.get() for _ in workers))
+--- a queue for each process
+import multiprocessing as mp
+outs, spares = [], [mp.Queue() for _ in range(4)]
+for number in range(4):
+    out = mp.Queue()
+    mp.Process(target=out.put, args=(number,)).start()
+    mp.Process(target=spares[number].put, args=(number,)).start()
+    outs.append(out)
+print(outs[0].get(), spares[0].get())
 --- one process fills the queue
 import multiprocessing as mp
 out = mp.Queue()

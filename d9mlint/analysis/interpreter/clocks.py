@@ -9,7 +9,7 @@ from d9mlint.analysis.interpreter import expressions, ordering, variables
 from d9mlint.analysis.interpreter.machine import Machine, Step
 from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import dotted
-from d9mlint.analysis.values import Const, Data, FunctionNode, Value, clock_in, kind_of, spread
+from d9mlint.analysis.values import UNKNOWN, Const, Data, FunctionNode, Value, clock_in, kind_of, spread
 
 _STOP_FLAGS = ("stop_training", "should_stop", "should_training_stop")  # Keras's, Lightning's and Transformers'.
 _WORKS = ("fit", "partial_fit", "train", "train_on_batch", "train_step", "step", "learn", "update", "tell")
@@ -29,7 +29,7 @@ def comparison(op: ast.cmpop, left: Value, right: Value) -> Value | None:
 
 def note_if(vm: Machine, node: ast.If, test: Value) -> None:
     """What a timed test decides depends on the clock: leaving a loop, a flag, or a function's answer."""
-    if not _is_timed(test):
+    if not _is_timed(test) or _is_left_off(vm, node.test):
         return
     site, step, timed = vm.site(node.test), vm.now.step, Data("bool", None, clock_in(test))
     for outer in site.file.ancestors(node):
@@ -99,3 +99,11 @@ def _is_timed(test: Value) -> bool:
 def _is_off(test: Value) -> bool:
     """As in `args.limit and ...`, where no limit is the default."""
     return any(type(option) is Const and option.option and not option.value for option in spread(test))
+
+
+def _is_left_off(vm: Machine, test: ast.expr) -> bool:
+    """The same for a function's parameter, where its caller is not known."""
+    function = vm.frame.function
+    unread = (name.id for name in _names(test) if variables.load(vm, name.id) is UNKNOWN)
+    defaults = [function.defaults.get(name) for name in unread] if function else []
+    return any(type(default) is Const and not default.value for default in defaults)

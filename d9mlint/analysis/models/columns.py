@@ -1,6 +1,8 @@
 """Arrays, columns and rows of loaded data: enough to tell labels that are text from those that are numbers."""
 
-from d9mlint.analysis.interpreter import usage
+import ast
+
+from d9mlint.analysis.interpreter import sequences, usage
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.values import NONE, STR, VALUE, Data, Items, Ref, Value, join, kind_of, spread, text_of
 
@@ -24,6 +26,22 @@ def of_type(dtype: Value | None) -> Data | None:
 @model("read-array")
 def _read_array(call: Invocation) -> Value:
     return of_type(call.get("dtype")) or Data()
+
+
+@model("convert-column")
+def _convert_column(call: Invocation) -> Value:
+    match call.site.node:
+        case ast.Call(ast.Attribute(ast.Subscript(_, ast.Constant(str())))) if typed := of_type(call.arguments.first):
+            return typed
+    return call.receiver or Data()
+
+
+@model("sum-items")
+def _sum_items(call: Invocation) -> Value:
+    """A call that adds up the items of any iterable."""
+    site = sequences.argument_site(call.site, call.arguments)
+    call.vm.expose(sequences.iterate(call.vm, call.arguments.first, site)[1], call.site)
+    return Data("tensor")
 
 
 @model("rearrange")

@@ -1,10 +1,14 @@
 """Calls that leave memory as they found it."""
 
+import re
+
 from d9mlint.analysis.conditions import Bound
 from d9mlint.analysis.effects import Mark
 from d9mlint.analysis.interpreter import results
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.values import Const, Items, Ref, Value, kind_of, spread, text_of
+
+_ENDS_IN_SIZE = re.compile(r"(size|dim|features|channels|units)\)$")
 
 
 @model("allocate")
@@ -15,7 +19,8 @@ def _allocate(call: Invocation) -> Value:
     holds_objects = (dtype.name if type(dtype) is Ref else text_of(dtype) or "").endswith(("object", "object_", "O"))
     # `torch.Tensor(x)` copies `x`, unless that is a size.
     is_copy = call.name.endswith("Tensor") and len(call.arguments.positional) == 1
-    is_copy = is_copy and kind_of(call.arguments.first) != "int"
+    kind = kind_of(call.arguments.first)
+    is_copy = is_copy and kind != "int" and not (not kind and _ENDS_IN_SIZE.search(call.site.text))
     if sizes and not (is_copy or holds_objects or any(type(size) is Const and size.value == 0 for size in sizes)):
         call.vm.emit(Mark("allocates", call.site, call.name))
     return _result(call)

@@ -61,6 +61,7 @@ def _in_worker(vm: Machine, spawn: Spawn) -> Iterator[None]:
 
 def _run(vm: Machine, spawn: Spawn, action: Callable[[], Value]) -> Value:
     """What a process writes stays in that process, but for what it puts into a queue or a manager's list."""
+    step = vm.now.step
     with _in_worker(vm, spawn):
         if spawn.kind in ("thread", "prefetch", "map"):
             return action()
@@ -70,7 +71,7 @@ def _run(vm: Machine, spawn: Spawn, action: Callable[[], Value]) -> Value:
                 vm.heap.store(cell, ITEM, item)
                 has_rival = not is_none(cell.slots[_SHARED])
                 vm.heap.store(cell, _SHARED, UNKNOWN)
-                if spawn.many or vm.now.looping or has_rival:
+                if spawn.many or has_rival or (step and cell.born < step.since):
                     vm.emit(Mark("races", spawn.site))
                     vm.heap.store(cell, ORDER, Disorder("completion", spawn.site, "queue" if has_rival else ""))
         return result
@@ -79,7 +80,8 @@ def _run(vm: Machine, spawn: Spawn, action: Callable[[], Value]) -> Value:
 @model(*(f"{owner}.{kind}" for owner in _MAKE_QUEUES for kind in ("Queue", "SimpleQueue", "JoinableQueue", "list")))
 def _shared_queue(call: Invocation) -> Value:
     queue = Items("list", UNKNOWN)  # Its readers may start before anything is put.
-    queue.slots[_SHARED] = NONE
+    if not isinstance(call.site.parent, ast.ListComp | ast.DictComp):  # There it is one for each worker.
+        queue.slots[_SHARED] = NONE
     return queue
 
 
@@ -247,7 +249,7 @@ def _pool_submit(call: Invocation) -> Value:
     future = Thing("concurrent.futures.Future", call.site)
     future.slots["<result>"] = result = _in_pool(call, given.first, arguments, many=False)
     if not is_none(callback := call.get("callback")) and call.vm.now.looping:
-        with ordering.walking(call.vm, Disorder("completion", call.site), result):
+        with ordering.walking(call.vm, Disorder("completion", call.site, call.name), result):
             calls.call(call.vm, callback, Arguments([result]), call.site)
     return future
 
