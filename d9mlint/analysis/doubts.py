@@ -37,9 +37,9 @@ _STORAGE = """
 """
 _PLUMBING = """
     __future__ beartype cachetools dateutil debugpy decorator deprecated distutils docker fastapi flask flask_cors
-    future importlib_metadata importlib_resources ipdb jaxtyping jinja2 mock natsort overrides packaging parameterized
-    past pkg_resources platformdirs pudb pytest pytz setuptools six tenacity tornado typeguard typing_extensions uvicorn
-    wrapt
+    future importlib_metadata importlib_resources ipdb jaxtyping jinja2 lightning_utilities mock natsort overrides
+    packaging parameterized past pkg_resources platformdirs pudb pytest pytz setuptools six sphinx tenacity tornado
+    typeguard typing_extensions uvicorn wrapt
 """
 _WITHOUT_DRAWS = """
     chex cv2 editdistance einops ftfy jieba Levenshtein nltk.corpus nltk.download nltk.stem nltk.tokenize nltk.translate

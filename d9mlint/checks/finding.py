@@ -137,6 +137,7 @@ class Finding:
     rule: str = ""
     entry: Path | None = None  # The script of `run`, which does not outlast the analysis.
     imported: frozenset[Path] = frozenset()  # For a rule about seeding, all that the entry point imports.
+    is_minor: bool = False  # For a doubt: its entry point does not train, so a summary names it last.
     others: list[tuple[Site, str]] = field(default_factory=list)  # For a baseline, its other places and their messages.
 
     def concerning(self, run: Run, *visits: Visit[Any] | None) -> Finding:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from d9mlint.analysis.doubts import Reason
-from d9mlint.analysis.effects import Call, Doubt, Draw, Seed, Switch
+from d9mlint.analysis.effects import Call, Doubt, Draw, Op, Seed, Switch
 from d9mlint.analysis.entries import Entry
 from d9mlint.analysis.flow import PARTIAL, SEEDED, UNKNOWN, UNSEEDED, Status, Visit
 from d9mlint.analysis.names import SEED, dotted
@@ -58,14 +58,17 @@ def check(facts: Facts) -> Iterator[Finding]:
                 _MESSAGES[reason].format(subject),
                 f"Run `d9mlint verify -- {_command(run.entry)}` to see whether runs repeat",
                 subject=f"{reason.name} {subject}",
+                is_minor=not trains(run),
             ).concerning(run, visit)
 
 
 def _unseen(facts: Facts, run: Run) -> Iterator[_Blind]:
     seen = set()
+    is_at_stake = trains(run) or any(run.trace.of(kind) for kind in (Draw, Op, Seed))
+    unsaid = (None, Reason.SEED, *([] if is_at_stake else [Reason.SETTINGS]))
     for visit in run.trace.of(Doubt):
         doubt = visit.effect
-        if doubt.reason not in (None, Reason.SEED) and doubt not in seen:
+        if doubt.reason not in unsaid and doubt not in seen:
             if doubt.row is None or _could_be_news(facts, run, visit, doubt.row):
                 seen.add(doubt)
                 yield _of_doubt(visit)

@@ -117,6 +117,7 @@ class Terminal:
 
     def unchecked(self, doubts: Sequence[Finding]) -> None:
         """A line for each reason, with its first few subjects."""
+        doubts = sorted(doubts, key=lambda doubt: doubt.is_minor)
         by_reason: dict[str, dict[str, Finding]] = {}
         for doubt in doubts:
             reason, _, subject = doubt.subject.partition(" ")

@@ -20,7 +20,6 @@ _ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspe
 _KEEPS_ITS_SEED = re.compile(r"^(make|load)(_|$)|sample|split|shuffle|layout|graph|Dataset$|Loader$|Sampler$|Env$")
 _REPORTS = re.compile(r"(log|plot|print|show|report|track|notify|save|write)(_|$)|.*(Logger|Writer|Bar|Progress)$")
 _A_NETWORK = re.compile(r"model|net|module|^self$|coder|head|backbone|generator|discriminator|critic|actor", re.I)
-_FORWARD = ("forward", "call")
 _WEIGHTS = ("parameters", "named_parameters")
 
 
@@ -73,7 +72,12 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
 def note_layer(vm: Machine, callee: Value, site: Site) -> None:
     """A model's forward pass runs something that a library with no table made."""
     function = vm.frame.function
-    if function and function.name in _FORWARD and not vm.now.summaries.leads and _is_foreign(vm, callee):
+    if (
+        function
+        and ("forward" in function.name or function.name == "call")
+        and not vm.now.summaries.leads
+        and _is_foreign(vm, callee)
+    ):
         vm.emit(Mark("unseen-model", site, "foreign"))
 
 

@@ -91,8 +91,11 @@ def _makes_weights(run: Run) -> bool:
 
 
 def _hides_model(run: Run) -> bool:
-    if not run.trace.marks("gradient") or any(mark.effect.detail for mark in run.trace.marks("unseen-model")):
+    gradients = run.trace.marks("gradient")
+    if not gradients or any(mark.effect.detail for mark in run.trace.marks("unseen-model")):
         return True
+    if gradients[0].effect.detail != "torch" and not run.trace.marks("trains-unseen"):
+        return False  # A graph may be built from plain variables, so that seeing no layer says nothing.
     return not _makes_weights(run) and bool(_unseen_code(run) or lost_model(run))
 
 

@@ -163,6 +163,8 @@ class Facts:
             for draw in self.draws(run):
                 seed = draw.status.cause
                 if draw.status.kind == ENTROPY and seed and seed.effect not in seen and self.matters(draw):
+                    if "untimed" in draw.context.scopes and _is_seeded_later(run, draw):
+                        continue
                     seen.add(seed.effect)
                     found.append((run, seed, draw))
         return found
