@@ -260,6 +260,15 @@ def main():
     net.summary()
     scores = net(np.random.rand(1, 3))  # finding: unseeded-rng
     print(scores)
+--- a dummy that only traces a model
+def main():
+    dummy_input = np.random.rand(1, 3)
+    zoo.trace(zoo.load(), (dummy_input,))
+    print(zoo.load()(dummy_input).shape)
+--- a dummy that is trained on
+def main():
+    dummy_data = np.random.rand(9, 3)  # finding: unseeded-rng
+    print(zoo.load()(dummy_data).mean())
 --- a call of something that may keep its argument
 def main():
     sink = zoo.load()

@@ -46,12 +46,16 @@ def note(vm: Machine, name: str, arguments: Arguments, site: Site) -> None:
     has_data = isinstance(site.parent, ast.Expr) and any(map(_is_data, arguments.values()))
     if not (is_kept or (last in _SHOWS and arguments.values()) or (has_data and is_inert(name))):
         return
-    held = {what for part in (*node.args, *node.keywords) for what in _held(vm, site.at(part))}
+    held = {what for part in _arguments(node) for what in _held(vm, site.at(part))}
     if has_data and not held & {"loss", "shape"}:
         held.add("value")
     if is_kept and ("time" not in held or held & {"value", "loss"}):
         held = {"saved"}
     vm.out += [Mark("outputs", site, what) for what in sorted(held)]
+
+
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def _is_data(value: Value) -> bool:
@@ -71,7 +75,7 @@ def _held(vm: Machine, site: Site) -> Iterator[str]:
         elif any(row.draws or row.purpose == "clock" for row in rows):
             yield "value" if any(row.draws for row in rows) else "time"
         else:
-            parts = [*node.args, *node.keywords, *([] if type(callee) is Ref else [node.func])]
+            parts = [*_arguments(node), *([] if type(callee) is Ref else [node.func])]
             yield from (what for part in parts for what in _held(vm, site.at(part)))
     elif isinstance(node, ast.Name | ast.Attribute):
         value = _peek(vm, node)

@@ -73,8 +73,9 @@ class _Follower:
                     return self._attribute(site, str(arguments[0].value))
                 is_read = dotted(callee).endswith("add.at") or (self._is_kept and _COMPUTES.fullmatch(dotted(callee)))
                 return self._by_name(name, site.at(parent), callers, _Use.READS if is_read else unknown)
-            case ast.keyword(name) if self._is_kept and name != "out":
-                return self.follow(site.at(parent), callers)
+            case ast.keyword(keyword) if self._is_kept and keyword != "out":
+                if _COMPUTES.fullmatch(dotted(getattr(site.file.parent(parent), "func", parent))):
+                    return _Use.READS, site
             case ast.List() | ast.Tuple() if self._is_kept and isinstance(site.file.parent(parent), ast.Call):
                 return self.follow(site.at(parent), callers)
             case ast.Subscript(value, key, context) if value is node:

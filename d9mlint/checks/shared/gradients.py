@@ -92,8 +92,8 @@ def _loses_an_axis(result: Site) -> bool:
     match result.parent:
         case ast.Subscript(_, ast.Tuple([*_, ast.Constant(0)])) | ast.Attribute(_, "squeeze"):
             return True
-        case ast.Attribute(_, "view") as method:
-            return result.at(result.file.parent(method)).text.endswith(".view(-1)")
+        case ast.Attribute(_, "view") as method if isinstance(call := result.file.parent(method), ast.Call):
+            return result.at(call).text.endswith(".view(-1)")
     return False
 
 

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import re
+from collections.abc import Sequence
 
 from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import dotted
@@ -16,10 +17,11 @@ _PURE = re.compile(
 )
 _CHECKS = re.compile(r"(^|\.)(assert\w*|gradcheck|check_grad)$")
 _RESHAPES = (".reshape", ".view", ".permute", ".transpose", ".flatten", ".squeeze", ".unsqueeze", ".copy")
-_SHAPES = ("shape", "ndim", "dtype")
+_SHAPES = ("shape", "size", "ndim", "dtype")
 _OF_MODELS = ("summary", "load_weights", "save_weights", "load_state_dict", "eval")
 _READ_ALL = ("locals", "vars", "eval", "exec")
 _DUMMY = re.compile(r"dummy_?(input|batch|x|image|data)s?$|^dummy$|warm_?up", re.IGNORECASE)
+_KEEPS = re.compile(r"fit|train|save|dump|print|write$|Dataset|Loader|append")
 _ESCAPES = (ast.Yield, ast.YieldFrom, ast.Lambda, ast.NamedExpr, ast.IfExp, ast.BoolOp)
 _MOST_USES = 200  # Of one variable. With more, it is taken to reach a result.
 _STEPS = 200
@@ -28,13 +30,15 @@ _STEPS = 200
 def is_throwaway(site: Site, *, trains: bool) -> bool:
     """Follow the value through computations that have no side effects, within its function.
 
-    In a program that takes no gradient, a model is one of those.
+    In a program that takes no gradient, a model is one of those. So is any call, short of training or saving, for a
+    value that its author calls a dummy.
     """
     if isinstance(site.parent, ast.Expr):  # It works in place, as `shuffle` does.
         return False
     file = site.file
     pending: list[tuple[ast.AST, bool]] = [(site.node, True)]
     seen: set[ast.AST] = set()
+    is_dummy = False
     while pending:
         node, is_as_drawn = pending.pop()
         parent = file.parent(node)
@@ -43,7 +47,7 @@ def is_throwaway(site: Site, *, trains: bool) -> bool:
         seen.add(node)
         if len(seen) > _STEPS:
             return False
-        if isinstance(parent, ast.Attribute) and parent.attr in _SHAPES and is_as_drawn:
+        if isinstance(parent, ast.Attribute) and parent.attr in _SHAPES and (is_as_drawn or is_dummy):
             continue
         if isinstance(parent, ast.Assign):
             names = [
@@ -52,18 +56,21 @@ def is_throwaway(site: Site, *, trains: bool) -> bool:
             for name in names:
                 if not isinstance(name, ast.Name):
                     return False
-                if name.id == "_" or _DUMMY.search(name.id) or _is_overwritten(file, parent, name.id):
+                is_dummy |= bool(_DUMMY.search(name.id))
+                if name.id == "_" or _is_overwritten(file, parent, name.id):
                     continue
                 if len(uses_of(file, name)) > _MOST_USES:
                     return False
                 uses = _uses_reached(file, name)
-                if not uses and file.path.suffix != ".ipynb" and not _is_private(file, name):
+                if not (uses or is_dummy or file.path.suffix == ".ipynb" or _is_private(file, name)):
                     return False  # Another module may read it.
                 pending += [(use, is_as_drawn) for use in uses]
         elif isinstance(parent, ast.Call):
             if not _CHECKS.search(dotted(parent.func)):
                 is_own_method = node is parent.func and not isinstance(file.parent(parent), ast.Expr)
-                if not (is_own_method or _is_pure(parent, file) or (not trains and _tries_a_model(file, parent))):
+                is_tried = is_dummy and node is not parent.func and not _KEEPS.search(dotted(parent.func))
+                is_tried = is_tried or (not trains and _tries_a_model(file, parent))
+                if not (is_own_method or is_tried or _is_pure(parent, file)):
                     return False
                 pending.append((parent, False))
         elif isinstance(parent, ast.expr | ast.keyword) and not isinstance(parent, _ESCAPES):
@@ -73,7 +80,7 @@ def is_throwaway(site: Site, *, trains: bool) -> bool:
     return True
 
 
-def _uses_reached(file: SourceFile, target: ast.Name) -> list[ast.Name]:
+def _uses_reached(file: SourceFile, target: ast.Name) -> Sequence[ast.Name]:
     """The uses of a variable that can see this assignment. Notebooks use a few names over and over."""
     uses, around = uses_of(file, target), list(file.ancestors(target))
     if any(isinstance(node, FunctionNode) for node in around):
