@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from d9mlint.analysis.effects import Gate, Seed
 from d9mlint.analysis.flow import SEEDED, Visit, entropy_in
@@ -178,7 +179,7 @@ def _mend_none(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
         if is_written:
             return [removal]
         if argument and dotted(argument.node)[:1] not in ("", ".") and (guarded := _only_if_given(argument)):
-            return [*fixes, Fix(f"Seed only if `{argument.text}` is given", (guarded,), REPEATS)]
+            return [*fixes, Fix(f"Seed only if `{argument.text}` is given", guarded, REPEATS)]
     if text := seed_for(facts, run, seed):
         if is_written:
             fixes += _fix(give_seed(seed, text))
@@ -187,13 +188,26 @@ def _mend_none(facts: Facts, run: Run, seed: Visit[Seed]) -> list[Fix]:
     return fixes
 
 
-def _only_if_given(seed: Site) -> Edit | None:
-    statement = seed.statement
-    indent = seed.file.lines[statement.node.lineno - 1][: statement.node.col_offset]
-    if indent.strip() or "\n" in statement.text or ";" in seed.file.lines[statement.node.lineno - 1]:
-        return None
+def _only_if_given(seed: Site) -> tuple[Edit, ...]:
+    """Put the seed call under a test, together with those next to it that take the same seed."""
+    statement, lines = seed.statement, seed.file.lines
+    block: list[ast.stmt] = getattr(statement.parent, "body", [])
+
+    def is_alike(node: ast.stmt) -> bool:
+        return lines[node.lineno - 1].strip().partition("  #")[0] == (text := seed.at(node).text) and bool(
+            re.fullmatch(rf"[\w.]*seed\w*\({re.escape(seed.text)}\)", text)
+        )
+
+    calls = next(
+        (run for alike, group in groupby(block, is_alike) if statement.node in (run := list(group)) and alike), []
+    )
+    indent = lines[statement.node.lineno - 1][: statement.node.col_offset]
     step = "\t" if "\t" in indent else "    "
-    return Replace(statement, f"if {seed.text} is not None:\n{indent}{step}{statement.text}")
+    texts = [f"{step}{seed.at(call).text}" for call in calls]
+    if not texts:
+        return ()
+    texts[0] = f"if {seed.text} is not None:\n{indent}{texts[0]}"
+    return tuple(Replace(seed.at(call), text) for call, text in zip(calls, texts, strict=True))
 
 
 def _may_change_default(facts: Facts, default: Const) -> bool:

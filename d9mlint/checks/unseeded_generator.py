@@ -9,7 +9,7 @@ from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import FunctionNode
 from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Insert, Replace, SetArgument, code, shown, some
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
+from d9mlint.checks.shared.generators import fixed_default, seed_each, seed_for
 from d9mlint.checks.shared.resets import dropped_seed
 from d9mlint.checks.shared.threads import is_kept_by_pool
 from d9mlint.checks.shared.wording import called
@@ -59,8 +59,8 @@ def _fixes(facts: Facts, run: Run, seed: Visit[Seed], draw: Visit[Draw]) -> list
             fixes.append(Fix("Seed the first reset", (SetArgument(first.site, "seed", None, text),), REPEATS))
         elif not facts.is_once(effect.site.node) and (edits := _in_factory(effect, text)):
             fixes.append(Fix(f"Seed it with `{shown(text)}` as it is made", edits, REPEATS))
-        elif edit := give_seed(seed, text):
-            fixes.append(Fix(f"Seed it with `{shown(text)}`", (edit,), REPEATS))
+        elif edits := seed_each(facts, run, seed):
+            fixes.append(Fix(f"Seed it with `{shown(text)}`", edits, REPEATS))
     return fixes
 
 

@@ -98,7 +98,7 @@ def _moved_causes(first: list[Finding], remaining: list[Finding], made: list[_Ma
     known, blamed = set(map(key_of, first)), set()
     for finding in (finding for finding in remaining if key_of(finding) not in known):
         call = finding.site.text.rpartition(".")[2]
-        for one in made if "(" in call else ():
+        for one in made if not call.isidentifier() else ():
             code = (shown(text) for edit in one.fix.edits for text in texts_of(edit))
             if one.fix.pins and one.fix.path == finding.site.file.path and any(call in text for text in code):
                 blamed.add(one.key)

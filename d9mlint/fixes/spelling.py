@@ -124,7 +124,9 @@ class Speller:
                 and node not in self._stars
             ):
                 return function, NewImport(function, node, after=True, extends=True)
-        if is_telling and self._is_taken(local, module):
+        if (part := rest.partition(".")[0]).isupper() and "." in rest and not self._is_taken(part, f"{module}.{part}"):
+            local, line, spelled = part, f"from {module} import {part}", rest  # `import mpi4py` does not load `MPI`.
+        elif is_telling and self._is_taken(local, module):
             local, line, spelled = function, f"from {parent} import {function}", function
         else:
             while self._is_taken(local, module):

@@ -69,6 +69,12 @@ def _follow(last: cst.Arg, new: cst.Arg, call: cst.Call) -> tuple[cst.Arg, cst.A
         # A comment stays with the argument that it follows.
         between: cst.BaseParenthesizableWhitespace = closing.with_changes(last_line=opening.last_line)
         closing = closing.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+    elif len(call.args) > 1 and not shares_line and isinstance(comma := call.args[-2].comma, cst.Comma):
+        between = comma.whitespace_after  # The call ends on its last argument's line.
+        if isinstance(between, cst.ParenthesizedWhitespace):
+            between = between.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+        if isinstance(closing, cst.ParenthesizedWhitespace):
+            between = cst.SimpleWhitespace(" ")
     else:
         between = cst.SimpleWhitespace(" ")
     if isinstance(last.comma, cst.Comma):

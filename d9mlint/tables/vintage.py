@@ -12,7 +12,14 @@ _REMOVED = (
     "|get_default_graph|get_default_session|reset_default_graph|enable_eager_execution|set_random_seed"
     r"|random_normal|random_uniform|truncated_normal|train\.Saver|train\.\w+Optimizer"
 )
-_SUSPECT = re.compile(rf"\btf\.({_REMOVED})\b|\btensorflow\.contrib\b")
+_OLD_TENSORFLOW = re.compile(rf"\btf\.({_REMOVED})\b|\btensorflow\.contrib\b")
+# Keras as a package of its own, from before it had a seed function. Calls for TensorFlow 1.15 run on all that follow.
+_OLD_KERAS = re.compile(
+    r"\.fit_generator\(|\bnb_epoch *=|\bborder_mode *=|\bModel\(input *=|\bkeras\.engine\b|\bnp_utils\b"
+    r"|\bkeras\.layers\.(core|convolutional|normalization|recurrent|advanced_activations)\b"
+)
+_SUSPECT = re.compile(f"{_OLD_TENSORFLOW.pattern}|{_OLD_KERAS.pattern}")
+_IMPORTS_KERAS = re.compile(r"^\s*(from|import) keras\b", re.MULTILINE)
 _NEW = re.compile(
     r"\btf\.random\.set_seed\(|\btf\.GradientTape\(|@tf\.function\b|\btf\.data\.AUTOTUNE\b|\btensorflow\.compat\.v2\b"
     r"|\.enable_op_determinism\(|\butils\.set_random_seed\("
@@ -41,4 +48,6 @@ class Vintage:
 
 def _is_old(file: SourceFile) -> bool:
     text = _PROSE.sub("", file.text)
-    return bool(_SUSPECT.search(text) and _PLAIN.search(text)) and not _ADAPTS.search(text)
+    if _OLD_KERAS.search(text) and _IMPORTS_KERAS.search(text):
+        return True
+    return bool(_OLD_TENSORFLOW.search(text) and _PLAIN.search(text)) and not _ADAPTS.search(text)

@@ -193,18 +193,33 @@ def accept_zero(facts: Facts, gate: Gate) -> Fix | None:
 
 
 def _after_assignment(visit: Visit[Seed], text: str) -> Edit | None:
-    """Seed an object where it gets its name, following it up through `return` statements."""
+    """Seed an object where it gets its name, following it up through `return` statements and lambdas."""
     seed = visit.effect
     for site in (seed.site, *(frame.site for frame in reversed(visit.context.stack))):
-        statement = site.statement.node
-        value = statement.value if isinstance(statement, ast.Assign | ast.Return) else None
-        while value is not site.node and isinstance(value, ast.Call) and value.args:
-            value = value.args[0]  # Each wrapper takes the object as its first argument.
-        if value is not site.node:
-            return None
-        if isinstance(statement, ast.Assign):
-            if not isinstance(statement.targets[0], ast.Name | ast.Attribute):
+        value: ast.AST = site.node
+        while isinstance(outer := site.file.parent(value), ast.Call) and outer.args[:1] == [value]:
+            value = outer  # Each wrapper takes the object as its first argument.
+        if isinstance(outer, ast.Return | ast.Lambda):
+            continue
+        match site.statement.node:
+            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if value in values and len(names) == len(values):
+                name = names[values.index(value)]
+            case ast.Assign([name, *_], made) | ast.AnnAssign(name, _, made) if made is value:
+                pass
+            case _:
                 return None
-            target = ".".join(filter(None, (site.at(statement.targets[0]).text, seed.attribute)))
-            return Insert(site.statement, (code(seed.row.seed_with["after"], target=target, seed=text),), after=True)
+        if not isinstance(name, ast.Name | ast.Attribute):
+            return None
+        target = ".".join(filter(None, (site.at(name).text, seed.attribute)))
+        return Insert(site.statement, (code(seed.row.seed_with["after"], target=target, seed=text),), after=True)
     return None
+
+
+def seed_each(facts: Facts, run: Run, seed: Visit[Seed]) -> tuple[Edit, ...]:
+    """Seed what a call makes for each of its callers. Nothing, unless that can be done for them all."""
+    effect = seed.effect
+    visits = [s for s in run.trace.of(Seed) if s.effect.site == effect.site and s.effect.attribute == effect.attribute]
+    drawn = {draw.status.cause for draw in facts.draws(run)}
+    texts = [(visit, seed_for(facts, run, visit)) for visit in visits if visit in drawn]
+    edits = [text and give_seed(visit, text) for visit, text in texts]
+    return tuple(dict.fromkeys(filter(None, edits))) if all(edits) else ()

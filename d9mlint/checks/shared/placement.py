@@ -121,9 +121,8 @@ def is_readable(binding: Site, text: str, place: Place, visits: Visits) -> bool:
         return False
     if binding.node is scope:
         return True
-    in_process = any(visit.context.process for visit in visits)
-    if in_process and binding.parent is not binding.file.tree:
-        return False  # A spawned process does not run the `__main__` block.
+    if isinstance(scope, ast.Module) and binding.parent is not scope:
+        return False  # Neither a spawned process nor an importer runs the `__main__` block.
     calls = [[s for s in path_of(v) if s.file is binding.file and _scope_of(s) is scope] for v in visits]
     return all(binding in statements_before(found[0]) if found else binding.parent is scope for found in calls)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
-from d9mlint.analysis.effects import Seed, SeedVariable
+from d9mlint.analysis.effects import Draw, Seed, SeedVariable
 from d9mlint.analysis.flow import ENTROPY, SEEDED, UNKNOWN, is_fixed
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, Data, taint_of
@@ -186,12 +186,20 @@ class Roots:
 
 
 def _work_together(facts: Facts, run: Run, other: Run) -> bool:
-    """Two scripts may have one seed only if each trains a model of its own, apart from the other."""
+    """Two scripts that draw data may have one seed only if each trains a model of its own, apart from the other."""
     if run.entry is None or other.entry is None:
         return True
+    if not (facts.once(_draws_data, run) and facts.once(_draws_data, other)):
+        return False
     files = facts.program.files_of
     is_near = run.entry.file.path.parent == other.entry.file.path.parent or files(run.entry) & files(other.entry)
     return bool(is_near) or not (_trains(run) and _trains(other))
+
+
+def _draws_data(facts: Facts, run: Run) -> bool:
+    """As against initial weights, dropout and the order of batches."""
+    rows = (draw.effect.row for draw in run.trace.of(Draw))
+    return any(not row.library.framework or not (row.purpose or row.at == "use" or row.generator) for row in rows)
 
 
 def _trains(run: Run) -> bool:

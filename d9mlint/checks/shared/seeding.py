@@ -127,7 +127,10 @@ def other_streams(
     ):
         names.append("numpy")
     frameworks = {draw.effect.row.library.framework for draw in run.trace.of(Draw)} & {"torch", "tensorflow"}
-    frameworks = (frameworks or {"torch", "tensorflow"}) & loaded
+    if not frameworks:  # One that only some other module of the project loads has no part in this program.
+        own = re.findall(r"^\s*(?:from|import) +(\w+)", place.site.file.text, re.MULTILINE)
+        frameworks = {name for module in own for name in loading.with_dependencies(facts.tables, module)}
+    frameworks &= loaded
     if "torch" in frameworks:
         names.append("torch")
     if "tensorflow" in frameworks and facts.tables.version("tensorflow") >= (2,) and not facts.tables.vintage.old_files:

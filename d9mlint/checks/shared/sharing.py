@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from d9mlint.analysis.effects import Call
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.shared.facts import Facts
@@ -13,6 +14,7 @@ from d9mlint.source.files import Site, SourceFile, display
 _LAUNCHERS = re.compile(r"subprocess|os\.system|os\.popen|os\.spawn|os\.exec")
 _STARTS = re.compile(r"(^|\.)(run|call|check_call|check_output|Popen|popen|system|spawn[lv]\w*|exec[lv]\w*)$")
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+_UNSEEN_RANKS = re.compile(r"(launch(er)?|spawn|launch_job)$")
 _SHELL = (".sh", ".bash", ".slurm", ".sbatch")
 _SHELL_FOLDERS = ("scripts", "slurm", "jobs")
 _SHELL_LOOP = re.compile(r"^\s*(for|while|until)\b.*?^\s*done\b|^\s*(for|while)\b[^\n]*\bdone\b", re.M | re.S)
@@ -27,6 +29,10 @@ def launched_alike(facts: Facts, run: Run) -> str:
     places = (*_launches_in_python(facts, file), *_launches_in_shell(facts, file.path))
     if place := next(iter(places), ""):
         return f"{place} starts `{file.path.name}` more than once, with no seed for each"
+    for visit in (visit for visit in run.trace.of(Call) if not visit.context.worker):
+        launcher = dotted(getattr(visit.effect.site.node, "func", visit.effect.site.node))
+        if _UNSEEN_RANKS.search(launcher) and not launcher.endswith(visit.effect.function.name):
+            return f"`{launcher}()` may run `{visit.effect.function.name}` once for each rank"
     for call in (node for node in file.nodes_near("add_argument", "option(") if isinstance(node, ast.Call)):
         flags = [a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)]
         is_number = any(k.arg == "type" and dotted(k.value) == "int" for k in call.keywords)
