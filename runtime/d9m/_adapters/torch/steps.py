@@ -28,7 +28,7 @@ def attach(recorder: Recorder) -> None:
     _watch_loaders(recorder)
     recorder.describers.append(_describe)
     recorder.log.rank = _rank
-    known = WeakIdKeyDictionary()  # The modules, in the order in which they were first seen.
+    known: Any = weakref.WeakValueDictionary()  # The modules by id, in the order in which they were first seen.
     _watch_losses(recorder, _watch_inputs(recorder, known))
     _watch_births(recorder, known)
     _watch_optimizers(recorder, known)
@@ -120,7 +120,7 @@ def _watch_inputs(recorder: Recorder, known: Any) -> Callable[[], None]:
     @recorder.log.careful
     def note_inputs(module: Any, inputs: Any) -> None:
         disarm()
-        known[module] = None  # A copy, or one from a pickle, has not been seen to be built.
+        known[id(module)] = module  # A copy, or one from a pickle, has not been seen to be built.
         if inputs:
             recorder.note(inputs=inputs)
 
@@ -171,11 +171,11 @@ def _watch_births(recorder: Recorder, known: Any) -> None:
     def born(module: Any, name: str, parameter: Any) -> None:
         if parameter is not None and not _is_tracing():
             recorder.born(parameter, f"{type(module).__name__}.{name}")
-            known[module] = None
+            known[id(module)] = module
 
     def joined(module: Any, name: str, part: Any) -> None:
         if not _is_tracing():
-            known[module] = None
+            known[id(module)] = module
 
     modules.register_module_parameter_registration_hook(born)
     modules.register_module_module_registration_hook(joined)
@@ -187,7 +187,7 @@ class _Training:
     def __init__(self, optimizer: Any, known: Any) -> None:
         self.follow(optimizer)
         own = set(map(id, self.parameters))
-        models = [each for each in list(known) if not own.isdisjoint(map(id, torch.nn.Module.parameters(each)))]
+        models = [each for each in list(known.values()) if not own.isdisjoint(map(id, torch.nn.Module.parameters(each)))]
         parts = {id(part): part for model in models for part in model.modules()}
         self._buffers = [part._buffers for part in parts.values() if part._buffers]
 
