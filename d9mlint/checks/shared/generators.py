@@ -88,7 +88,8 @@ def drawn_seed(facts: Facts, run: Run, context: Context, state: State, stream: S
             return None  # The stream is rewound.
         has_ranks = process.spawn.kind == "rank" if process else ranks.is_distributed(facts, run)
         if has_ranks and taint_of(cause.source) is not PER_WORKER and not ranks.is_read_in(cause.site):
-            return None
+            rank = "" if process or ranks.unknown_rank(facts, run) else facts.once(ranks.rank_code, run)
+            return f"{code(stream.derive)} + {rank}" if stream.derive and rank else None  # All ranks draw alike.
     return code(stream.derive) or None
 
 

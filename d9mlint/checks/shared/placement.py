@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -145,6 +146,8 @@ def place_after(facts: Facts, binding: Site, visits: Visits) -> Place | None:
                 return None
         elif not (inside and binding in statements_before(inside[0])):
             return None
+    if facts.once(_callers, None)[scope] > 1:
+        return None  # It would seed the other programs that call it too, halfway through.
     is_top_of_worker = bool(visits) and visits[0].context.process is not None
     if not (isinstance(scope, ast.Module) or facts.is_once(scope) or is_top_of_worker):
         return None
@@ -153,6 +156,12 @@ def place_after(facts: Facts, binding: Site, visits: Visits) -> Place | None:
         found = _past_imports(top, visits[0]) if visits else top
         return _past_loading(found, visits) if found else None
     return _past_loading(Place(binding, after=True), visits)
+
+
+def _callers(facts: Facts, _: None) -> Counter[ast.AST]:
+    """For each function, how many entry points reach it."""
+    runs = (run for run in facts.runs if run.entry)
+    return Counter(node for run in runs for node in {call.effect.function.node for call in run.trace.of(Call)})
 
 
 def _frame(visit: Visit[Any], depth: int) -> Call | None:

@@ -97,7 +97,8 @@ class Roots:
 
     @cached_property
     def has_seed(self) -> bool:
-        return bool(self.own) or any(is_fixed(s.effect) and s.effect.row.seed for s in self._run.trace.of(Seed))
+        seeds = (seed.effect for seed in self._run.trace.of(Seed) if not seed.effect.made)
+        return bool(self.own) or any(is_fixed(seed) and seed.row.seed for seed in seeds)
 
     @cached_property
     def option(self) -> Root | None:
