@@ -109,6 +109,7 @@ class Doubt(Effect):
     subject: str = ""
     seeds: tuple[Stream, ...] | bool = False
     row: Row | None = None
+    if_unseeded: bool = False  # All that it could hide is a draw from a global stream.
 
 
 @dataclass(eq=False, slots=True)

@@ -83,8 +83,13 @@ def _is_script(file: SourceFile, modules: Modules) -> bool:
         return False
     top = list(statements(file.tree.body, into_functions=False))
     calls = [node.value for node in top if isinstance(node, ast.Expr | ast.Assign) and isinstance(node.value, ast.Call)]
+    decorators = [decorator for node in top if isinstance(node, ast.FunctionDef) for decorator in node.decorator_list]
+    if any(_ACTS.search(dotted(call.func)) for call in calls) or any(
+        dotted(d).endswith(".automain") for d in decorators
+    ):
+        return True
     if modules.is_package(file.path.parent):  # A package's modules often loop and call just to register things.
-        return any(_ACTS.search(dotted(call.func)) for call in calls)
+        return False
     return any(
         isinstance(node, ast.For | ast.While | ast.With) or (isinstance(node, ast.Expr) and node.value in calls)
         for node in top

@@ -69,6 +69,8 @@ def _unseen(facts: Facts, run: Run) -> Iterator[_Blind]:
     for visit in run.trace.of(Doubt):
         doubt = visit.effect
         if doubt.reason not in unsaid and doubt not in seen:
+            if doubt.if_unseeded and (run.trace.of(Seed) or any(gap.run is run for gap in facts.gaps(*Cause))):
+                continue
             if doubt.row is None or _could_be_news(facts, run, visit, doubt.row):
                 seen.add(doubt)
                 yield _of_doubt(visit)

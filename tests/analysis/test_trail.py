@@ -69,6 +69,37 @@ def go():
 import fit
 if __name__ == "__main__":
     print(fit.go())
+--- a script that only assigns
+from lib import train
+result = train()
+# file: lib.py
+import random
+def train():
+    print(random.random())  # finding: unseeded-rng
+--- a function of the running module
+import random, sys
+def noisy():
+    return random.random()  # finding: unseeded-rng
+print(getattr(sys.modules[__name__], input())())
+--- the subclasses of a class
+import random
+class Base:
+    pass
+class Noisy(Base):
+    def go(self):
+        return random.random()  # finding: unseeded-rng
+print({cls.__name__: cls for cls in Base.__subclasses__()}[input()]().go())
+--- classes that register as they are defined
+import random
+KNOWN = {}
+class Base:
+    def __init_subclass__(cls, name, **rest):
+        super().__init_subclass__(**rest)
+        KNOWN[name] = cls
+class Noisy(Base, name="noisy"):
+    def go(self):
+        return random.random()  # finding: unseeded-rng
+print(KNOWN[input()]().go())
 --- runpy
 import random, runpy
 runpy.run_path("prepare.py", run_name="__main__")

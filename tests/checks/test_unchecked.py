@@ -66,6 +66,22 @@ print(x.index_add(0, rows, x))  # finding: determinism-off
 --- a class that is picked by an unread name
 import importlib, sys
 print(getattr(importlib.import_module(input()), input())())  # finding: unchecked
+--- a library's function that is picked by an unread name
+import numpy as np
+print(getattr(np.random, input())())  # finding: unchecked
+--- the same in a program that seeds
+import numpy as np
+np.random.seed(0)
+print(getattr(np.random, input())())
+--- a method that draws, on an object that was not traced
+import pickle, random
+class Policy:
+    def act(self):
+        return random.random()
+print(pickle.load(open("policy", "rb")).act())  # finding: unchecked
+--- all of a library with no table
+from noise import *  # finding: unchecked
+print(perlin(1))
 --- a module that the project lacks
 from pkg.generated import sample
 print(sample())  # finding: unchecked
@@ -108,6 +124,9 @@ agents.Agent("CartPole", seed=1).learn(100)
 import zoo
 model = zoo.Net()
 model.train()
+--- a fit that has one solution
+import statsmodels.api as sm
+print(sm.OLS([1, 2], [1, 2]).fit().params)
 --- an unseen library that does not train
 import noise
 print(noise.perlin(1))

@@ -123,8 +123,10 @@ def _call_foreign(vm: Machine, receiver: Value, name: str, arguments: Arguments,
         result := text.call_method(vm, receiver, name, arguments, site)
     ):
         return result
-    if type(receiver) is Class and name == "__init__":
+    if type(receiver) is Class and name in ("__init__", "__init_subclass__"):
         return NONE
+    if type(receiver) is Class and name == "__subclasses__":
+        return Items("list", join(cls for cls, _ in vm.classes.values() if receiver in cls.lineage[1:]))
     if mapping := mappings.mapping_of(receiver):
         if name == "__init__":
             arguments = Arguments(arguments.positional[:1], arguments.keywords, arguments.open)

@@ -53,6 +53,8 @@ def make_function(vm: Machine, node: FunctionNode) -> Function:
 def define_function(vm: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
     function = vm.functions[node] = make_function(vm, node)
     function.owner = vm.frame.cls
+    if function.owner:
+        vm.methods.setdefault(node.name, {})[node] = function
     if not any(dotted(decorator).endswith((".setter", ".deleter")) for decorator in node.decorator_list):
         variables.store(vm, node.name, _decorate(vm, function, node.decorator_list))
 
@@ -89,6 +91,10 @@ def define_class(vm: Machine, node: ast.ClassDef) -> None:
                 member = cls.slots[name] = Instance(cls)
                 member.slots.update(name=Const(name), value=value if type(value) is Const else Data())
     vm.classes[node] = (cls, vm.site(node))
+    if type(hook := cls.find("__init_subclass__", after=cls)) is Function:
+        keywords = {keyword.arg: expressions.evaluate(vm, keyword.value) for keyword in node.keywords if keyword.arg}
+        keywords.pop("metaclass", None)
+        calls.call(vm, hook, Arguments([cls], keywords), vm.site(node))
     variables.store(vm, node.name, _decorate(vm, cls, node.decorator_list))
 
 

@@ -22,7 +22,7 @@ from d9mlint.analysis.interpreter import (
     variables,
 )
 from d9mlint.analysis.interpreter.machine import Machine
-from d9mlint.analysis.models import options
+from d9mlint.analysis.models import lookups, options
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.settings import paths
 from d9mlint.analysis.values import (
@@ -133,6 +133,8 @@ def _call(vm: Machine, node: ast.Call) -> Value:
 
 
 def _subscript(vm: Machine, node: ast.Subscript) -> Value:
+    if type(node.value) is ast.Attribute and node.value.attr == "modules" and dotted(node.value) == "sys.modules":
+        return lookups.loaded_module(vm, evaluate(vm, node.slice), vm.site(node))
     return sequences.get_item(vm, evaluate(vm, node.value), evaluate(vm, node.slice), vm.site(node))
 
 

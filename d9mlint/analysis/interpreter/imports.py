@@ -5,7 +5,7 @@ from pathlib import Path
 
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Doubt, Import
-from d9mlint.analysis.interpreter import statements, variables
+from d9mlint.analysis.interpreter import statements, unseen, variables
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation
 from d9mlint.analysis.values import PATH, UNKNOWN, Const, Items, Module, Scope, Value, text_of
 from d9mlint.source.files import Site, SourceFile, display
@@ -100,6 +100,8 @@ def run_import_from(vm: Machine, node: ast.ImportFrom) -> None:
     for alias in node.names:
         if alias.name == "*":
             _import_all(vm, chain[-1] if chain else node.module or "")
+            if not (chain or node.level or vm.tables.library_of(node.module or "")):
+                unseen.note_library(vm, node.module or "", site)
             continue
         if chain:
             value = member(vm, chain[-1], alias.name, site)

@@ -139,6 +139,8 @@ class Machine:
         self.escaped: set[object] = set()  # Functions and method names that code we cannot read may call.
         self.operands: dict[ast.AST, set[str]] = {}  # See `ops.note_operand`.
         self.functions: dict[ast.AST, Function] = {}
+        self.methods: dict[str, dict[ast.AST, Function]] = {}  # By name.
+        self.mentions_draws: dict[ast.AST, bool] = {}
         self.classes: dict[ast.AST, tuple[Class, Site]] = {}
         self.tasks: dict[ast.AST, Function] = {}
         self.alike: dict[ast.AST, list[Site]] = {}  # For a setting, the same in other files that a run may be given.

@@ -3,13 +3,15 @@
 import ast
 import re
 import sys
+from collections.abc import Iterable
+from itertools import islice
 
 from d9mlint.analysis.doubts import Reason, is_inert
-from d9mlint.analysis.effects import Mark
+from d9mlint.analysis.effects import Doubt, Mark
 from d9mlint.analysis.interpreter import usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.names import SEEDING, dotted
-from d9mlint.analysis.values import UNKNOWN, Arguments, Const, Data, Instance, Items, Method, Thing, Value
+from d9mlint.analysis.values import UNKNOWN, Arguments, Const, Data, Function, Instance, Items, Method, Thing, Value
 from d9mlint.source.files import Site
 
 UNSEEN = Data()  # What a library with no table returned.
@@ -20,6 +22,10 @@ _ONLY_LOOK = ("builtins.", "functools.wraps", "functools.update_wrapper", "inspe
 _KEEPS_ITS_SEED = re.compile(r"^(make|load)(_|$)|sample|split|shuffle|layout|graph|Dataset$|Loader$|Sampler$|Env$")
 _REPORTS = re.compile(r"(log|plot|print|show|report|track|notify|save|write)(_|$)|.*(Logger|Writer|Bar|Progress)$")
 _A_NETWORK = re.compile(r"model|net|module|^self$|coder|head|backbone|generator|discriminator|critic|actor", re.I)
+_DRAWS = re.compile(r"\brandom\.|\.rand\w*\(|\b(shuffle|choice|randint)\(")
+_DRAWING_MODULE = re.compile(r"random|models|transforms|init|layers|augment|albumentations|\.nn$")
+_MOST_CANDIDATES = 40
+_EXACT_FITS = {"lifelines", "lmfit", "statsmodels"}  # Their `fit` solves an equation.
 _WEIGHTS = ("parameters", "named_parameters")
 
 
@@ -55,7 +61,11 @@ def call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> V
 
 def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, site: Site) -> None:
     """A method that neither the project nor a table describes."""
-    if vm.now.summaries.leads or not (name in _WEIGHTS or TRAINS.fullmatch(name)):
+    if vm.now.summaries.leads:
+        return
+    if receiver is UNKNOWN and name in vm.methods:
+        note_candidates(vm, vm.methods[name].values(), site)
+    if not (name in _WEIGHTS or TRAINS.fullmatch(name)):
         return
     is_foreign = _is_foreign(vm, receiver)
     if not (is_foreign or type(receiver) is Method or (type(receiver) is Data and not receiver.kind)):
@@ -67,6 +77,23 @@ def call_method(vm: Machine, receiver: Value, name: str, arguments: Arguments, s
             vm.doubt(site, Reason.CODE)
         usage.hand_over(vm, arguments, site, objects=True)
         vm.emit(Mark("trains-unseen", site))
+
+
+def note_candidates(vm: Machine, candidates: Iterable[Value], site: Site) -> None:
+    """A call that was not traced may be of one of these methods, which nothing else has run."""
+    methods = (each for each in islice(candidates, _MOST_CANDIDATES) if type(each) is Function)
+    if any(method.node not in vm.reached and _mentions_draws(vm, method) for method in methods):
+        vm.emit(Doubt(site, Reason.CODE, if_unseeded=True))
+
+
+def note_library(vm: Machine, name: str, site: Site) -> None:
+    """Any member of a library's module may be used here."""
+    top = name.partition(".")[0]
+    if top == "random" or (top not in sys.stdlib_module_names and vm.tables.library_of(name)):
+        if _DRAWING_MODULE.search(name):
+            vm.emit(Doubt(site, Reason.CODE, if_unseeded=True))
+    elif not (top in sys.stdlib_module_names or is_inert(name)):
+        vm.doubt(site, Reason.LIBRARY, top)
 
 
 def note_layer(vm: Machine, callee: Value, site: Site) -> None:
@@ -81,13 +108,19 @@ def note_layer(vm: Machine, callee: Value, site: Site) -> None:
         vm.emit(Mark("unseen-model", site, "foreign"))
 
 
+def _mentions_draws(vm: Machine, method: Function) -> bool:
+    if method.node not in vm.mentions_draws:
+        vm.mentions_draws[method.node] = bool(_DRAWS.search(Site(method.scope.file, method.node).text))
+    return vm.mentions_draws[method.node]
+
+
 def _is_off(value: Value) -> bool:
     return type(value) is Const and (value.value is None or value.value is False)
 
 
 def _is_foreign(vm: Machine, value: Value) -> bool:
     names = [value.type] if type(value) is Thing else value.cls.foreign if type(value) is Instance else []
-    tops = {name.partition(".")[0] for name in names if not is_inert(name)} - sys.stdlib_module_names
+    tops = {name.partition(".")[0] for name in names if not is_inert(name)} - sys.stdlib_module_names - _EXACT_FITS
     return value is UNSEEN or any(vm.tables.library_of(top) is None for top in tops)
 
 

@@ -1,7 +1,7 @@
 """Built-in functions and standard helpers that are part of how Python programs are put together."""
 
 from d9mlint.analysis.effects import Hashed
-from d9mlint.analysis.interpreter import attributes, calls, library, mappings, ordering, sequences, usage
+from d9mlint.analysis.interpreter import attributes, calls, library, mappings, ordering, sequences, unseen, usage
 from d9mlint.analysis.models import lookups, registries
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.values import (
@@ -126,6 +126,11 @@ def _get_attribute(call: Invocation) -> Value:
     if not names or None in names:
         if type(owner) is Instance:
             vm.escaped.update(name for cls in owner.cls.lineage for name in cls.slots)
+            unseen.note_candidates(
+                vm, (member for cls in owner.cls.lineage for member in cls.slots.values()), call.site
+            )
+        elif type(owner) is Ref:
+            unseen.note_library(vm, owner.name, call.site)
         owners = (*spread(owner), *crowd_of(owner)) or (UNKNOWN,)
         return join(PICKED if o is PICKED else registries.offered_by(vm, o, is_only=len(owners) == 1) for o in owners)
     if default and is_none(default) and (missing := mappings.missing_seed(vm, owner, Const(names[0]))):

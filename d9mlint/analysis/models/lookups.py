@@ -13,7 +13,7 @@ from d9mlint.analysis.interpreter import attributes, imports, variables
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import options
 from d9mlint.analysis.models.registry import Invocation, model
-from d9mlint.analysis.values import PICKED, STR, UNKNOWN, Const, Data, Value, join, spread, text_of
+from d9mlint.analysis.values import PICKED, STR, UNKNOWN, Const, Data, Module, Value, join, spread, text_of
 from d9mlint.source.files import Site
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
@@ -29,6 +29,15 @@ def defined_anywhere(vm: Machine, name: str, site: Site) -> Value:
     if not 0 < len(paths) <= _MOST_NAMESAKES:
         return PICKED
     return vm.either([partial(_member_of, vm, path, name, site) for path in paths])
+
+
+def loaded_module(vm: Machine, name: Value, site: Site) -> Value:
+    """`sys.modules[name]`."""
+    own = vm.frame.scope.module
+    if name is own.slots.get("__name__"):
+        return Module(own.file.path, own, loading=False)
+    chain = vm.modules.resolve(site.file.path, text_of(name) or "")
+    return imports.load(vm, chain[-1], site) if chain else UNKNOWN
 
 
 def run_magic(vm: Machine, site: Site) -> bool:
