@@ -298,9 +298,17 @@ class Replays:
         return origin
 
     def _receives(self, statement: _Statement) -> bool:
+        """Whether it takes from a queue an item that the other replay took at another turn."""
+        passes = [each for each in self._statements if each.site == statement.site]
+        theirs = {digest for each in passes for digest in each.other["writes"].values()}
         others = (each for each in self._statements if "put" in each.calls or "send" in each.calls)
-        return not _RECEIVES.isdisjoint(statement.calls) and any(
-            (each.process, each.one["thread"]) != (statement.process, statement.one["thread"]) for each in others
+        is_reordered = all(ours in theirs for ours, _ in statement.writes)
+        return (
+            not _RECEIVES.isdisjoint(statement.calls)
+            and is_reordered
+            and any(
+                (each.process, each.one["thread"]) != (statement.process, statement.one["thread"]) for each in others
+            )
         )
 
     def _made_on(self, statement: _Statement) -> Event | None:
