@@ -7,6 +7,7 @@ That is a `shape`, a `time`, the `loss` whose gradient it takes, another `value`
 import ast
 import re
 from collections.abc import Iterator
+from functools import cache
 
 from d9mlint.analysis.doubts import is_inert
 from d9mlint.analysis.effects import Draw, Mark
@@ -39,19 +40,28 @@ _SCORE = re.compile(r"acc|top\d|score|metric|reward|auc|psnr|loss|error|pred|out
 
 def note(vm: Machine, name: str, arguments: Arguments, site: Site) -> None:
     """A call of code outside the project, by its qualified name or as a method's bare one."""
-    last, node = name.rpartition(".")[2], site.node
-    if vm.now.summaries.leads or not isinstance(node, ast.Call) or name.startswith(("math.", "torch.log", "numpy.log")):
+    role, node = _role(name), site.node
+    if not role or vm.now.summaries.leads or not isinstance(node, ast.Call):
         return
-    is_kept = last in _KEEPS or (last.startswith(_SAVES) and last not in ("log_softmax", "log_prob", "log_"))
-    has_data = isinstance(site.parent, ast.Expr) and any(map(_is_data, arguments.values()))
-    if not (is_kept or (last in _SHOWS and arguments.values()) or (has_data and is_inert(name))):
+    has_data = any(map(_is_data, arguments.values())) and isinstance(site.parent, ast.Expr)
+    if role == "may show" and not has_data:
         return
     held = {what for part in _arguments(node) for what in _held(vm, site.at(part))}
     if has_data and not held & {"loss", "shape"}:
         held.add("value")
-    if is_kept and ("time" not in held or held & {"value", "loss"}):
+    if role == "keeps" and ("time" not in held or held & {"value", "loss"}):
         held = {"saved"}
     vm.out += [Mark("outputs", site, what) for what in sorted(held)]
+
+
+@cache
+def _role(name: str) -> str:
+    last = name.rpartition(".")[2]
+    if name.startswith(("math.", "torch.log", "numpy.log")) or last in ("log_softmax", "log_prob", "log_"):
+        return ""
+    if last in _KEEPS or last.startswith(_SAVES):
+        return "keeps"
+    return "shows" if last in _SHOWS else "may show" if is_inert(name) else ""
 
 
 def _arguments(call: ast.Call) -> list[ast.expr]:
