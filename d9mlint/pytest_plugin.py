@@ -6,6 +6,7 @@ pytest loads this in every project where d9mlint is installed, so it imports `d9
 from __future__ import annotations
 
 import os
+import random
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,7 @@ _MARKER = "deterministic"
 _KEYWORDS = ("seed", "mode", "allow", "substitute", "preview", "enabled")
 
 _heard: dict[pytest.Item, list[str]] = {}  # Each guarded test's warnings that are yet to be reported.
+_entropy = [random.getstate()]  # pytest loads its plugins before any code of the project's could seed.
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -80,22 +82,21 @@ def _options(item: pytest.Item) -> dict[str, Any]:
     """A nearer marker's options win over a farther one's, and those over the flags. `allow` adds up."""
     options = _flags(item.config)
     for marker in reversed(list(item.iter_markers(_MARKER))):
-        from d9m._guard import allow as _allow
+        from d9m import _host
 
         unknown = [name for name in marker.kwargs if name not in _KEYWORDS]
         if unknown or len(marker.args) + ("seed" in marker.kwargs) > 1:
             raise TypeError(f"it takes one seed and the keywords {', '.join(_KEYWORDS[1:])}")
-        allow = [*options["allow"], *_allow.checked(marker.kwargs.get("allow", ()))]
+        allow = [*options["allow"], *_host.checked_allow(marker.kwargs.get("allow", ()))]
         options |= {"enabled": True, **dict(zip(["seed"], marker.args, strict=False)), **marker.kwargs, "allow": allow}
     return options
 
 
 def _checked(options: dict[str, Any]) -> tuple[int | None, Any]:
-    from d9m._core import options as _policy
-    from d9m._guard import api
+    from d9m import _host
 
-    seed = None if options["seed"] is None else api._checked(options["seed"])
-    return seed, _policy.checked(options["mode"], options["allow"], options["substitute"], options["preview"])
+    seed = None if options["seed"] is None else _host.checked_seed(options["seed"])
+    return seed, _host.checked_policy(options["mode"], options["allow"], options["substitute"], options["preview"])
 
 
 def _open_guard(item: pytest.Item) -> None:
@@ -109,13 +110,15 @@ def _open_guard(item: pytest.Item) -> None:
     except (TypeError, ValueError) as error:
         raise pytest.fail.Exception(f"`@pytest.mark.{_MARKER}`: {error}", pytrace=False) from None
 
-    from d9m._guard import process
+    from d9m import _host
 
+    if _entropy:
+        _host.note_entropy(_entropy.pop())
     _heard[item] = []
     stack = ExitStack()
     item.addfinalizer(stack.close)  # It runs after those of the fixtures that follow.
     stack.enter_context(_listening(_heard[item]))
-    stack.callback(process.close_scope, process.open_scope(seed, policy, imposing=True))
+    stack.callback(_host.close_scope, _host.open_scope(seed, policy, imposing=True))
 
 
 @contextmanager
@@ -147,7 +150,7 @@ def _listening(heard: list[str]) -> Iterator[None]:
 
 def _judge(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Change a phase's outcome before pytest reads it, so that `xfail` and `--pdb` work as for any failure."""
-    from d9m._guard.refusals import translate
+    from d9m._host import translate
 
     text = "\n\n".join(f"d9m.NondeterminismWarning: {each}" for each in _heard[item])
     if call.excinfo is not None:

@@ -12,16 +12,13 @@ import tempfile
 from collections.abc import Mapping
 from typing import NoReturn
 
-import d9mlint_rules
-from d9m import _startup
-from d9m._core import options as _policy
+from d9m import _host
 from d9mlint.commands import notebook
 from d9mlint.commands.parsing import Parser, names, seed
 from d9mlint.source.errors import InputError
 
 _XLA_FLAG = "--xla_gpu_deterministic_ops"
 _TAKE_A_VALUE = ("--seed", "--mode", "--allow")
-_START = "d9m._guard.launch:start"
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _MISSED = (
     "d9mlint: the guard reached no Python process on this machine, so nothing here was seeded or checked. Python's "
@@ -40,17 +37,16 @@ def main(arguments: list[str]) -> int:
     if program[0].endswith(".ipynb") and options.seed is not None:
         command.append(str(options.seed))
     try:
-        policy = _policy.checked(options.mode, options.allow, options.substitute, options.preview)
+        policy = _host.checked_policy(options.mode, options.allow, options.substitute, options.preview)
     except ValueError as error:
         raise InputError(str(error)) from None
 
-    settings = {"seed": options.seed, "policy": policy._asdict(), "rules": d9mlint_rules.__file__}
     base = _with_early_settings(os.environ, options.seed)
     try:
         if os.name == "posix" and _surely_arrives(command):
-            _become(command, _startup.environment(base, _START, settings))
+            _become(command, _host.guarded_environment(base, [policy], seed=options.seed))
         with tempfile.TemporaryDirectory(prefix="d9mlint-") as arrivals:
-            status = _attend(command, _startup.environment(base, _START, {**settings, "arrivals": arrivals}))
+            status = _attend(command, _host.guarded_environment(base, [policy], seed=options.seed, arrivals=arrivals))
             if not os.listdir(arrivals):
                 print(_MISSED, file=sys.stderr)
     except OSError as error:
@@ -83,7 +79,7 @@ def _parser() -> Parser:
     )
     add = parser.add_argument
     add("--seed", type=seed, metavar="N", help="seed every global stream first (default: leave that to the program)")
-    add("--mode", choices=_policy.MODES, default="raise", help="stop at the first offender (default), or list them all")
+    add("--mode", choices=_host.MODES, default="raise", help="stop at the first offender (default), or list them all")
     ops = names("the name of an op or a kernel")
     add("--allow", type=ops, action="extend", default=[], metavar="NAME,..", help="ops or kernels to accept")
     add("--no-substitute", dest="substitute", action="store_false", help="keep the framework's own kernels")

@@ -1,7 +1,7 @@
 """Make a training run repeat bit for bit, or stop at the line where it cannot."""
 
 from d9m._core.errors import NondeterminismError, NondeterminismWarning
-from d9m._core.lazy import submodules as _submodules
+from d9m._core.imports import submodules as _submodules
 from d9m._guard.api import enable, guard, seed
 from d9m._seeder.seeder import Seeder
 

@@ -108,8 +108,9 @@ def test_options_reach_child_pythons_and_the_programs_own_guard(tmp_path):
         """,
     )
     flags = ["--seed", "4", "--mode", "warn", "--allow", "put_,kernel:a", "--no-substitute", "--preview"]
-    line = f"{random.Random(4).random()} ('warn', ('kernel:own', 'put_', 'kernel:a'), False, True)"
-    assert run(tmp_path, *flags, sys.executable, "-u", "main.py").splitlines() == [line, line]
+    parent, child = (line.split(" ", 1) for line in run(tmp_path, *flags, sys.executable, "main.py").splitlines())
+    assert parent[1] == child[1] == "('warn', ('kernel:own', 'put_', 'kernel:a'), False, True)"
+    assert float(parent[0]) == random.Random(4).random() != float(child[0])
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare Python cannot read TOML")
@@ -153,7 +154,9 @@ def test_each_rank_of_torchrun_is_guarded(tmp_path):
     rendezvous = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     status, _, err = finish(tmp_path, [*RUN, "--seed", "3", *launcher, *rendezvous, "main.py"])
     assert status == 0, err
-    assert [(tmp_path / f"rank{rank}").read_text() for rank in (0, 1)] == [f"1 {random.Random(3).random()}"] * 2
+    first, second = ((tmp_path / f"rank{rank}").read_text().split() for rank in (0, 1))
+    assert first == ["1", str(random.Random(3).random())]
+    assert second[0] == "1" and second[1] != first[1]
 
 
 @posix

@@ -8,8 +8,8 @@ import pytest
 from harness import cases, findings, fix, output, write
 
 import d9m
-from d9m._adapters.tf.versions import FLOOR as OLDEST_TENSORFLOW
-from d9m._adapters.torch.versions import FLOOR as OLDEST_TORCH
+from d9m._adapters.tf.patches import FLOOR as OLDEST_TENSORFLOW
+from d9m._adapters.torch.patches import FLOOR as OLDEST_TORCH
 from d9mlint.tables.loading import builtin
 
 ROWS = [row for library in builtin() for row in library.rows if row.equivalent]
@@ -97,7 +97,7 @@ def test_a_fixed_program_prints_the_same_values(tmp_path, program, rewrites):
 
 
 def test_the_table_and_the_runtime_agree_on_the_oldest_versions():
-    assert TABLE.supports["torch"] == f"torch>={OLDEST_TORCH}"
+    assert TABLE.supports["torch"] == f"torch>={OLDEST_TORCH[0]}.{OLDEST_TORCH[1]}"
     assert TABLE.supports["tensorflow"] == "tensorflow>={}.{}".format(*OLDEST_TENSORFLOW)
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from d9m._adapters.jax import switches
+from d9m._adapters import jax as switches
 
 FLAG = "--xla_gpu_deterministic_ops=true"
 
@@ -36,7 +36,7 @@ def test_xla_reads_the_flag_and_a_running_gpu_backend_without_it_gets_one_warnin
         with d9m.guard():
             pass
 
-        d9m._adapters.jax.switches._started_with_flag = False
+        d9m._adapters.jax._started_with_flag = False
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             with d9m.guard(), d9m.guard():

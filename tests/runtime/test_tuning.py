@@ -300,7 +300,7 @@ def install(tmp_path, monkeypatch):
         monkeypatch.syspath_prepend(tmp_path / "site-packages")
         for each in accumulate(parts, "{}.{}".format):
             tmp_path.joinpath("site-packages", *each.split("."), "__init__.py").touch()
-            for registry in sys.modules, process._modules:  # Both forget it after the test.
+            for registry in sys.modules, process.patcher._modules:  # Both forget it after the test.
                 monkeypatch.setitem(registry, each, None)
                 del registry[each]
         return importlib.import_module(name)

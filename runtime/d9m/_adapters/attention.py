@@ -11,7 +11,7 @@ from typing import Any
 
 from d9m._core import report
 from d9m._core.errors import NondeterminismError, Offence
-from d9m._core.patches import set_attribute, set_variable, wrap
+from d9m._core.patches import Patch, set_attribute, set_variable, wrap
 
 _BACKWARDS = ("bwd", "varlen_bwd")
 _WHAT = "flash-attn's backward pass"
@@ -33,16 +33,16 @@ class _Extension:
         return getattr(vars(self).get("_extension"), name)
 
 
-def order_transformers(module: ModuleType, undo: ExitStack) -> None:
+def _order_transformers(module: ModuleType, undo: ExitStack) -> None:
     """This also reaches the builds of flash-attn that transformers loads under other names."""
     set_variable("FLASH_ATTENTION_DETERMINISTIC", "1", undo)
 
 
-def order_transformer_engine(module: ModuleType, undo: ExitStack) -> None:
+def _order_transformer_engine(module: ModuleType, undo: ExitStack) -> None:
     set_variable("NVTE_ALLOW_NONDETERMINISTIC_ALGO", "0", undo)
 
 
-def order_flash_attention(
+def _order_flash_attention(
     interface: ModuleType, undo: ExitStack, around: Callable[[Any], Callable[..., Any]] = lambda backward: backward
 ) -> None:
     """Set the flag where it enters the extension, which is below names imported earlier, and below `torch.compile`."""
@@ -59,13 +59,13 @@ def order_flash_attention(
         set_attribute(interface, name, _Extension(extension, replaced), undo)
 
 
-def order_flash_attention_3(interface: ModuleType, undo: ExitStack) -> None:
+def _order_flash_attention_3(interface: ModuleType, undo: ExitStack) -> None:
     """The module in the package is either a copy of the top-level one, or only imports from it."""
     if _flag_positions(interface) or sys.modules.get("flash_attn_interface", interface) is interface:
-        order_flash_attention(interface, undo, _warning_if_ignored)
+        _order_flash_attention(interface, undo, _warning_if_ignored)
 
 
-def order_flash_attention_4(interface: ModuleType, undo: ExitStack) -> None:
+def _order_flash_attention_4(interface: ModuleType, undo: ExitStack) -> None:
     """It has no extension: its backward passes are Python functions that compile their kernels."""
     backwards = [
         name
@@ -168,3 +168,23 @@ def _in_order(backward: Callable[[bool], Any]) -> Any:
 def _unknown(interface: ModuleType) -> None:
     why = f"the guard finds no `deterministic` option in `{interface.__name__}`. flash-attn has one from 2.4.1"
     report.unchecked(_WHAT, why)
+
+
+PATCHES = [
+    Patch(
+        "flash_attn.flash_attn_interface",
+        _order_flash_attention,
+        _WHAT,
+        wanted=lambda _: (
+            hasattr(sys.modules["flash_attn"], "__version__") or "flash_attn.flash_attn_interface" in sys.modules
+        ),
+    ),
+    Patch("flash_attn_interface", _order_flash_attention_3, _WHAT),
+    Patch("flash_attn_3.flash_attn_interface", _order_flash_attention_3, _WHAT, optional=True),
+    Patch("flash_attn.cute.interface", _order_flash_attention_4, _WHAT, optional=True),
+    Patch("transformers", _order_transformers, _WHAT),
+    # With its variable set, it raises errors of its own, which neither `allow` nor warning mode could get past.
+    Patch(
+        "transformer_engine", _order_transformer_engine, "Transformer Engine", wanted=lambda policy: not policy.lenient
+    ),
+]

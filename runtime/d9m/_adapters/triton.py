@@ -7,8 +7,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from d9m._core import report
-from d9m._core.patches import wrap
+from d9m._core.patches import Patch, wrap
 
 # The errors for which Triton's own tuner passes over a config. Each comes before the launch.
 _MISFITS = {
@@ -21,12 +20,8 @@ class _Untuned(Exception):
     """No config has been chosen for these arguments. It carries those that the kernel's own pruning leaves."""
 
 
-def pin_configs(module: ModuleType, undo: ExitStack) -> None:
-    tuner: Any = getattr(module, "Autotuner", None)
-    if all(hasattr(tuner, name) for name in ("run", "prune_configs", "_bench")):
-        wrap(tuner, "run", _pinning, undo)
-    else:
-        report.unchecked("`triton.autotune`", "the guard does not know the tuner of this version of Triton")
+def _pin_configs(module: ModuleType, undo: ExitStack) -> None:
+    wrap(module.Autotuner, "run", _pinning, undo)
 
 
 def _pinning(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,3 +81,7 @@ def _position(config: Any, configs: list[Any]) -> tuple[int, str]:
 def _misfits() -> tuple[type[Exception], ...]:
     found = (getattr(sys.modules.get(module), name, None) for module, names in _MISFITS.items() for name in names)
     return tuple(filter(None, found))
+
+
+_NEEDS = ".Autotuner.prune_configs .Autotuner._bench"
+PATCHES = [Patch("triton.runtime.autotuner", _pin_configs, "`triton.autotune`", _NEEDS, tried="Triton 3.7")]

@@ -1,11 +1,9 @@
 """A guard's options."""
 
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from d9m._core.errors import Offence
-from d9m._guard import allow as _allow
 
 MODES = ("raise", "warn")
 
@@ -32,12 +30,3 @@ class Policy(NamedTuple):
             self.substitute and imposed.substitute,
             self.preview or imposed.preview,
         )
-
-
-def checked(mode: str = "raise", allow: Iterable[str] = (), substitute: bool = True, preview: bool = False) -> Policy:
-    if mode not in MODES:
-        raise ValueError(f'`mode` must be "raise" or "warn", not {mode!r}')
-    for name, flag in ("substitute", substitute), ("preview", preview):
-        if not isinstance(flag, bool):
-            raise TypeError(f"`{name}` must be True or False, not {flag!r}")
-    return Policy(mode, _allow.checked(allow), substitute, preview)

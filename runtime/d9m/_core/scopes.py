@@ -2,11 +2,8 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable
-from contextlib import ExitStack
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from types import ModuleType
-from typing import NamedTuple
 
 from d9m._core.options import Policy
 
@@ -16,22 +13,10 @@ class Scope:
     """One entry into a guard."""
 
     policy: Policy
-    seed: int | None = None
     imposing: bool = False  # Its options hold in the guards that open while it is open.
     thread: int = field(default_factory=threading.get_ident)
     told: set[Hashable] = field(default_factory=set)  # What it has warned of.
     offences: Counter[tuple[str, str]] = field(default_factory=Counter)  # Calls, by op and place, in warning mode.
-
-
-class Hook(NamedTuple):
-    """A change to a module that is made once, for as long as any thread's guard wants it.
-
-    `install` takes the module, after the program has imported it, and records how to undo the change.
-    """
-
-    module: str
-    install: Callable[[ModuleType, ExitStack], None]
-    wanted: Callable[[Policy], bool] = lambda policy: True
 
 
 OPEN: list[Scope] = []

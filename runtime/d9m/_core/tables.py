@@ -4,8 +4,10 @@ import functools
 import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from d9m._core import report
 from d9m._core.errors import Offence, Refusal
 from d9m._core.frames import Site
 
@@ -54,17 +56,39 @@ def rows(library: str) -> list[Row]:
     """The rows about the ops of a framework, `torch` or `tensorflow`."""
     from importlib import resources
 
+    try:
+        folder = resources.files("d9mlint_rules.libraries")
+        tables = [_load(folder.joinpath(f"{name}.toml").read_bytes()) for name in _TABLES[library]]
+    except (ImportError, OSError):
+        return []  # A frozen application may have left the data out. The op must still be reported.
+    return [*_users_rows(), *(row for table in tables for row in table.get("call", []) if "op" in row)]
+
+
+@functools.cache
+def _users_rows() -> list[Row]:
+    """Those of `extend-libraries`, in the nearest settings above the working folder or else the script."""
+    try:
+        starts = Path.cwd(), Path(sys.argv[0] if sys.argv else "").resolve()
+        for file in (folder / "pyproject.toml" for start in starts for folder in (start, *start.parents)):
+            settings = _load(file.read_bytes()).get("tool", {}).get("d9mlint") if file.is_file() else None
+            if settings is not None:
+                tables = [_load((file.parent / name).read_bytes()) for name in settings.get("extend-libraries", [])]
+                found = [row for table in tables for row in table.get("call", []) if "op" in row]
+                _names(found), [_fit(row, "") for row in found]  # A faulty row fails here, and not in a report.
+                return found
+    except (AttributeError, LookupError, OSError, TypeError, ValueError) as error:
+        why = f"reading them gave {error!r}. `d9mlint` says what is wrong with a table"
+        report.unchecked("the ops in the tables of `extend-libraries`", why, unguarded=True)
+    return []
+
+
+def _load(data: bytes) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    try:
-        folder = resources.files("d9mlint_rules.libraries")
-        texts = [folder.joinpath(f"{name}.toml").read_text(encoding="utf-8") for name in _TABLES[library]]
-    except (ImportError, OSError):
-        return []  # A frozen application may have left the data out. The op must still be reported.
-    return [row for text in texts for row in tomllib.loads(text).get("call", []) if "op" in row]
+    return tomllib.loads(data.decode("utf-8-sig"))
 
 
 @functools.cache

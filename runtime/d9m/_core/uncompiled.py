@@ -5,28 +5,33 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from types import CodeType
 from typing import Any, TypeVar
 
-from d9m._core.scopes import Hook
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_waiting: set[CodeType] = set()
+_waiting: dict[CodeType, bool] = {}  # Whether what each calls is exempt too.
 
 
 def uncompiled(function: Function) -> Function:
     """Mark a function, and so what it calls, now or once PyTorch has been imported."""
-    _waiting.add(function.__code__)
-    _exempt()
+    _waiting[function.__code__] = True
+    exempt()
     return function
 
 
-def _exempt(*_: object) -> None:
+def transparent(function: Function) -> Function:
+    """Mark a function, but not what it calls."""
+    _waiting[function.__code__] = False
+    exempt()
+    return function
+
+
+def exempt(*_: object) -> None:
     frames: Any = getattr(getattr(sys.modules.get("torch._C"), "_dynamo", None), "eval_frame", None)
-    while _waiting and hasattr(frames, "_FrameExecStrategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(_waiting.pop(), frames._FrameExecStrategy(skip, skip))
-
-
-HOOKS = [Hook("torch", _exempt)]
+    with suppress(AttributeError, KeyError):  # PyTorch's adapter declares these names.
+        while _waiting:
+            skip, strategy, assign = frames._FrameAction.SKIP, frames._FrameExecStrategy, frames.set_code_exec_strategy
+            code, is_deep = _waiting.popitem()
+            assign(code, strategy(skip, skip if is_deep else frames._FrameAction.DEFAULT))

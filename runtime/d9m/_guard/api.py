@@ -1,28 +1,34 @@
 """The public calls."""
 
+import functools
+import inspect
 import operator
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from contextlib import AbstractContextManager
 from types import TracebackType
-from typing import Literal, ParamSpec, SupportsIndex, TypeVar
+from typing import Any, Literal, ParamSpec, SupportsIndex, TypeVar, cast
 
-from d9m._core import options as _policy
+from d9m._adapters.refusals import translate
+from d9m._core.options import MODES, Policy
 from d9m._core.scopes import Scope
-from d9m._guard import process
-from d9m._guard.decorator import run_inside
-from d9m._guard.refusals import translate
+from d9m._guard import allow as allowed
+from d9m._guard import children, process, tasks
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _SEED_LIMIT = 2**32  # NumPy's global stream takes the narrowest range.
 
+process.patcher.add([*children.PATCHES, *tasks.PATCHES])
+
 
 class guard:
     """Run a block or a function in the frameworks' deterministic mode, then put every setting back.
 
-    With a `seed`, every global random stream is seeded on entry and put back on exit. The mode is process-wide, and
-    lasts until the last open guard ends.
+    With a `seed`, every global random stream is seeded on entry and put back on exit. Generators that would take
+    entropy, child processes and the tasks of pools get seeds derived from it. The mode is process-wide, and lasts until
+    the last open guard ends.
 
     Kernels that vary or are refused are replaced with deterministic ones for all callers, unless `substitute` is false.
     One that remains raises `NondeterminismError`, or with `mode="warn"` gives a `NondeterminismWarning` once per line,
@@ -40,8 +46,8 @@ class guard:
     ) -> None:
         if callable(seed):
             raise TypeError("`d9m.guard` takes a seed, not a function: write `@d9m.guard()`, with parentheses")
-        self._seed = None if seed is None else _checked(seed)
-        self._policy = _policy.checked(mode, allow, substitute, preview)
+        self._seed = None if seed is None else checked_seed(seed)
+        self._policy = checked_policy(mode, allow, substitute, preview)
         self._entries: list[Scope] = []
 
     def __enter__(self) -> None:
@@ -61,7 +67,7 @@ class guard:
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         # Not `self`: cloudpickle copies the closure to workers, and `self` may be open.
         seed, options = self._seed, self._policy._asdict()
-        return run_inside(lambda: guard(seed, **options), function)
+        return _run_inside(lambda: guard(seed, **options), function)
 
 
 def enable(
@@ -76,18 +82,16 @@ def enable(
 
     With a `seed`, this also does what `d9m.seed` does.
     """
-    value = None if seed is None else _checked(seed)
-    process.open_for_good(_policy.checked(mode, allow, substitute, preview))
-    if value is not None:
-        process.reseed(value)
+    value = None if seed is None else checked_seed(seed)
+    process.open_for_good(checked_policy(mode, allow, substitute, preview), value)
 
 
 def seed(n: SupportsIndex, /) -> None:
     """Seed every global random stream, including those of libraries that are imported later."""
-    process.reseed(_checked(n))
+    process.reseed(checked_seed(n))
 
 
-def _checked(seed: SupportsIndex) -> int:
+def checked_seed(seed: SupportsIndex) -> int:
     try:
         value = operator.index(seed)
     except TypeError:
@@ -97,3 +101,62 @@ def _checked(seed: SupportsIndex) -> int:
     if not 0 <= value < _SEED_LIMIT:
         raise ValueError(f"the seed must be from 0 to 2**32 - 1, not {value}")
     return value
+
+
+def checked_policy(
+    mode: str = "raise", allow: Iterable[str] = (), substitute: bool = True, preview: bool = False
+) -> Policy:
+    if mode not in MODES:
+        raise ValueError(f'`mode` must be "raise" or "warn", not {mode!r}')
+    for name, flag in ("substitute", substitute), ("preview", preview):
+        if not isinstance(flag, bool):
+            raise TypeError(f"`{name}` must be True or False, not {flag!r}")
+    return Policy(mode, allowed.checked(allow), substitute, preview)
+
+
+def _run_inside(context: Callable[[], AbstractContextManager[None]], function: Callable[P, R]) -> Callable[P, R]:
+    """Wrap `function` so that each call opens a new `context()` for as long as its body runs.
+
+    The body of a coroutine or generator runs after the call has returned, so each kind needs a wrapper of that kind.
+    """
+    if inspect.isclass(function) or not callable(function):
+        raise TypeError(f"`d9m.guard()` decorates functions and methods, not {function!r}")
+    call: Callable[..., Any] = function
+
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return call(*args, **kwargs)
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            return await call(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with context():
+            return (yield from call(*args, **kwargs))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        with context():
+            items = call(*args, **kwargs)
+            step = items.asend(None)
+            while True:
+                try:
+                    item = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = items.asend((yield item))
+                except GeneratorExit:
+                    await items.aclose()
+                    raise
+                except BaseException as error:
+                    step = items.athrow(error)
+
+    wrapper: Callable[..., Any] = plain
+    if inspect.iscoroutinefunction(call):
+        wrapper = coroutine
+    elif inspect.isgeneratorfunction(call):
+        wrapper = generator
+    elif inspect.isasyncgenfunction(call):
+        wrapper = async_generator
+    return cast(Callable[P, R], functools.wraps(function)(wrapper))

@@ -1,90 +1,216 @@
-"""Pass the guard on to child processes. A forked child has it already; a spawned one gets it with its first message."""
+"""Pass the guard on to child processes, each with streams of its own.
 
-import hashlib
+A forked child has the guard already. A spawned one gets it with its first message, and any other through `_startup`.
+"""
+
+import functools
 import importlib
+import importlib.util
+import inspect
 import os
-import random  # It reseeds itself after a fork, and must do that before we seed it.
-from collections.abc import Callable
-from contextlib import ExitStack
+import shlex
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from d9m._core import scopes
+from d9m import _startup
+from d9m._core import ranks, scopes, streams
+from d9m._core.keys import Key, material
 from d9m._core.options import Policy
-from d9m._core.patches import wrap
-from d9m._core.scopes import Hook, Scope
+from d9m._core.patches import Function, Patch, wrap
+from d9m._guard import process
 
-_forking_seed: int | None = None
+# These compute nothing, and some need their entropy: launchers choose ports and back off at random.
+_HELPERS = (
+    "loky.backend.resource_tracker",
+    "multiprocessing.resource_tracker",
+    "torch._inductor.compile_worker",
+    "torch.distributed.launch",
+    "torch.distributed.run",
+    "torchrun",
+)
+_POOL_WORKERS = ("loky.backend.popen_loky", "ray._private.workers")  # With one seed, all would draw the same numbers.
+_START = f"{__name__}:start"
 
-
-class _Call:
-    """Is made when it is unpickled."""
-
-    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
-        self._call = function, args
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._call
-
-
-class _Inheritance:
-    """Takes its seed when it is pickled, since starting a fork server makes one that is never sent."""
-
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        imposed = [each.policy for each in scopes.OPEN if each.imposing]
-        return adopt, (imposed, self._scope.policy, _next_seed())
+_forking = threading.local()
 
 
-def adopt(imposed: list[Policy], policy: Policy, seed: int | None) -> None:
-    """Runs in a spawned child, before the program's main module is imported there."""
-    from d9m._guard import process
+def environment(base: Mapping[str, str], imposed: list[Policy], **settings: Any) -> dict[str, str]:
+    """An environment in which each Python opens a guard. `start` tells what the settings are."""
+    rules = importlib.util.find_spec("d9mlint_rules")
+    return _startup.environment(base, _START, {"imposed": imposed, "rules": rules and rules.origin, **settings})
 
-    for each in imposed:
-        process.open_scope(None, each, imposing=True)
-    process.open_for_good(policy)
+
+def start(settings: Mapping[str, Any]) -> None:
+    """Open the guards as Python starts: those that are `imposed`, and one with `policy`. Seed by `seed` or `key`.
+
+    Each process leaves a file in the folder `arrivals`.
+    """
+    program, rank, seed, key = _program(), 0, settings.get("seed"), settings.get("key")
+    with suppress(ValueError):
+        rank = ranks.from_launcher()[0] if ranks.is_launched() else 0
+    place = _arrive(settings.get("arrivals"), (seed, key, program, rank))
+    if _is_among(program, _HELPERS) and {"--run-path", "--run_path"}.isdisjoint(sys.argv):
+        return
+    # This Python may lack d9mlint, whose tables give ops the names that `allow` takes. Their package holds only data.
+    if settings["rules"] and (spec := importlib.util.spec_from_file_location("d9mlint_rules", settings["rules"])):
+        sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
+    if _is_among(program, _POOL_WORKERS):
+        seed = key = None
+    elif key or (seed is not None and (rank or place)):
+        seed, key = None, (seed, key, rank, place)
+    adopt(settings["imposed"], settings.get("policy"), key)
     if seed is not None:
         process.reseed(seed)
 
 
-def _reach_spawned(spawn: ModuleType, undo: ExitStack) -> None:
-    def around(prepare: Callable[[str], dict[str, Any]]) -> Callable[[str], dict[str, Any]]:
-        def get_preparation_data(name: str) -> dict[str, Any]:
-            data = prepare(name)
-            if scope := scopes.current():
-                # The child would set its path only after it has unpickled all this, and may need it to find us.
-                path = _Call(setattr, _Call(importlib.import_module, "sys"), "path", list(data["sys_path"]))
-                data["d9m"] = path, _Inheritance(scope)
-            return data
+def adopt(imposed: list[Any], policy: Any, key: Key | None) -> None:
+    """Runs in a new Python, before the program's main module is imported there."""
 
-        return get_preparation_data
+    def revived(fields: Any) -> Policy:
+        return Policy(*fields)._replace(allow=tuple(fields[1]))
 
-    wrap(spawn, "get_preparation_data", around, undo)
+    for each in imposed:
+        process.open_scope(None, revived(each), imposing=True)
+    if policy is not None:
+        process.open_for_good(revived(policy))
+    if key is not None:
+        process.inherit(key)
 
 
-def _next_seed() -> int | None:
-    """Children that had their parent's seed would all draw the same numbers."""
-    from d9m._guard import process  # It imports this module.
+def _program() -> str:
+    """The running module's name, the module that `-c` imports from, or a script's path written as a module's name."""
+    first = sys.argv[0] if sys.argv else ""
+    if first in ("-m", "-c") and len(sys.orig_argv) > len(sys.argv):  # This early, `argv` does not say which.
+        return sys.orig_argv[-len(sys.argv)].removeprefix("-m").removeprefix("from ").partition(" ")[0]
+    return first.replace(os.sep, ".")
 
-    key = process.number_child()
-    return None if key is None else int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:4], "little")
+
+def _is_among(program: str, names: tuple[str, ...]) -> bool:
+    parts = f".{program.removesuffix('.exe')}"
+    return any(f".{name}" in parts if "." in name else parts.endswith(f".{name}") for name in names)
+
+
+def _arrive(folder: str | None, job: Key) -> int:
+    """How many processes a shell has started for the same job before this one.
+
+    Those that run side by side may arrive in any order, so on Linux they are ranked by when they were made.
+    """
+
+    def birth(pid: int) -> tuple[int, int]:
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]), pid
+
+    own, parent, births, prefix = (0, os.getpid()), os.getppid(), set(), material(job, 8).hex()
+    with suppress(OSError):
+        own = birth(os.getpid())
+        words = [os.fsencode(each) for each in sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 2]]
+        for pid in [] if ranks.is_launched() else Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+            with suppress(OSError):
+                if set(words) <= set(Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")):
+                    births.add(birth(int(pid)))
+    if folder is None or not os.path.isdir(folder):
+        return 0
+    names = [name.split("-") for name in os.listdir(folder)]
+    births |= {(int(tick), int(pid)) for start, tick, pid in names if start == prefix}
+    Path(folder, f"{prefix}-{own[0]}-{own[1]}").touch()
+    return sum(each < own for each in births)
+
+
+def _next_key(*purpose: str) -> Key | None:
+    lineage = streams.lineage()
+    return lineage.next(*purpose) if lineage else None
+
+
+def _imposed() -> list[Policy]:
+    return [each.policy for each in scopes.OPEN if each.imposing]
+
+
+class _Call:
+    """Is made when it is unpickled. Its last argument is made when it is pickled, as not every message is sent."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any, last: Callable[[], object]) -> None:
+        self._function, self._args, self._last = function, args, last
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._function, (*self._args, self._last())
+
+
+def _around_spawn(prepare: Function) -> Function:
+    def get_preparation_data(*args: Any, **kwargs: Any) -> Any:
+        data = prepare(*args, **kwargs)
+        if scope := scopes.current():
+            # The child would set its path only after it has unpickled all this, and may need it to find us.
+            path = _Call(
+                setattr, _Call(importlib.import_module, last=lambda: "sys"), "path", last=data["sys_path"].copy
+            )
+            data["d9m"] = path, _Call(adopt, _imposed(), scope.policy, last=lambda: _next_key("spawn"))
+        return data
+
+    return get_preparation_data
+
+
+def _for_command(base: Mapping[Any, Any], command: Any) -> dict[str, str] | None:
+    """The environment for a command, if there is a seed or a `d9mlint run` to pass on."""
+    own, scope = _startup.asked(os.environ).get(_START, {}), scopes.current()
+    if scope is None or not (own or streams.root()):
+        return None
+    first = os.fsdecode(command if isinstance(command, str | bytes | os.PathLike) else command[0])
+    key = _next_key("command", "python" if "python" in first else "other")  # Not every run needs its compiler.
+    variables = {os.fsdecode(name): os.fsdecode(value) for name, value in base.items()}
+    return environment(variables, _imposed(), policy=scope.policy, key=key, arrivals=own.get("arrivals"))
+
+
+def _around_popen(start: Function) -> Function:
+    signature = inspect.signature(start)
+
+    def __init__(*args: Any, **kwargs: Any) -> None:
+        call = signature.bind(*args, **kwargs).arguments
+        if "env" not in call or "env" in kwargs:
+            base = os.environ if kwargs.get("env") is None else kwargs["env"]
+            if (variables := _for_command(base, call["args"])) is not None:
+                kwargs["env"] = variables
+        start(*args, **kwargs)
+
+    return __init__
+
+
+def _around_system(run: Function) -> Function:
+    def system(command: Any) -> Any:
+        variables = _for_command(os.environ, command) if os.name == "posix" else None
+        changed = [f"{name}={value}" for name, value in (variables or {}).items() if os.environ.get(name) != value]
+        return run(f"export {shlex.join(changed)}; {os.fsdecode(command)}" if changed else command)
+
+    return system
+
+
+def _wrapper(
+    owner: str, name: str, around: Callable[[Function], Function], module: ModuleType, undo: ExitStack
+) -> None:
+    wrap(getattr(module, owner) if owner else module, name, around, undo)
 
 
 def _before_fork() -> None:
-    global _forking_seed
-    _forking_seed = _next_seed() if scopes.OPEN else None
+    _forking.key = _next_key("fork") if scopes.OPEN else None
 
 
 def _after_fork() -> None:
     for scope in scopes.OPEN:
         scope.offences.clear()  # The parent sums up its own.
-    if _forking_seed is not None:
-        random.seed(_forking_seed)
+    if key := vars(_forking).pop("key", None):
+        process.inherit(key)
 
 
-HOOKS = [Hook("multiprocessing.spawn", _reach_spawned)]
+_SPAWN = functools.partial(_wrapper, "", "get_preparation_data", _around_spawn)
+PATCHES = [
+    Patch("multiprocessing.spawn", _SPAWN, "spawned processes", ".get_preparation_data"),
+    Patch("multiprocess.spawn", _SPAWN, "spawned processes", ".get_preparation_data"),
+    Patch("subprocess", functools.partial(_wrapper, "Popen", "__init__", _around_popen), "subprocesses"),
+    Patch("os", functools.partial(_wrapper, "", "system", _around_system), "subprocesses"),
+]
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from d9m._seeder.generators import TORCH, kind_of
-from d9m._seeder.holders import Held, generators_in
-from d9m._seeder.keys import Key, number
+from d9m._adapters.torch.streams import TORCH
+from d9m._core.generators import Held, generators_in, kind_of
+from d9m._core.keys import Key, number
 
 
 class Registered(NamedTuple):
-    """A generator, an object that holds some, or a function that takes a seed."""
+    """A generator, an object that holds some, or a function that takes a seed. Pickled Seeders name this class."""
 
     target: Any
     shared: bool
@@ -57,16 +57,3 @@ class Registered(NamedTuple):
         for path, generator, kind in self.generators():
             if path in states:
                 kind.write(generator, states[path])
-
-
-def is_loader(value: object) -> bool:
-    return any(base.__name__ == "DataLoader" and base.__module__.startswith("torch.") for base in type(value).__mro__)
-
-
-def retire_workers(loader: Any) -> None:
-    """Make a DataLoader's next pass start new workers. Persistent ones would carry their streams into it.
-
-    The old ones end with the last reference to their iterator, so a pass that is under way can finish.
-    """
-    if is_loader(loader) and getattr(loader, "persistent_workers", False):
-        loader._iterator = None

@@ -1,18 +1,31 @@
 """The public class."""
 
+import itertools
+import operator
 import os
 import sys
 import weakref
 from collections.abc import Mapping
 from typing import Any, Literal, SupportsIndex, TypeVar
 
-from d9m._seeder import generators, keras_callback, lightning_callback, picking, ranks, state, streams
-from d9m._seeder.keys import Key, natural, part
-from d9m._seeder.registered import Registered, is_loader, retire_workers
+from d9m._adapters import lightning, numpy, python
+from d9m._adapters.keras import callback
+from d9m._adapters.torch import distributed
+from d9m._adapters.torch import streams as torch_streams
+from d9m._adapters.torch.workers import is_loader, retire_workers
+from d9m._core import ranks, streams
+from d9m._core.keys import Key
+from d9m._seeder import state
+from d9m._seeder.registered import Registered
 
 T = TypeVar("T")
 
 _SEED_LIMIT = 2**128
+_MAKERS = {"numpy": numpy.make, "random": python.make, "torch": torch_streams.make}
+_PICKED = "D9M_PICKED_SEED"  # For ranks that this process starts by running its script again, as Lightning does.
+
+_inherited = os.environ.get(_PICKED, "")
+_turns = itertools.count()  # Each rank's first `Seeder()` gets one seed, each rank's second another.
 
 
 class Seeder:
@@ -25,14 +38,14 @@ class Seeder:
     __module__ = "d9m"
 
     def __init__(self, seed: SupportsIndex | None = None, *, rank: SupportsIndex | None = None) -> None:
-        self._given_rank = None if rank is None else natural(rank, "the rank")
+        self._given_rank = None if rank is None else _natural(rank, "the rank")
         self._group_rank: int | None = None  # Remembered for workers, which have no process group to ask.
         self._position: tuple[int | str, int, bool] | None = None  # The arguments of the last `reseed`.
         self._launches = 0  # The processes that got a copy before any `reseed`. It tells a loader's passes apart.
         self._registered: dict[str, Registered] = {}
         self._unnamed = 0
-        self._turn = next(picking.turns) if seed is None else 0
-        self._seed = picking.pick(self._turn) if seed is None else natural(seed, "the seed")
+        self._turn = next(_turns) if seed is None else 0
+        self._seed = _pick(self._turn) if seed is None else _natural(seed, "the seed")
         if self._seed is not None and self._seed >= _SEED_LIMIT:
             raise ValueError("the seed must be from 0 to 2**128 - 1")
         _alive.add(self)
@@ -45,7 +58,7 @@ class Seeder:
     def seed(self) -> int:
         """The seed that was given, picked or loaded."""
         if self._seed is None:
-            self._seed = picking.pick(self._turn)
+            self._seed = _pick(self._turn)
         if self._seed is None:
             raise RuntimeError(
                 "`d9m.Seeder()` cannot reach the other ranks to agree on a seed. Give it one, or call "
@@ -58,7 +71,8 @@ class Seeder:
 
         The global streams differ between ranks, unless `shared` is true.
         """
-        position = (part(task, "the task"), natural(epoch, "the epoch"), _flag(shared))
+        numpy.load()
+        position = (_part(task, "the task"), _natural(epoch, "the epoch"), _flag(shared))
         streams.assign(self._key(("task", *position[:2]), shared), {})
         self._position = position
         self._seed_registered(self._scope())
@@ -72,10 +86,10 @@ class Seeder:
 
         It is a `numpy.random.Generator`, a `random.Random` or a `torch.Generator` on the CPU.
         """
-        if kind not in generators.MAKERS:
+        if kind not in _MAKERS:
             raise ValueError(f"`kind` must be 'numpy', 'random' or 'torch', not {kind!r}")
-        derived = self._key(("generator", *(part(each, "each part of the key") for each in key)), _flag(shared))
-        return generators.MAKERS[kind]((derived, kind))
+        derived = self._key(("generator", *(_part(each, "each part of the key") for each in key)), _flag(shared))
+        return _MAKERS[kind]((derived, kind))
 
     def register(self, generator: T, name: str | None = None, *, shared: bool = False) -> T:
         """Seed `generator` now and at each `reseed`, keep its state in `state_dict`, and return it.
@@ -105,7 +119,7 @@ class Seeder:
         info = data.get_worker_info() if data else None
         # The loader draws `info.seed` for each pass, from a stream that `reseed` has seeded if it was ever called.
         launch = self._launches if self._position is None else info.seed if info else None
-        scope = ("worker", self._scope(), natural(worker_id, "the worker's id"), launch)
+        scope = ("worker", self._scope(), _natural(worker_id, "the worker's id"), launch)
         streams.assign(self._key(scope, False), {})
         self._seed_registered(scope, with_shared=False)
         if info:
@@ -114,6 +128,7 @@ class Seeder:
 
     def state_dict(self) -> dict[str, Any]:
         """The seed, and this rank's global streams and registered generators as they stand, in plain Python values."""
+        numpy.load()
         return state.seal(
             {
                 "seed": self.seed,
@@ -145,11 +160,11 @@ class Seeder:
 
     def lightning_callback(self) -> Any:
         """A callback for Lightning's `Trainer` that reseeds each epoch, and keeps the state in the checkpoints."""
-        return lightning_callback.make(self)
+        return lightning.make(self, state.checked)
 
     def keras_callback(self) -> Any:
         """A callback for Keras's `fit` that reseeds each epoch, the model's random layers and the shuffle included."""
-        return keras_callback.make(self)
+        return callback.make(self)
 
     def __getstate__(self) -> dict[str, Any]:
         self._rank()
@@ -182,7 +197,7 @@ class Seeder:
     def _rank(self) -> int:
         if self._given_rank is not None:
             return self._given_rank
-        if group := ranks.process_group():
+        if group := distributed.process_group():
             self._group_rank = group.get_rank()
         return ranks.from_launcher()[0] if self._group_rank is None else self._group_rank
 
@@ -204,6 +219,48 @@ class Seeder:
 
     def _count_launch(self) -> None:
         self._launches += self._position is None
+
+
+def _pick(turn: int) -> int | None:
+    """Pick a seed that all ranks agree on, and tell it. None if there are other ranks, and no way to reach them yet."""
+    group = distributed.process_group()
+    rank, size = (group.get_rank(), group.get_world_size()) if group else ranks.from_launcher()
+    seed = int.from_bytes(os.urandom(4), "little")
+    if size == 1:
+        if turn == 0:
+            os.environ[_PICKED] = str(seed)
+    elif turn == 0 and _inherited.isdecimal() and not distributed.has_torchruns_store():
+        return int(_inherited)
+    elif group or distributed.has_torchruns_store():
+        seed = int(distributed.agree(f"d9m/seed/{turn}", str(seed)))
+    else:
+        return None
+    if rank == 0:
+        print(f"d9m: picked the seed {seed}. To repeat this run, use `d9m.Seeder({seed})`.", file=sys.stderr)
+    return seed
+
+
+def _part(value: Any, what: str) -> int | str:
+    """Other types have no spelling that is sure to be the same in the next process."""
+    if isinstance(value, str):
+        return str.__str__(value)  # A plain string, for an enum's member and NumPy's strings too.
+    return _integer(value, f"{what} must be an integer or a string")
+
+
+def _natural(value: Any, what: str) -> int:
+    result = _integer(value, f"{what} must be an integer")
+    if result < 0:
+        raise ValueError(f"{what} must not be negative, and is {result}")
+    return result
+
+
+def _integer(value: Any, demand: str) -> int:
+    try:
+        if not isinstance(value, bool):
+            return int(operator.index(value))
+    except TypeError:
+        pass
+    raise TypeError(f"{demand}, not {value!r}")
 
 
 def _flag(shared: bool) -> bool:

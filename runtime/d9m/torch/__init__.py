@@ -6,7 +6,7 @@ Importing this package does not import torch. Using one of its public names does
 import importlib
 from typing import Any
 
-from d9m._core.lazy import submodules as _submodules
+from d9m._core.imports import submodules as _submodules
 
 _submodule = _submodules(__name__, "Tensor", "nn", "sparse")
 

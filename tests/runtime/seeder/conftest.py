@@ -1,22 +1,16 @@
 import os
-import sys
-from contextlib import ExitStack
 from unittest import mock
 
 import pytest
 
-from d9m._adapters.registry import STREAMS
-from d9m._seeder import streams
+from d9m._core import streams
 
 
 @pytest.fixture(autouse=True)
 def leave_no_trace():
     """A Seeder puts nothing back, and other tests need the streams and the import system as they were."""
-    with ExitStack() as undo, mock.patch.dict(os.environ):
-        for name, seed in STREAMS.items():
-            if name in sys.modules:
-                seed(sys.modules[name], 0, undo)
+    streams.push(leave_no_trace, 0)
+    with mock.patch.dict(os.environ):
+        streams._layers[-1].seed = streams._layers[-1].lineage = None
         yield
-    streams._owed.clear()
-    while streams._watcher._watches:
-        streams._watcher.stop()
+    streams.pop(leave_no_trace)

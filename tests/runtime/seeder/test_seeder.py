@@ -15,7 +15,7 @@ from runtime.seeder.training import Noisy
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import d9m
-from d9m._seeder.keys import number
+from d9m._core.keys import number
 
 
 def draws():

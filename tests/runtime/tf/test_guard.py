@@ -1,3 +1,6 @@
+import queue
+import threading
+
 import keras
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ from tensorflow.python.framework.config import is_op_determinism_enabled as is_o
 from tensorflow.python.ops import stateful_random_ops
 
 import d9m
-from d9m._adapters.tf.switches import variables_for
+from d9m._adapters.tf import streams
 
 
 @pytest.fixture(autouse=True)
@@ -147,10 +150,19 @@ def test_a_refusal_that_only_a_gpu_makes_and_no_table_knows_is_converted(message
         raise tf.errors.UnimplementedError(None, None, message)
 
 
-def test_a_kernel_cached_before_the_guard_is_still_refused():
+def test_a_kernel_cached_before_the_first_guard_is_still_refused(monkeypatch):
+    monkeypatch.setattr(streams, "_is_stale", None)
     raw_op()
     with pytest.raises(d9m.NondeterminismError), d9m.guard():
         raw_op()
+
+
+@pytest.mark.parametrize("clock", [tf.timestamp, tf.function(tf.timestamp)], ids=["eager", "traced"])
+def test_a_tabled_op_that_ran_between_two_guards_is_refused(clock):
+    d9m.guard()(tf.ones)(1)
+    clock()
+    with pytest.raises(d9m.NondeterminismError), d9m.guard():
+        clock()
 
 
 def test_a_refusal_in_fit_can_be_caught_inside_the_guard():
@@ -190,23 +202,31 @@ def test_another_error_is_untouched():
         tf.function(lambda x: tf.debugging.check_numerics(x, "nan"))(tf.constant(np.nan))
 
 
-@pytest.mark.parametrize(
-    ("version", "variables"),
-    [
-        ("1.15.5", ["TF_CUDNN_DETERMINISTIC"]),
-        ("2.0.0", ["TF_CUDNN_DETERMINISTIC"]),
-        ("2.4.1", ["TF_DETERMINISTIC_OPS"]),
-        ("2.7.0-rc1", ["TF_DETERMINISTIC_OPS", "TF_CUDNN_USE_FRONTEND"]),
-        ("2.10.0", []),
-    ],
-)
-def test_old_versions_have_only_environment_variables(version, variables):
-    assert variables_for(version) == variables
+def test_a_guard_around_each_step_leaves_the_masks_varying():
+    tf.random.set_seed(0)
+    step = tf.function(lambda: tf.nn.dropout(tf.ones(40), 0.5))
+    assert len({d9m.guard()(step)().numpy().tobytes() for _ in range(4)}) == 4
 
 
-def test_older_versions_have_nothing():
-    with pytest.raises(d9m.NondeterminismError, match=r"1\.2\.1 has no determinism control"):
-        variables_for("1.2.1")
+def test_keras_is_seeded_in_a_thread_that_is_older_than_the_guard():
+    asked, drawn = queue.Queue(), queue.Queue()
+
+    def serve():
+        while asked.get(timeout=60):
+            drawn.put(float(keras.random.normal([])))
+
+    def draws(seed):
+        with d9m.guard(seed):
+            asked.put(True), asked.put(True)
+            return drawn.get(timeout=60), drawn.get(timeout=60), float(keras.random.normal([]))
+
+    threading.Thread(target=serve).start()
+    try:
+        first, again, other = draws(0), draws(0), draws(1)
+    finally:
+        asked.put(False)
+    assert first == again
+    assert len({*first, *other}) == 6
 
 
 @pytest.mark.skipif(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import d9m
+from d9m._adapters import python
 
 
 @pytest.fixture
@@ -15,6 +16,7 @@ def entropy(monkeypatch):
     torch = pytest.importorskip("torch")
     states = random.getstate(), np.random.get_bit_generator(), torch.get_rng_state()
     random.seed()
+    monkeypatch.setattr(python, "_entropy", python.PYTHON.read(random))
     np.random.set_bit_generator(np.random.MT19937())
     torch.default_generator.manual_seed(random.SystemRandom().getrandbits(62) | 2**62)
     for backend in torch.cuda, torch.xpu:

@@ -108,8 +108,14 @@ def test_what_came_before_the_import(run):
         count("Seeder", inside="d9m.Seeder(0).reseed('train')")
     """)
     counts = dict(map(str.split, result.stdout.splitlines()))
-    assert {name: count for name, count in counts.items() if count != "0"} == {"never": "3", "used": "3"}
+    assert {name: count for name, count in counts.items() if count != "0"} == {"never": "2", "used": "2"}
     assert len(counts) == 7
+
+
+@pytest.mark.parametrize(("before", "count"), [("pass", 1), ("random.seed(0)", 0), ("random.random()", 0)])
+def test_pythons_stream_holds_entropy_only_if_nothing_touched_it_before_the_import(run, before, count):
+    result = run(f"import random\n{before}\nimport d9m\nwith d9m.guard():\n    random.random()\n    random.seed(1)")
+    assert result.stderr.count("NondeterminismWarning") == count
 
 
 def test_a_fork_loses_the_programs_seed_but_not_the_guards(run):

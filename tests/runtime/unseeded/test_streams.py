@@ -1,8 +1,6 @@
 """Global streams that nobody seeded, and generators made from entropy."""
 
-import _random
 import copy
-import gc
 import pickle
 import random
 import sys
@@ -13,7 +11,6 @@ import pytest
 from harness import cases
 
 import d9m
-from d9m._unseeded import twister
 
 torch = pytest.importorskip("torch")
 
@@ -211,6 +208,7 @@ def test_the_numbers_are_the_same(entropy):
     assert (first, draws()) == expected
 
 
+@pytest.mark.filterwarnings("ignore::d9m.NondeterminismWarning")
 def test_watched_objects_keep_their_types_and_pickles(entropy):
     bits, plain = np.random.get_bit_generator(), pickle.dumps([random.random, random.seed, np.random.rand])
     functions = {random.random, random.getrandbits, random.seed}  # Numba and torch.compile look them up.
@@ -276,20 +274,6 @@ def test_no_code_of_ours_runs_in_steady_state(entropy, how):
         assert calls_of_ours(step) == 0
 
 
-def test_seeded_generators_cost_no_search_of_the_heap(entropy, monkeypatch):
-    searches, search = [], gc.get_referrers
-    monkeypatch.setattr(gc, "get_referrers", lambda lock: searches.append(lock) or search(lock))
-    with d9m.guard():
-        for seed in range(3):
-            np.random.RandomState(seed).rand()
-            (late := np.random.RandomState()).seed(seed)
-            late.rand()
-        assert not searches
-        for _ in range(3):
-            np.random.RandomState().set_state(late.get_state())
-        assert len(searches) == 1
-
-
 def test_a_warning_made_an_error_leaves_the_stream_usable(entropy):
     with d9m.guard(), warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -316,12 +300,3 @@ def test_a_function_compiles_while_its_streams_are_watched(entropy, whole):
     assert any("PyTorch's global stream" in str(each.message) for each in caught)
     random.setstate(states[0]), own.setstate(states[1]), torch.set_rng_state(states[2])
     assert torch.equal(compiled, step(torch.ones(9), own))
-
-
-def test_a_fresh_twister_shows_how_it_was_seeded():
-    def judge(*seed):
-        return twister.is_fresh_entropy(_random.Random(*seed).getstate())
-
-    source = random.Random(0)
-    assert [bits for bits in range(0, 19000, 333) if judge(source.getrandbits(bits))] == []
-    assert all(judge() for _ in range(20))

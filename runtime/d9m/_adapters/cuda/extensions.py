@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from d9m._adapters.cuda import EXTENSIONS, deferred, launches, libraries, verdicts
+from d9m._adapters.cuda import EXTENSIONS, deferred, launches, libraries, refusers, verdicts
 from d9m._adapters.cuda.libraries import Library
 from d9m._core import patches, report, scopes
 from d9m._core.locks import ForkSafeLock
@@ -162,4 +162,5 @@ def _close() -> None:
     deferred.raise_any()
 
 
+refusers.append(refuses_any)
 atexit.register(_close)  # CUPTI must not call into an interpreter that is shutting down.

@@ -14,7 +14,9 @@ from typing import Any
 
 from d9m._adapters.cuda import TRITON
 from d9m._adapters.cuda import verdicts as judging
-from d9m._core import patches, report
+from d9m._core import patches, report, scopes
+from d9m._core.errors import NondeterminismError, NondeterminismWarning
+from d9m._core.messages import Place
 from d9m._core.uncompiled import uncompiled
 from d9m._kernels import images, ptx
 from d9m._kernels.images import CLEAN, Verdict
@@ -27,6 +29,7 @@ _verdicts: dict[int, Verdict] = {}  # By the id of a living kernel. A lookup cos
 
 class _Thread(threading.local):
     in_inductor = False  # The launch has been judged, though Inductor may now pass it to Triton.
+    launch: tuple[str, Place] | None = None  # An interpreted kernel's name and place, until it has been reported.
 
 
 _thread = _Thread()
@@ -160,3 +163,42 @@ def _read_ptx(text: str, source: str | None) -> Verdict:
     reductions = re.findall(r"descriptor_reduce\b.*", source or "")
     integers = bool(reductions) and all(map(_INTEGER_REDUCTION.search, reductions))
     return Verdict(ptx.suspects(text, float_tensor_maps=not integers))
+
+
+def watch_interpreter(interpreter: ModuleType, undo: ExitStack) -> None:
+    """Preview the audit under `TRITON_INTERPRET=1`. Nothing is compiled then, so look at the atomics as they run."""
+    float_add = interpreter._ir.ATOMIC_OP.FADD
+
+    def around(atomic: Callable[..., Any]) -> Callable[..., Any]:
+        def audited(self: Any, operation: Any, *args: Any, **kwargs: Any) -> Any:
+            if _thread.launch is not None and operation == float_add:
+                (name, place), _thread.launch = _thread.launch, None
+                judging.launched(name, "`atomic_add`", place)
+            return atomic(self, operation, *args, **kwargs)
+
+        return audited
+
+    patches.wrap(interpreter.GridExecutor, "__call__", _naming, undo)
+    patches.wrap(interpreter.InterpreterBuilder, "create_atomic_rmw", around, undo)
+
+
+def _naming(launch: Callable[..., Any]) -> Callable[..., Any]:
+    def named(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        place = report.locate()
+        scope = scopes.current(place.thread)
+        if scope is None or not scope.policy.preview:
+            return launch(self, *args, **kwargs)
+        _thread.launch = self.fn.__name__, place
+        try:
+            return launch(self, *args, **kwargs)
+        except Exception as error:
+            ours: BaseException | None = error  # The interpreter wraps an error once for each device function.
+            while ours is not None and not isinstance(ours, NondeterminismError | NondeterminismWarning):
+                ours = ours.__cause__
+            if ours is None:
+                raise
+        finally:
+            _thread.launch = None
+        raise ours
+
+    return named

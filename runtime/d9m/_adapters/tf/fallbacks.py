@@ -14,10 +14,10 @@ from tensorflow.python.ops import image_ops_impl, nn_ops, stateful_random_ops
 
 from d9m._adapters.tf import origins, refusals, verdicts
 from d9m._adapters.tf.hazards import TIMESTAMP, XLA_POOL, Hazard, offence_of
-from d9m._core import report, tables
-from d9m._core.wrappers import Function, patch_exported, patch_op
+from d9m._core import draws, report, tables
+from d9m._core.patches import Function
 from d9m._ops.tf import windows
-from d9m._ops.tf.kernel import Call, reader
+from d9m._ops.tf.kernel import Call, patch_exported, patch_op, reader
 
 
 def excuse(undo: ExitStack) -> None:
@@ -96,4 +96,4 @@ def _with_any_generator(native: Function) -> Any:
 
 
 def _entropy() -> int:
-    return 1 + secrets.randbits(30)
+    return 1 + (draws.take(30) or secrets.randbits(30))

@@ -1,20 +1,94 @@
-"""Find the hazardous ops that a graph will run, whenever it was traced or wherever it was loaded from."""
+"""Find the hazardous ops that a graph will run, whenever it was traced or wherever it was loaded from.
+
+A graph is checked each time that it is about to run, and read only the first time.
+"""
 
 import functools
+import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
+import tensorflow as tf
+from tensorflow.python.client import session
+from tensorflow.python.data.ops import structured_function
+from tensorflow.python.eager import context, function
 from tensorflow.python.framework import op_def_registry
 
-from d9m._adapters.tf import origins
+from d9m._adapters.tf import origins, streams, verdicts
 from d9m._adapters.tf.hazards import BY_OP, Hazard, Kernels
 from d9m._adapters.tf.verdicts import Suspect
+from d9m._core.options import Policy
+from d9m._core.patches import Function, wrap
 from d9m._ops.tf.kernel import Call, reader
 
 _XLA = "_XlaMustCompile"
 _KEY = "_d9m_suspect"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+
+_in_functions: weakref.WeakKeyDictionary[Any, list[Suspect]] = weakref.WeakKeyDictionary()
+_in_sessions: weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], list[Suspect]]] = weakref.WeakKeyDictionary()
+
+
+def check(undo: ExitStack) -> None:
+    wrap(function.ConcreteFunction, "_call_flat", _around_call, undo)
+    wrap(structured_function.StructuredFunctionWrapper, "__init__", _around_pipeline_step, undo)
+    wrap(session.BaseSession, "_do_run", _around_session, undo)
+
+
+def _around_call(native: Function) -> Function:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not tf.executing_eagerly() or not (suspects := _suspects_in(self)):
+            return native(self, *args, **kwargs)
+        return _run(suspects, context.context().device_name, functools.partial(native, self, *args, **kwargs))
+
+    return call
+
+
+def _around_pipeline_step(native: Function) -> Function:
+    """A dataset runs its functions on the CPU, and calls no Python to do so."""
+
+    def make(self: Any, *args: Any, **kwargs: Any) -> None:
+        native(self, *args, **kwargs)
+        if tf.executing_eagerly() and isinstance(self.function, function.ConcreteFunction):
+            _judge(_suspects_in(self.function), "CPU")
+
+    return make
+
+
+def _around_session(native: Function) -> Function:
+    def run(self: Any, handle: Any, targets: Sequence[Any], fetches: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        known, key = _in_sessions.setdefault(self, {}), tuple(map(id, [*targets, *fetches]))
+        if key not in known:
+            known[key] = list(_reached(fetches, targets))
+        return _run(known[key], "", functools.partial(native, self, handle, targets, fetches, *args, **kwargs))
+
+    return run
+
+
+def _suspects_in(concrete: Any) -> list[Suspect]:
+    suspects = _in_functions.get(concrete)
+    if suspects is None:
+        suspects = _in_functions[concrete] = list(_suspects_of_function(concrete))
+    return suspects
+
+
+def _judge(suspects: Sequence[Suspect], device: str) -> None:
+    if options := verdicts.policy():
+        for suspect in suspects:
+            verdicts.judge(suspect, device, options)
+
+
+def _run(suspects: Sequence[Suspect], device: str, run: Callable[[], Any]) -> Any:
+    _judge(suspects, device)
+    reached = (verdicts.reached(each.hazards, each.device or device, Policy()) for each in suspects if not each.moved)
+    try:
+        return streams.freshly([each.op for hazards in reached for each in hazards if each.refusal], run)
+    except tf.errors.OpError as error:
+        for suspect in suspects:
+            verdicts.blame(suspect, device, error)
+        raise
 
 
 def met_by(op: Any, hazards: Iterable[Hazard]) -> list[Hazard]:
@@ -26,12 +100,12 @@ def note(op: Any, suspect: Suspect) -> None:
     setattr(op, _KEY, suspect)
 
 
-def suspects_of_function(concrete: Any) -> Iterator[Suspect]:
+def _suspects_of_function(concrete: Any) -> Iterator[Suspect]:
     compiled = concrete._attrs.get(_XLA)  # A loaded function has it as a protocol buffer.
-    return suspects(concrete.graph.outputs, concrete.graph.control_outputs, bool(getattr(compiled, "b", compiled)))
+    return _reached(concrete.graph.outputs, concrete.graph.control_outputs, bool(getattr(compiled, "b", compiled)))
 
 
-def suspects(outputs: Sequence[Any], targets: Sequence[Any], compiled: bool = False) -> Iterator[Suspect]:
+def _reached(outputs: Sequence[Any], targets: Sequence[Any], compiled: bool = False) -> Iterator[Suspect]:
     """Those among the ops that `targets` and the tensors `outputs` need, and in the functions that they call."""
     for op, used in _needed(outputs, targets).items():
         if op.type in BY_OP:
@@ -40,7 +114,7 @@ def suspects(outputs: Sequence[Any], targets: Sequence[Any], compiled: bool = Fa
             device = "CPU" if "Dataset" in op.type else op.device
             for graph in _callees(op, name):
                 wanted = [graph.outputs[index] for index in sorted(used)] if op.type in _CALLS else graph.outputs
-                for each in suspects(wanted, graph.control_outputs, compiled or _is_compiled(op)):
+                for each in _reached(wanted, graph.control_outputs, compiled or _is_compiled(op)):
                     yield each._replace(device=each.device or device)
 
 
@@ -73,10 +147,10 @@ def _function_attributes(op_type: str) -> list[str]:
 def _callees(op: Any, attribute: str) -> Iterator[Any]:
     value = op.get_attr(attribute)
     for each in value if isinstance(value, list) else [value]:
-        graph, function = op.graph, None
-        while graph is not None and (function := graph._get_function(each.name)) is None:
+        graph, found = op.graph, None
+        while graph is not None and (found := graph._get_function(each.name)) is None:
             graph = getattr(graph, "outer_graph", None)
-        if hasattr(callee := getattr(function, "graph", None), "control_outputs"):
+        if hasattr(callee := getattr(found, "graph", None), "control_outputs"):
             yield callee
 
 

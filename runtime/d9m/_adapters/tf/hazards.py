@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from d9m._adapters.tf import refusals
-from d9m._adapters.tf.versions import release
 from d9m._core import tables
 from d9m._core.errors import Offence
+from d9m._core.imports import release
 
 if TYPE_CHECKING:
     from d9m._ops.tf.kernel import Call

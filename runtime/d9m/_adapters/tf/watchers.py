@@ -9,12 +9,14 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
 from tensorflow.python.ops.parallel_for import pfor
+from tensorflow.python.util import _pywrap_determinism
 
-from d9m._adapters.tf import graphs, origins, verdicts
+from d9m._adapters.tf import graphs, origins, streams, verdicts
 from d9m._adapters.tf.hazards import BY_OP, HAZARDS, Hazard, Kernels, offence_of
 from d9m._core import report
-from d9m._core.wrappers import Function, patch, patch_op
-from d9m._ops.tf.kernel import call_of, is_dispatched
+from d9m._core.options import Policy
+from d9m._core.patches import Function, wrap
+from d9m._ops.tf.kernel import call_of, is_dispatched, patch_op
 from d9m._ops.tf.tensors import under_xla
 
 _CPU = "/device:CPU:0"
@@ -24,7 +26,7 @@ def check_ops(undo: ExitStack) -> None:
     for op, hazards in BY_OP.items():
         if hazards[0].watched:
             patch_op(op, functools.partial(_checking, hazards), undo, innermost=True)
-    patch(pfor, "_create_op", _checking_copies, undo)
+    wrap(pfor, "_create_op", _checking_copies, undo)
 
 
 def note_forward_ops(undo: ExitStack) -> None:
@@ -36,9 +38,17 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
     """The op goes first, so that bad arguments get TensorFlow's own error."""
     eager = [hazard for hazard in hazards if hazard.kernels is not Kernels.XLA]
 
+    def is_foretold(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if not tf.executing_eagerly() or is_dispatched(_first(result)):
+            return False
+        reached = verdicts.reached(eager, context.context().device_name, Policy())
+        return any(each.refusal and each.when(call_of(each.op, native, args, kwargs)) for each in reached)
+
     def checked(*args: Any, **kwargs: Any) -> Any:
         try:
             result = native(*args, **kwargs)
+            if streams.is_stale() and is_foretold(result, args, kwargs):
+                streams.freshly([eager[0].op], lambda: native(*args, **kwargs))
         except tf.errors.OpError as error:
             hazard = next((each for each in eager if each.refusal and each.refusal in error.message), None)
             if hazard is None:
@@ -105,3 +115,24 @@ def _noting(op: str, native: Function) -> Function:
 
 def _first(result: Any) -> Any:
     return result[0] if isinstance(result, tuple | list) else result
+
+
+def hold(undo: ExitStack) -> None:
+    """This is under `disable_op_determinism`, which callers may have imported by name."""
+    wrap(_pywrap_determinism, "enable", _keeping_on, undo)
+
+
+def _keeping_on(enable: Function) -> Function:
+    def keep(on: bool) -> None:
+        if on:
+            enable(on)
+            return
+        report.caution(
+            "this line turns op determinism off, and the guard has kept the switch as it was",
+            "Without it, many GPU kernels add in no fixed order.",
+            "Remove this call. To accept one op that varies, use `guard(allow=[...])`.",
+            origins.here(),
+            topic="switch",
+        )
+
+    return keep

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from d9m._adapters.torch import checks
+from d9m._core import report
 from d9m._core.uncompiled import uncompiled
 from d9m._ops.torch import routes
 from d9m._ops.torch.dropin import TYPED_BY_OUT, Op, write
@@ -102,8 +103,11 @@ def _adapt(op: Any, slot: _Slot, original: Any) -> Op:
         for kernel in slot.kernels[-1:]:
             if (policy := checks.policy()) and policy.substitute:
                 with torch.no_grad(), torch._C._DisableAutocast():  # Both have had their turn.
-                    if (result := serve(kernel, args, dict(kwargs))) is not NotImplemented:
-                        return result
+                    try:
+                        if (result := serve(kernel, args, dict(kwargs))) is not NotImplemented:
+                            return result
+                    except (AttributeError, ImportError) as error:  # Torch's kernel is then judged as any other.
+                        report.unchecked(f"its replacement of `{name}`", f"this release of `torch` gave {error!r}")
         for watcher in slot.watchers[-1:]:
             return watcher(lambda: original.call_boxed(keys, *args, **kwargs), args, kwargs)
         return original.call_boxed(keys, *args, **kwargs)

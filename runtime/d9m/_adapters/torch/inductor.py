@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from d9m._core import report, scopes
+from d9m._core import scopes
 from d9m._core.patches import wrap
 
 _UNTIMED = {
@@ -41,25 +41,18 @@ _compiling = ContextVar("compiling", default=False)
 
 def untime_options(module: ModuleType, undo: ExitStack) -> None:
     """Override the options of each compilation, since `mode` and `options` would override global settings."""
-    compile_fx = getattr(module, "compile_fx", None)
-    if compile_fx is not None and "config_patches" in inspect.signature(compile_fx).parameters:
-        wrap(module, "compile_fx", _untimed, undo)
-    else:
-        _unknown()
+    if "config_patches" not in inspect.signature(module.compile_fx).parameters:
+        raise TypeError("`compile_fx` takes no `config_patches`")
+    wrap(module, "compile_fx", _untimed, undo)
 
 
 def pin_launchers(module: ModuleType, undo: ExitStack) -> None:
-    tuner = getattr(module, "CachingAutotuner", None)
-    if hasattr(tuner, "benchmark_all_configs"):
-        wrap(tuner, "benchmark_all_configs", lambda _: _rank_launchers, undo)
-    else:
-        _unknown()
+    wrap(module.CachingAutotuner, "benchmark_all_configs", lambda _: _rank_launchers, undo)
 
 
 def pin_algorithms(module: ModuleType, undo: ExitStack) -> None:
     """A few products have several implementations even without `max_autotune`."""
-    selector = getattr(module, "AlgorithmSelectorCache", None)
-    if selector is None or hasattr(sys.modules["torch._inductor.config"], "deterministic"):
+    if hasattr(sys.modules["torch._inductor.config"], "deterministic"):
         return
 
     def around(select: Callable[..., Any]) -> Callable[..., Any]:
@@ -70,7 +63,7 @@ def pin_algorithms(module: ModuleType, undo: ExitStack) -> None:
 
         return select_first
 
-    wrap(selector, "__call__", around, undo)
+    wrap(module.AlgorithmSelectorCache, "__call__", around, undo)
 
 
 def _untimed(compile_fx: Callable[..., Any]) -> Callable[..., Any]:
@@ -110,7 +103,3 @@ def _rank_launchers(tuner: Any, /, *args: Any, **kwargs: Any) -> dict[Any, float
     limit = float("inf") if getattr(tuner, "custom_kernel", False) else _MOST_SPILLS
     ordered = sorted(tuner.launchers, key=lambda launcher: (getattr(launcher, "n_spills", 0) or 0) > limit)
     return {launcher: float(place) for place, launcher in enumerate(ordered)}
-
-
-def _unknown() -> None:
-    report.unchecked("Inductor's autotuning", "the guard does not know the tuner of this version of PyTorch")

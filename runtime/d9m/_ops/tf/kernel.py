@@ -7,6 +7,7 @@ op. They look that function up in its module on each call, so that is where a re
 
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,12 +17,8 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry, ops
 from tensorflow.python.util import tf_decorator
 
-from d9m._core.locks import ForkSafeLock
-from d9m._core.patches import set_item
-from d9m._core.wrappers import Function as Function
-from d9m._core.wrappers import patch
-
-_lock = ForkSafeLock()
+from d9m._core.patches import Around, lock, set_item, wrap
+from d9m._core.patches import Function as Function
 
 
 class _Thread(threading.local):
@@ -64,16 +61,16 @@ class Kernel:
 
     @contextmanager
     def _installed(self, everywhere: bool) -> Iterator[None]:
-        with _lock:
+        with lock:
             if not self._users:
                 for owner in self._owners:
-                    patch(owner, self._name, self._around, self._undo)
+                    wrap(owner, self._name, self._around, self._undo)
             self._users += 1
             self._everywhere += everywhere
         try:
             yield
         finally:
-            with _lock:
+            with lock:
                 self._users -= 1
                 self._everywhere -= everywhere
                 if not self._users:
@@ -213,3 +210,39 @@ def reader(op: str, given: Callable[[str], Any]) -> Callable[[str], Any]:
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def patch_exported(function: Function, around: Around, undo: ExitStack, *, innermost: bool = False) -> None:
+    """Patch a function in each module that holds it, public or private."""
+    for owner, name in _homes(function.__module__, function.__name__):
+        wrap(owner, name, around, undo, innermost=innermost)
+
+
+def patch_op(op: str, around: Around, undo: ExitStack, *, innermost: bool = False) -> None:
+    """Patch the generated function that runs an op, and its copy in `tf.raw_ops`."""
+    raw = getattr(tf.raw_ops, op)
+    patch_exported(raw, around, undo, innermost=innermost)
+    for owner, name in _public_homes((f"raw_ops.{op}",), (f"raw_ops.{op}",)):
+        wrap(owner, name, around, undo, innermost=innermost)
+
+
+@functools.cache
+def _homes(module: str, name: str) -> list[tuple[object, str]]:
+    """TensorFlow's modules of ops import each other with `*`."""
+    function = inspect.unwrap(getattr(sys.modules[module], name))
+    holders = {module, *(each for each in list(sys.modules) if each.startswith("tensorflow.python.ops."))}
+    private = [
+        sys.modules[each] for each in holders if inspect.unwrap(vars(sys.modules[each]).get(name, id)) is function
+    ]
+    exported = (tuple(getattr(function, each, ())) for each in ("_tf_api_names", "_tf_api_names_v1"))
+    return [*((owner, name) for owner in private), *_public_homes(*exported)]
+
+
+@functools.cache
+def _public_homes(paths: tuple[str, ...], v1_paths: tuple[str, ...]) -> list[tuple[object, str]]:
+    homes = {}
+    for root, exported in (tf, paths), (tf.compat.v2, paths), (tf.compat.v1, v1_paths):
+        for *modules, name in (path.split(".") for path in exported):
+            owner: object = functools.reduce(getattr, modules, root)
+            homes[id(owner), name] = owner, name
+    return list(homes.values())

@@ -2,7 +2,5 @@
 
 import torch
 
-from d9m._adapters.torch.versions import FLOOR, is_recent
-
-if not is_recent(torch):
-    raise ImportError(f"the ops in `d9m.torch` need PyTorch {FLOOR} or later, and this is {torch.__version__}")
+if not hasattr(getattr(torch, "library", None), "get_kernel"):
+    raise ImportError(f"the ops in `d9m.torch` need PyTorch 2.9 or later, and this is {torch.__version__}")

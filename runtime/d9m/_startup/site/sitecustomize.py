@@ -24,7 +24,7 @@ class _Borrowed:
         spec = next(filter(None, (each.find_spec(name, None) for each in later if hasattr(each, "find_spec"))), None)
         if spec is not None and spec.origin == self._modules[name].__file__:
             # Making an extension's module again would initialise it again.
-            spec.loader.create_module, spec.loader.exec_module = lambda _: None, lambda _: self._give_back(name)
+            vars(spec.loader).update(create_module=lambda _: None, exec_module=lambda _: self._give_back(name))
         return spec
 
     def _give_back(self, package):

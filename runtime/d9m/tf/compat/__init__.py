@@ -1,5 +1,5 @@
 """Deterministic equivalents for `tf.compat`."""
 
-from d9m._core.lazy import submodules
+from d9m._core.imports import submodules
 
 __getattr__ = submodules(__name__, "v1")

@@ -1,1 +1,0 @@
-"""The adapter for the standard library."""

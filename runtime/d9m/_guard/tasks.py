@@ -1,0 +1,201 @@
+"""Key each thread by the order of starting, and each task of a pool by the order of submission.
+
+In a worker process, the key seeds every stream. In a thread it serves only what would have taken entropy, since the
+global streams belong to all threads.
+"""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from types import ModuleType
+from typing import Any
+
+from d9m._core import draws, report, scopes, streams
+from d9m._core.keys import Key, Lineage, number
+from d9m._core.options import Policy
+from d9m._core.patches import Function, Patch, fail_safe, wrap
+from d9m._guard import process
+
+_spared: frozenset[str] = frozenset()  # In a worker: the streams that the pool's initializer has seeded.
+_sharing: dict[str, draws.Sharing] = {}
+_seeded: list[ExitStack] = []  # The undo of the patch on threads, while it is in place.
+
+
+class _Task:
+    """A function with its key. One that is pickled is on its way to another process."""
+
+    def __init__(self, function: Function, key: Key, parent: Lineage, policy: Policy) -> None:
+        self._function, self._key, self._parent, self._policy = function, key, parent, policy
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with Lineage(self._key, self._parent).running():
+            return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (_in_worker, self._function, self._key, self._policy)
+
+
+def _in_worker(function: Function, key: Key, policy: Policy, /, *args: Any, **kwargs: Any) -> Any:
+    with ExitStack() as stack:
+        if not scopes.OPEN:  # This worker is older than the guard, or is joblib's and will outlive it.
+            stack.callback(process.close_scope, process.open_scope(number(key, 32), policy))
+        process.inherit(key, _spared)
+        return function(*args, **kwargs)
+
+
+def _tasks(in_threads: bool) -> Callable[[Function, int], Function]:
+    """For one submission, what makes a task of a function and its place."""
+    parent, scope = streams.lineage(), scopes.current()
+    if parent is None or scope is None:
+        return lambda function, place: function
+    if in_threads:
+        _thread_begins(parent)
+    key = parent.next("task")
+    return lambda function, place: _Task(function, (key, place), parent, scope.policy)
+
+
+def _thread_begins(parent: Lineage) -> None:
+    for undo in _seeded if parent.thread is parent.root.thread else ():
+        with fail_safe(undo):
+            for stream, module in streams.imported():
+                if stream.module not in _sharing:
+                    _sharing[stream.module] = draws.Sharing(stream, module, undo)
+                _sharing[stream.module].thread_begins()
+
+
+def _reach_threads(module: ModuleType, undo: ExitStack) -> None:
+    def around(original: Function) -> Function:
+        def start(thread: threading.Thread, *args: Any, **kwargs: Any) -> Any:
+            if thread.ident is None and (parent := streams.lineage()):
+                Lineage(parent.next("thread"), parent).hand_to(thread)
+                if draws.cause():
+                    _thread_begins(parent)
+            return original(thread, *args, **kwargs)
+
+        return start
+
+    wrap(threading.Thread, "start", around, undo)
+
+
+def _hear_threads(module: ModuleType, undo: ExitStack) -> None:
+    _seeded.append(undo)
+    undo.callback(_seeded.clear)
+    undo.callback(_sharing.clear)
+
+
+def _is_threaded(pool: object) -> bool:
+    return any(base.__name__.startswith("ThreadPool") for base in type(pool).__mro__)
+
+
+def _around_submit(submit: Function) -> Function:
+    def keyed(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        make = _tasks(_is_threaded(pool))
+        if args:
+            return submit(pool, make(args[0], 0), *args[1:], **kwargs)
+        return submit(
+            pool, **{name: make(each, 0) if name in ("func", "fn") else each for name, each in kwargs.items()}
+        )
+
+    return keyed
+
+
+def _around_map(is_starred: bool, map_: Function) -> Function:
+    """Each item is a task, so that the size of the chunks does not matter."""
+
+    def keyed(pool: Any, /, func: Function, iterable: Any, *args: Any, **kwargs: Any) -> Any:
+        make = _tasks(_is_threaded(pool))
+        pairs = ((make(func, place), item) for place, item in enumerate(iterable))
+        return map_(pool, _apply_starred if is_starred else _apply, pairs, *args, **kwargs)
+
+    return keyed
+
+
+def _apply(pair: tuple[Function, Any]) -> Any:
+    return pair[0](pair[1])
+
+
+def _apply_starred(function: Function, args: Any) -> Any:
+    return function(*args)
+
+
+def _around_start(start: Function) -> Function:
+    signature = inspect.signature(start)
+
+    def __init__(*args: Any, **kwargs: Any) -> None:
+        call = signature.bind(*args, **kwargs)
+        if callable(initializer := call.arguments.get("initializer")) and not _is_threaded(args[0]):
+            is_alone = 1 in (call.arguments.get("processes"), call.arguments.get("max_workers"))
+            call.arguments["initializer"] = functools.partial(_initialise, initializer, is_alone)
+        start(*call.args, **call.kwargs)
+
+    return __init__
+
+
+def _initialise(initializer: Function, is_alone: bool, /, *args: Any) -> None:
+    """A seed that the program gives its workers wins over the tasks' own."""
+    global _spared
+    before, lineage = streams.read(), streams.root()
+    initializer(*args)
+    after = streams.read()
+    if lineage is streams.root() and lineage is not None and lineage.has_given("entropy"):
+        return  # A bare `seed()` asks only that the workers differ.
+    judged = (each for each, _ in streams.imported() if each.name in before and each.name in after)
+    seeded = [
+        each for each in judged if each.kind.follows and not each.kind.follows(before[each.name], after[each.name])
+    ]
+    _spared = frozenset(each.module for each in seeded)
+    if seeded and not is_alone:
+        report.caution(
+            f"a pool's initializer seeds {seeded[0].title}'s global stream, so the guard cannot seed it for each task",
+            "Tasks fall to workers by chance, and each goes on from where its worker's last task stopped",
+            "Remove the seed from the initializer, or seed in each task",
+        )
+
+
+def _reach_pool(module: ModuleType, undo: ExitStack) -> None:
+    wrap(module.Pool, "__init__", _around_start, undo)
+    wrap(module.Pool, "apply_async", _around_submit, undo)
+    for name in "map", "map_async", "imap", "imap_unordered", "starmap", "starmap_async":
+        wrap(module.Pool, name, functools.partial(_around_map, name.startswith("star")), undo)
+
+
+def _reach_executor(module: ModuleType, undo: ExitStack) -> None:
+    wrap(module.ProcessPoolExecutor, "__init__", _around_start, undo)
+    wrap(module.ProcessPoolExecutor, "submit", _around_submit, undo)
+
+
+def _reach_thread_executor(module: ModuleType, undo: ExitStack) -> None:
+    wrap(module.ThreadPoolExecutor, "submit", _around_submit, undo)
+
+
+def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
+    """It batches tasks by how long they take, so they are keyed before that."""
+
+    def around(run: Function) -> Function:
+        def __call__(parallel: Any, iterable: Any) -> Any:
+            if not type(parallel._backend).__module__.startswith("joblib._parallel_backends"):
+                report.unchecked("the seeds of joblib's tasks", "their backend may run them where there is no d9m")
+                return run(parallel, iterable)
+            make = _tasks(False)
+            tasks: Iterator[Any] = ((make(task[0], place), *task[1:]) for place, task in enumerate(iterable))
+            return run(parallel, list(tasks) if hasattr(iterable, "__len__") else tasks)
+
+        return __call__
+
+    wrap(module.Parallel, "__call__", around, undo)
+
+
+_patch = functools.partial(Patch, covers="the seeds of a pool's tasks", wanted=lambda _: streams.root() is not None)
+PATCHES = [
+    _patch("sys", _reach_threads, covers="the generators that threads make"),
+    _patch("sys", _hear_threads, covers="threads that share a stream"),
+    _patch("multiprocessing.pool", _reach_pool),
+    _patch("multiprocess.pool", _reach_pool),
+    _patch("concurrent.futures.process", _reach_executor),
+    _patch("concurrent.futures.thread", _reach_thread_executor),
+    _patch("loky.process_executor", _reach_executor),
+    _patch("joblib.externals.loky.process_executor", _reach_executor, optional=True),
+    _patch("joblib", _reach_joblib, tried="joblib 1.6"),
+]

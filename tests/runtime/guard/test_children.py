@@ -1,0 +1,99 @@
+"""Child processes and the tasks of pools get streams of their own, which repeat."""
+
+import ast
+import multiprocessing
+import os
+import random
+
+import pytest
+
+DRAW = "print(random.random(), np.random.rand(), np.random.default_rng().random(), flush=True)"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fork and a shell")
+def test_each_kind_of_child(run, tmp_path):
+    (tmp_path / "child.py").write_text(f"import random, numpy as np\n{DRAW}\n")
+    source = f"""
+        import multiprocessing, os, random, subprocess, sys, numpy as np, d9m
+
+        def draw():
+            {DRAW}
+
+        if __name__ == "__main__":
+            if sys.argv[1] == "guarded":
+                d9m.enable(0)
+            if sys.argv[2:]:
+                subprocess.run(["true"])  # As a compiler is, which only a cold run needs.
+            for method in "fork", "fork", "spawn":
+                (child := multiprocessing.get_context(method).Process(target=draw)).start()
+                child.join(60)
+            subprocess.run([sys.executable, "child.py"])
+            subprocess.run([sys.executable, "child.py"], env={{"PYTHONPATH": "elsewhere"}})
+            os.system(sys.executable + " child.py")
+            draw()
+    """
+    first = run(source, "guarded").stdout.split()
+    assert len(set(first)) == 21
+    assert float(first[-3]) == random.Random(0).random()
+    assert run(source, "guarded", "cold").stdout.split() == first
+    assert set(run(source, "plain").stdout.split()).isdisjoint(first)
+
+
+POOLS = """
+    import multiprocessing, random, sys, numpy as np, d9m
+    from concurrent.futures import ProcessPoolExecutor
+    from joblib import Parallel, delayed
+
+    def draw(*_):
+        return random.random(), float(np.random.rand()), float(np.random.default_rng().random())
+
+    def own(seed):
+        random.seed(seed)
+        return random.random()
+
+    if __name__ == "__main__":
+        workers, context = int(sys.argv[1]), multiprocessing.get_context(sys.argv[2])
+        with context.Pool(workers) as older, d9m.guard(0):
+            drawn = older.map(draw, range(8))
+            with context.Pool(workers, initializer=np.random.seed) as pool:
+                drawn += pool.map(draw, range(9)) + pool.starmap(draw, [(1, 2)] * 4) + [pool.apply(draw)]
+                drawn += pool.imap(draw, iter(range(4)), chunksize=workers)
+                assert pool.map(own, [5, 5]) == [random.Random(5).random()] * 2
+            with ProcessPoolExecutor(workers, context) as pool:
+                drawn += pool.map(draw, range(4))
+            drawn += Parallel(workers + 1)(delayed(draw)() for _ in range(40))
+            assert Parallel(1)([delayed(draw)()])[0][0] == random.Random(0).random()
+        print(drawn)
+"""
+
+
+def test_a_task_is_seeded_by_its_place_whichever_worker_takes_it(run):
+    methods = multiprocessing.get_all_start_methods()
+    first, second = run(POOLS, "1", "spawn"), run(POOLS, "2", methods[0])
+    assert first.stdout == second.stdout
+    assert first.stderr == second.stderr == ""
+    assert len({number for task in ast.literal_eval(first.stdout) for number in task}) == 3 * 70
+
+
+def test_the_seed_of_an_initializer_wins_and_is_reported_where_workers_race(run):
+    result = run("""
+        import multiprocessing, random, sys, d9m
+
+        def draw(_):
+            return random.random()
+
+        def seed():
+            random.seed(7)
+
+        if __name__ == "__main__":
+            d9m.enable(0)
+            expected = random.Random(7)
+            with multiprocessing.Pool(1, seed) as pool:
+                assert pool.map(draw, range(3)) == [expected.random() for _ in range(3)]
+            print("several", file=sys.stderr, flush=True)
+            with multiprocessing.Pool(2, seed) as pool:
+                pool.map(draw, range(3))
+    """)
+    alone, several = result.stderr.split("several\n")
+    assert alone == ""
+    assert "a pool's initializer seeds Python's global stream" in several

@@ -1,0 +1,126 @@
+"""Under a seed, what would take entropy repeats, and ids and secrets do not."""
+
+import random
+import secrets
+import ssl
+import tempfile
+import threading
+import uuid
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from random import seed as seed_by_name
+
+import numpy as np
+import pytest
+import torch
+
+import d9m
+
+pytestmark = pytest.mark.filterwarnings("error::d9m.NondeterminismWarning")
+
+
+def environment():
+    made = pytest.importorskip("gymnasium").make("CartPole-v1")
+    return made.reset()[0].tobytes(), made.observation_space.sample().tobytes()
+
+
+def trial():
+    return pytest.importorskip("optuna").create_study().ask().suggest_float("rate", 0, 1)
+
+
+def in_threads():
+    with ThreadPoolExecutor(3) as pool:
+        return tuple(pool.map(lambda _: np.random.default_rng().random(), range(6)))
+
+
+SOURCES = {
+    "default_rng": lambda: np.random.default_rng().random(),
+    "RandomState": lambda: np.random.RandomState().rand(),
+    "Philox": lambda: np.random.Philox().random_raw(),
+    "SeedSequence": lambda: np.random.SeedSequence().entropy,
+    "Random": lambda: random.Random().random(),
+    "a subclass": lambda: type("Own", (random.Random,), {})().random(),
+    "random.seed": lambda: (seed_by_name(), random.random()),
+    "np.random.seed": lambda: (np.random.seed(), np.random.rand()),
+    "torch.seed": lambda: (torch.seed(), torch.rand(1).item()),
+    "Gymnasium": environment,
+    "Optuna": trial,
+    "threads": in_threads,
+}
+
+
+@pytest.mark.parametrize("draw", SOURCES.values(), ids=SOURCES)
+def test_entropy_follows_from_the_seed(draw):
+    def twice(seed):
+        with d9m.guard(seed):
+            return draw(), draw()
+
+    assert twice(0) == twice(0)
+    assert len({*twice(0), *twice(1), draw(), draw()}) == 6
+
+
+def temporary_name():
+    return next(tempfile._RandomNameSequence())
+
+
+@pytest.mark.parametrize(
+    "make", [uuid.uuid4, secrets.token_hex, random.SystemRandom().random, temporary_name, lambda: ssl.RAND_bytes(16)]
+)
+def test_ids_and_secrets_stay_random(make):
+    assert d9m.guard(0)(make)() != d9m.guard(0)(make)()
+
+
+def test_the_programs_seeds_and_the_global_streams_are_untouched():
+    def own():
+        return random.Random(5).random(), np.random.default_rng(5).random(), np.random.RandomState(5).rand()
+
+    with d9m.guard(3):
+        inside = own()
+        random.Random(), np.random.default_rng()
+        assert (random.random(), np.random.rand()) == (random.Random(3).random(), np.random.RandomState(3).rand())
+    assert inside == own()
+
+
+def test_a_seeders_task_restarts_the_derived_seeds():
+    def second_epoch(made_before):
+        with d9m.guard(0):
+            [np.random.default_rng() for _ in range(made_before)]
+            d9m.Seeder(1).reseed("train", 2)
+            return np.random.default_rng().random()
+
+    assert second_epoch(0) == second_epoch(3)
+
+
+def test_numba_is_seeded_and_put_back():
+    draw = pytest.importorskip("numba").njit(lambda: (np.random.rand(), random.random()))
+    first, outside = d9m.guard(0)(draw)(), draw()
+    assert d9m.guard(0)(draw)() == first
+    assert len({*first, *outside, *draw(), *d9m.guard(1)(draw)(), np.random.RandomState(0).rand()}) == 9
+
+
+GLOBAL = {"Python": lambda: random.random(), "NumPy": lambda: np.random.rand(), "PyTorch": lambda: torch.rand(1)}
+
+
+@pytest.mark.parametrize(("title", "draw"), GLOBAL.items(), ids=GLOBAL)
+def test_threads_that_share_a_stream_are_reported(title, draw):
+    both = threading.Barrier(2, timeout=60)
+    with warnings.catch_warnings(record=True) as caught, d9m.guard(0), ThreadPoolExecutor(2) as pool:
+        warnings.simplefilter("always")
+        list(pool.map(lambda _: (both.wait(), draw(), both.wait()), range(2)))
+    (warning,) = caught
+    assert f"draws from {title}'s global stream, as another thread does" in str(warning.message)
+    assert warning.filename == __file__
+
+
+@pytest.mark.parametrize("draw", GLOBAL.values(), ids=GLOBAL)
+def test_threads_that_take_turns_are_quiet_and_draw_as_one(draw):
+    with d9m.guard(0):
+        expected = [draw() for _ in range(6)]
+    drawn = []
+    with d9m.guard(0), ThreadPoolExecutor(2) as pool:
+        for _ in range(2):
+            drawn.append(pool.submit(draw).result())
+            drawn.append(draw())
+            (thread := threading.Thread(target=lambda: drawn.append(draw()))).start()
+            thread.join(60)
+    assert drawn == expected
