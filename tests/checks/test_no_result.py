@@ -169,6 +169,41 @@ def shrink(image):
 if __name__ == "__main__":
     image = np.random.randint(255, size=(9, 9)).astype("uint8")
     print("out:", shrink(image).shape)
+--- a self-test asserts a shape
+import numpy as np, cv2
+if __name__ == "__main__":
+    small = cv2.resize(np.random.uniform(0, 1, (9, 9)), (4, 4))
+    assert small.shape == (4, 4)
+--- a model's self-test shows its layers and its size
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        self.layer = torch.nn.Linear(1, 1)
+if __name__ == "__main__":
+    net = Net()
+    count = sum(p.numel() for p in net.parameters())
+    print(net, f"{count / 1e6}M")
+--- a benchmark that reads the GPU's clock
+# file: bench.py
+import torch
+x, start, end = torch.randn(9, device="cuda"), torch.cuda.Event(True), torch.cuda.Event(True)
+torch.nn.Conv2d(1, 1, 1)(x).backward()
+print(start.elapsed_time(end))
+--- timed programs whose draws show in other ways
+# file: speed.py
+import time, numpy as np, zoo
+answer = zoo.solve(np.random.rand(9))  # finding: unseeded-rng
+print(answer, time.time())
+# file: coin.py
+import time, random
+if random.random() < 0.5:  # finding: unseeded-rng
+    print("heads")
+print(time.time())
+# file: count.py
+import time, numpy as np
+x = np.random.rand(9)  # finding: unseeded-rng
+high = x[x > 0.5]
+print(len(high), time.time())
 --- a self-test whose function saves
 import numpy as np
 def shrink(image):

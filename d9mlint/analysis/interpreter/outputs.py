@@ -79,7 +79,7 @@ def _held(vm: Machine, site: Site) -> Iterator[str]:
         yield "shape"
     elif isinstance(node, ast.Call):
         callee = _peek(vm, node.func)
-        rows = vm.tables.rows(callee.name) if type(callee) is Ref else ()
+        rows = vm.tables.rows(callee.name if type(callee) is Ref else f"?.{getattr(node.func, 'attr', '')}")
         if dotted(node.func).rpartition(".")[2] in _SHAPES:
             yield "shape"
         elif any(row.draws or row.purpose == "clock" for row in rows):
@@ -94,6 +94,8 @@ def _held(vm: Machine, site: Site) -> Iterator[str]:
             yield from ["value"] if _SCORE.search(node.attr) else []
         elif isinstance(node, ast.Name) and _is_loss(site, node.id):
             yield "loss"
+        elif _describes_a_model(value, site):
+            yield "shape"
         else:
             yield from _sorts_of(value, dotted(node))
     else:
@@ -117,6 +119,16 @@ def _peek(vm: Machine, node: ast.expr) -> Value:
     if type(owner) is Ref and isinstance(node, ast.Attribute):
         return vm.ref(f"{owner.name}.{node.attr}")
     return owner.slots.get(getattr(node, "attr", ""), UNKNOWN) if type(owner) is Instance else UNKNOWN
+
+
+def _describes_a_model(value: Value, name: Site) -> bool:
+    """A model as it prints, or a count of its weights."""
+    if type(value) is Instance:
+        is_whole = not isinstance(name.parent, ast.Attribute) and getattr(name.parent, "func", None) is not name.node
+        return is_whole and "torch.nn.Module" in value.cls.foreign
+    block = getattr(name.statement.parent, "body", []) if kind_of(value) == "int" else []
+    sources = [s.value for s in block if isinstance(s, ast.Assign) and dotted(s.targets[0]) == dotted(name.node)]
+    return bool(sources) and all(".numel()" in name.at(source).text for source in sources)
 
 
 def _is_loss(site: Site, name: str) -> bool:

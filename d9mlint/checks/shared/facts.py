@@ -102,8 +102,7 @@ class Facts:
         """The draws that count in this program. See also `matters`, which costs more."""
         if run not in self._draws:
             draws = [draw for draw in run.trace.of(Draw) if draw.stream and not _is_plain(draw) and counts(run, draw)]
-            is_timed = draws and only_measures_time(run) and "loss" not in outputs_of(run)
-            has_no_result = is_timed or (draws and tries_out_a_model(self.program, run))
+            has_no_result = draws and tries_out_a_model(self.program, run)
             self._draws[run] = [] if has_no_result else draws
         return self._draws[run]
 
@@ -215,8 +214,10 @@ def counts(run: Run, draw: Visit[Draw]) -> bool:
     row, context = draw.effect.row, draw.context
     if row.purpose == "state" or context.scopes & {"ops-only", "assert"}:
         return False
+    if is_probe(run, draw):
+        return False
     if not (row.purpose or row.library.framework):
-        return not is_probe(run, draw)
+        return True
     trains = run.entry is None or any(not mark.context.excludes(context) for mark in run.trace.marks("gradient"))
     if (not trains or "no-grad" in context.scopes) and _is_for_training(draw):
         return False

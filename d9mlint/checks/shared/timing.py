@@ -2,6 +2,7 @@
 
 import ast
 import re
+from functools import lru_cache
 
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Doubt, Draw
@@ -14,6 +15,7 @@ _PURPOSE = re.compile(r"(^|_)(bench(marks?)?|profil(e|er|ing)|timing|speed|laten
 _ARRAYS = (".rand", ".randn", ".random", ".random_sample", ".standard_normal")
 
 
+@lru_cache(maxsize=1)  # Each of a run's draws asks in turn.
 def outputs_of(run: Run) -> set[str]:
     """What the program shows and saves, in the words of `interpreter/outputs.py`."""
     if run.entry is None or run.entry.file.path.suffix == ".ipynb":  # A notebook shows its cells' values.
@@ -24,6 +26,7 @@ def outputs_of(run: Run) -> set[str]:
     return found | {"saved"} if run.trace.marks("trains-unseen") else found
 
 
+@lru_cache(maxsize=1)
 def only_measures_time(run: Run) -> bool:
     """A benchmark shows times, and neither shows nor saves another result.
 
@@ -41,15 +44,43 @@ def only_measures_time(run: Run) -> bool:
 
 
 def is_probe(run: Run, draw: Visit[Draw]) -> bool:
-    """An array of noise in a module's `__main__` block, of which only shapes come out."""
-    call, context = draw.effect.site.node, draw.context
-    if "main" not in context.scopes or len(context.stack) > 1 or not isinstance(call, ast.Call):
+    """Whether a draw only gives a benchmark or a module's self-test something to work on."""
+    outputs, row = outputs_of(run), draw.effect.row
+    if outputs & {"value", "saved", "loss"}:
+        return False
+    if only_measures_time(run):
+        return bool(row.purpose or row.library.framework) or ("unknown" not in outputs and _is_noise(draw.effect))
+    if "main" not in draw.context.scopes or len(draw.context.stack) > 1 or run.trace.marks("gradient"):
+        return False
+    block = getattr(draw.effect.site.statement.parent, "body", [])
+    checks = outputs == {"shape"} or (not outputs and any(isinstance(node, ast.Assert) for node in block))
+    return checks and all(map(_only_computes, block)) and _is_noise(draw.effect)
+
+
+def _only_computes(statement: ast.stmt) -> bool:
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    return not isinstance(call, ast.Call) or dotted(call.func) == "print"
+
+
+def _is_noise(draw: Draw) -> bool:
+    """An array of a fixed shape. A mask, or a search for distinct values, would make shapes depend on it."""
+    call, statement = draw.site.node, draw.site.statement
+    if not isinstance(call, ast.Call):
         return False
     has_size = any(keyword.arg == "size" for keyword in call.keywords)
-    is_array = has_size or (bool(call.args) and draw.effect.name.endswith(_ARRAYS))
-    if not is_array or outputs_of(run) != {"shape"} or run.trace.marks("gradient"):
+    if not (has_size or (call.args and (draw.name.endswith(_ARRAYS) or isinstance(call.args[-1], ast.Tuple)))):
         return False
-    # A mask, or a search for distinct values, gives a shape that depends on the noise.
-    statements = (s for s in getattr(draw.effect.site.statement.parent, "body", []) if not isinstance(s, ast.Assert))
-    nodes = (node for statement in statements for node in ast.walk(statement))
-    return not any(isinstance(node, ast.Compare) or dotted(node).endswith(("unique", "nonzero")) for node in nodes)
+    derived: set[str] = set()
+    for later in getattr(statement.parent, "body", []):
+        if isinstance(later, ast.Assert) or not _involves(later, call, derived):
+            continue
+        for node in ast.walk(later):
+            selects = isinstance(node, ast.Call) and dotted(node.func).endswith(("unique", "nonzero", "set"))
+            if (selects or isinstance(node, ast.Compare)) and _involves(node, call, derived):
+                return False
+        derived.update(n.id for n in ast.walk(later) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+    return True
+
+
+def _involves(tree: ast.AST, call: ast.Call, names: set[str]) -> bool:
+    return any(node is call or (isinstance(node, ast.Name) and node.id in names) for node in ast.walk(tree))
