@@ -19,8 +19,14 @@ pytestmark = [mock_cuda.needs_mock, pytest.mark.filterwarnings("ignore")]
 
 # CI installs neither of the first three, and the mock lacks cuDNN's attention.
 ABSENT = re.compile("transducer_loss|cupy_|torch_geometric|CUDNN_ATTENTION")
-REFUSED = re.compile(r"triton_bin_sums\(float|hspmm")
-BUDGETS = {}
+REFUSED = re.compile(r"triton_bin_sums\(float")
+BUDGETS = {
+    # A product sorts its factors. Torch's own backward formula takes two, and sorts again for its sums.
+    r"_reduce\(.*'prod'": Budget(launches=4),
+    "reduce='multiply'": Budget(more_launches=18, memory=6),
+    r"index_reduce\(.*'mean'": Budget(memory=2.5),
+    r"stft\(": Budget(memory=3),
+}
 
 CASES = [case for case in torch_cases.CASES if not ABSENT.search(case.name)]
 each_case = pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])

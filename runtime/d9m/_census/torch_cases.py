@@ -288,6 +288,7 @@ def sparse_ops() -> Iterator[Case]:
     yield from silent(
         torch.sparse.mm(COO, DENSE),
         torch.sparse.mm(CSR, DENSE),
+        torch.hspmm(COO, data(MATRIX_COLUMNS, 24)),
         torch.mv(COO, vector),
         Tensor.mv(CSR, vector),
         torch.addmm(start, COO, DENSE),
@@ -317,10 +318,13 @@ def other_libraries() -> Iterator[Case]:
     models, graph = vision.models, Name("torch_geometric")
     yield from unmeasured(
         vision.ops.roi_align(features, boxes, 6, sampling_ratio=2),
+        vision.ops.roi_align(features, boxes, 6, aligned=True),
+        vision.ops.RoIAlign(6, 0.5, 2)(features, boxes),
         vision.ops.roi_pool(features, boxes, 6),
         vision.ops.ps_roi_align(features, boxes, 6),
         vision.ops.ps_roi_pool(features, boxes, 6),
         vision.ops.deform_conv2d(IMAGE, floats(BATCH, 18, 43, 43), floats(16, CHANNELS, 3, 3)),
+        vision.ops.DeformConv2d(CHANNELS, 16, 3)(IMAGE, floats(BATCH, 18, 43, 43), floats(BATCH, 9, 43, 43)),
         vision.ops.Conv2dNormActivation(3, 16)(photos),
         models.resnet18()(photos),
         models.alexnet()(photos),

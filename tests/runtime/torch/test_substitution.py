@@ -245,3 +245,15 @@ def test_the_fill_stays_on_without_substitution_and_off_if_the_user_turned_it_of
         Scale(used=False)
         assert not fills()
     assert not fills()
+
+
+@pytest.mark.parametrize("count", [0, 12])
+def test_hspmm_has_the_rows_and_the_values_of_the_original(count):
+    places = torch.stack([torch.arange(count) % 3 * 2, torch.arange(count) * 3 % 5])
+    sparse = torch.sparse_coo_tensor(places, torch.randn(count), (7, 5), check_invariants=True).to(DEVICE)
+    dense = torch.randn(5, 4, device=DEVICE)
+    expected = torch.hspmm(sparse, dense).coalesce()
+    with substituted() as served:
+        result = torch.hspmm(sparse, dense)
+    assert served == ["hspmm"]
+    torch.testing.assert_close(result, expected)

@@ -1,5 +1,6 @@
 """`ctc_loss`. Torch's forward kernel is deterministic and gives alpha. On reversed frames and labels, it gives beta."""
 
+import itertools
 import math
 from typing import Any
 
@@ -8,11 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from d9m._core.uncompiled import uncompiled
+from d9m._ops.torch import routes
 from d9m._ops.torch.dropin import equivalent
 from d9m._ops.torch.linear import tracked
 from d9m._ops.torch.registry import replaces
 
 _REDUCTIONS = ("none", "mean", "sum")
+_STATES = 4096  # The most that a Triton program keeps in its registers.
 
 
 def _integers(lengths: Any) -> list[int]:
@@ -35,15 +38,24 @@ def _ctc_loss_backward(
     (steps, batch, classes), device = log_probs.shape, log_probs.device
     frame_counts, label_counts = _integers(input_lengths), _integers(target_lengths)
     width = max(label_counts)
-    frames, labels = torch.tensor([frame_counts, label_counts], device="cpu").to(device, non_blocking=True)[:, :, None]
+    targets = targets.to(device, torch.int64, non_blocking=True).contiguous()
+    lengths = label_counts if targets.dim() == 1 else [targets.shape[1]] * batch
+    samples = torch.tensor([frame_counts, label_counts, [0, *itertools.accumulate(lengths[:-1])]], device="cpu")
+    samples = samples.to(device, non_blocking=True)
+    if alpha.shape[2] <= _STATES and (
+        kernels := routes.triton_kernels("ctc", log_probs, alpha.numel(), targets.numel())
+    ):
+        tensors = (each.contiguous() for each in (samples, losses, alpha))
+        return kernels.gradient(grad.contiguous(), log_probs, targets, *tensors, blank, zero_infinity)
+
+    frames, labels, starts = samples[:, :, None]
     time, place = torch.arange(steps, device=device), torch.arange(width, device=device)
     sample = torch.arange(batch, device=device)[:, None]
 
     # Column 0 is the blank, and then come the labels. The padding differs from column to column, to share the work.
     real = place < labels
-    targets = targets.to(device, torch.int64)
     if targets.dim() == 1:
-        targets = targets[(labels.cumsum(0) - labels + place).where(real, 0)]
+        targets = targets[(starts + place).where(real, 0)]
     columns = F.pad(targets[:, :width].where(real, place % classes), (1, 0), value=blank)
     emitted = log_probs.gather(2, columns.expand(steps, -1, -1))
 

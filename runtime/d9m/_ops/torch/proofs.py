@@ -152,10 +152,17 @@ def _sampling() -> list[Call]:
     return [*calls, ("grid_sampler_3d_backward", *volume, 0, 0, True, [True, True])]
 
 
+def _alignment() -> list[Call]:
+    given = _floats(9, 2, 5).log_softmax(2), torch.tensor([[1, 1, 4], [3, 2, 0]]), [9, 6], [3, 2]
+    return [("_ctc_loss_backward", _floats(2), *given, *torch._ctc_loss(*given), 0)]
+
+
 def _regions() -> list[Call]:
     boxes = torch.tensor([[1, 1.3, 2.2, 19.1, 14.9], [0, -3.4, 0.7, 6.6, 30.2], [1, 4.2, 3.1, 9.3, 8.4]])
     grad, mapping = _floats(3, 2, 2, 3), torch.arange(12, dtype=torch.int32).view(1, 2, 2, 3).repeat(3, 1, 1, 1)
+    chosen = torch.ops.torchvision.roi_pool(_floats(2, 2, 9, 11), boxes, 0.5, 2, 3)[1]
     return [
+        ("torchvision::_roi_pool_backward", grad, boxes, chosen, 0.5, 2, 3, 2, 2, 9, 11),
         *[("torchvision::_roi_align_backward", grad, boxes, 0.5, 2, 3, 2, 2, 9, 11, ratio, False) for ratio in (2, 0)],
         ("torchvision::_ps_roi_align_backward", grad, boxes, mapping, 0.5, 2, 3, 2, 2, 12, 9, 11),
         ("torchvision::_ps_roi_pool_backward", grad, boxes, mapping, 0.5, 2, 3, 2, 12, 9, 11),
@@ -182,6 +189,7 @@ _CALLS: dict[str, Callable[[], list[Call]]] = {
     "gradients.smooth linear": lambda: _resizing("_upsample_bilinear2d_aa"),
     "gradients.smooth cubic": lambda: _resizing("_upsample_bicubic2d_aa"),
     "grid": _sampling,
+    "ctc": _alignment,
     "statistics.median": lambda: [("median.dim", (_floats(5, 37) * 4).round(), 1)],
     "statistics.histc": lambda: [("histc", (_floats(1500) * 64).round(), 12, -48.0, 48.0)],
     "sums": lambda: [("bincount", _indices(7, 1500), _floats(1500), 9)],

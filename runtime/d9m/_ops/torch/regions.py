@@ -54,7 +54,7 @@ def _ps_roi_pool_backward(
 def _roi_pool_backward(
     grad: Tensor, rois: Tensor, chosen: Tensor, scale: float, rows: int, columns: int, *shape: int
 ) -> Tensor:
-    return add_chosen(grad, rois, chosen, list(shape))
+    return add_chosen(grad, rois, chosen, list(shape), scale)
 
 
 def cells_chosen(rois: Tensor, chosen: Tensor, shape: list[int]) -> Tensor:
@@ -64,8 +64,18 @@ def cells_chosen(rois: Tensor, chosen: Tensor, shape: list[int]) -> Tensor:
     return torch.add(chosen, planes[:, :, None, None], alpha=height * width).masked_fill_(chosen < 0, -1)
 
 
-@opaque("(Tensor grad, Tensor rois, Tensor chosen, SymInt[] shape) -> Tensor", lambda *all: all[0].new_empty(all[3]))
-def add_chosen(grad: Tensor, rois: Tensor, chosen: Tensor, shape: list[int]) -> Tensor:
+@opaque(
+    "(Tensor grad, Tensor rois, Tensor chosen, SymInt[] shape, float scale) -> Tensor",
+    lambda grad, rois, chosen, shape, _: grad.new_empty(shape),
+)
+def add_chosen(grad: Tensor, rois: Tensor, chosen: Tensor, shape: list[int], scale: float) -> Tensor:
+    # In 16 bits, rounding can move a bin too far for the kernel to find it.
+    if grad.dtype == torch.float32 and (kernels := routes.triton_kernels("regions", grad, math.prod(shape))):
+        result = grad.new_empty(shape)
+        kernels.spread_bins(
+            result, grad.contiguous(), rois.contiguous(), Bins(scale, 0, False, True), chosen.contiguous()
+        )
+        return result
     cells = cells_chosen(rois, chosen, shape).reshape(1, 1, -1)
     return scatter_sum(grad.reshape(1, 1, -1), 2, cells, math.prod(shape)).view(shape)
 

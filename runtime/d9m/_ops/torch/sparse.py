@@ -124,6 +124,20 @@ def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *others: Any, beta: Any = 
     return NotImplemented if others or more else _add(input, _multiply(mat1, mat2), beta, alpha)
 
 
+@replaces("hspmm", layouts=("Sparse",))
+def _hspmm(sparse: Tensor, dense: Tensor) -> Any:
+    """The rows of the product for which `sparse` has elements. Torch's kernel also waits to learn how many they are."""
+    if sparse.layout != torch.sparse_coo or sparse.shape[1:] != dense.shape[:1] or sparse.sparse_dim() != 2:
+        return NotImplemented
+    sparse = sparse.coalesce()
+    rows, numbers = sparse._indices()[0].unique_consecutive(return_inverse=True)
+    places, options = torch.stack([numbers, sparse._indices()[1]]), {"check_invariants": False, "is_coalesced": True}
+    product = _multiply(torch.sparse_coo_tensor(places, sparse._values(), (len(rows), len(dense)), **options), dense)
+    if product is NotImplemented:
+        return product
+    return torch.sparse_coo_tensor(rows[None], product, (sparse.shape[0], dense.shape[1]), **options)
+
+
 def _mv(input: Tensor, vec: Tensor) -> Any:
     if not isinstance(vec, Tensor) or vec.dim() != 1 or vec.layout != torch.strided:
         return NotImplemented

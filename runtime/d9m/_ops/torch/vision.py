@@ -90,7 +90,7 @@ def roi_pool(input: Tensor, boxes: Any, output_size: Any, spatial_scale: float =
         return x.flatten()[cells_chosen(rois, chosen, x.shape)].where(chosen >= 0, 0)
 
     def transpose(grad: Tensor, shape: list[int], chosen: Tensor, rois: Tensor) -> Tensor:
-        return add_chosen(grad, rois, chosen, shape)
+        return add_chosen(grad, rois, chosen, shape, spatial_scale)
 
     return _in_float32(lambda x, rois: selected(select, pick, transpose, x, rois)[0], input, _rois(boxes))
 

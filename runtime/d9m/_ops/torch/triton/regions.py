@@ -12,7 +12,8 @@ _CHANNELS = 32
 _BOXES = 128
 
 
-def spread_bins(result: Tensor, grad: Tensor, rois: Tensor, bins: Bins) -> None:
+def spread_bins(result: Tensor, grad: Tensor, rois: Tensor, bins: Bins, chosen: Tensor | None = None) -> None:
+    """For a maximum, `chosen` holds the one cell that each bin took."""
     (batch, channels, height, width), depth = result.shape, grad.shape[1]
     block = min(triton.next_power_of_2(depth), _CHANNELS)
     launch(
@@ -21,6 +22,7 @@ def spread_bins(result: Tensor, grad: Tensor, rois: Tensor, bins: Bins) -> None:
         result,
         grad,
         rois,
+        chosen,
         *grad.shape,
         height,
         width,
@@ -60,13 +62,14 @@ def _axis(
     first: tl.tensor,
     end: tl.tensor,
     corner: tl.tensor,
+    extra: tl.tensor,
     ALIGNED: tl.constexpr,
     WHOLE: tl.constexpr,
     SIDE: tl.constexpr,
 ) -> tl.tuple:
     """A box's start, the length of its bins, and those from `first` to `end` that may touch the tile at `corner`."""
     start = _end(at, live, scale, ALIGNED, WHOLE)
-    length = _as_in(at, _end(at + 2, live, scale, ALIGNED, WHOLE) - start)
+    length = _as_in(at, _end(at + 2, live, scale, ALIGNED, WHOLE) - start + extra)
     length = _as_in(at, tl.div_rn(length if ALIGNED else tl.maximum(length, 1.0), tl.cast(count, tl.float32)))
     # A bin reaches one cell beyond its ends. A box may be inside out, or have no length.
     divisor = tl.where(length == 0, 1e-20, length)
@@ -115,6 +118,7 @@ def _collect(
     result: tl.tensor,
     grad: tl.tensor,
     rois: tl.tensor,
+    chosen: tl.tensor,
     boxes: tl.tensor,
     depth: tl.tensor,
     rows: tl.tensor,
@@ -139,8 +143,9 @@ def _collect(
     channel = rest % parts * CHANNELS + tl.arange(0, CHANNELS)[:, None]
     y, x = top + tl.arange(0, SIDE * SIDE)[None, :] // SIDE, left + tl.arange(0, SIDE * SIDE)[None, :] % SIDE
     row, column = group // columns, group % columns
-    down = (rows, row, row + 1 if SENSITIVE else rows, top)
-    across = (columns, column, column + 1 if SENSITIVE else columns, left)
+    extra = 0.0 if chosen is None else 1.0  # The box of a maximum includes its last cell.
+    down = (rows, row, row + 1 if SENSITIVE else rows, top, extra)
+    across = (columns, column, column + 1 if SENSITIVE else columns, left, extra)
 
     total = tl.zeros([CHANNELS, SIDE * SIDE], tl.float32)
     for first in range(0, boxes, BOXES):
@@ -153,13 +158,18 @@ def _collect(
         while box < boxes:
             start_y, length_y, low_y, high_y = _axis(rois + box * 5 + 2, box >= 0, scale, *down, ALIGNED, WHOLE, SIDE)
             start_x, length_x, low_x, high_x = _axis(rois + box * 5 + 1, box >= 0, scale, *across, ALIGNED, WHOLE, SIDE)
-            bins = grad + (box * depth + channel) * rows * columns
+            bins = (box * depth + channel) * rows * columns
             for i in range(low_y, high_y):
-                weight_y = _weight(rois, y, height, start_y, length_y, i, RATIO, SAMPLES, WHOLE)
+                if chosen is None:
+                    weight_y = _weight(rois, y, height, start_y, length_y, i, RATIO, SAMPLES, WHOLE)
                 for j in range(low_x, high_x):
-                    weight = weight_y * _weight(rois, x, width, start_x, length_x, j, RATIO, SAMPLES, WHOLE)
-                    value = tl.load(bins + i * columns + j, channel < depth, 0.0).to(tl.float32)
-                    total = tl.where(weight != 0, total + value * weight, total)
+                    value = tl.load(grad + bins + i * columns + j, channel < depth, 0.0).to(tl.float32)
+                    if chosen is None:
+                        weight = weight_y * _weight(rois, x, width, start_x, length_x, j, RATIO, SAMPLES, WHOLE)
+                        total = tl.where(weight != 0, total + value * weight, total)
+                    else:
+                        mine = tl.load(chosen + bins + i * columns + j, channel < depth, -1) == y * width + x
+                        total = tl.where(mine, total + value, total)
             box = tl.min(tl.where(touch & (some > box), some, boxes))
     plane = (image * depth + channel) * groups + group
     tl.store(result + (plane * height + y) * width + x, total, (channel < depth) & (y < height) & (x < width))
