@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import accumulate
@@ -80,13 +80,32 @@ class SourceFile:
 
     def parent(self, node: ast.AST) -> ast.AST | None:
         if node not in self._parents and node is not self.tree:
-            self._index(getattr(node, "lineno", None))
+            if row := getattr(node, "lineno", None):
+                self._index_statement(row)
+            if node not in self._parents:
+                self._index(row)
         return self._parents.get(node)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while (parent := self.parent(node)) is not None:
             yield parent
             node = parent
+
+    def _index_statement(self, row: int) -> None:
+        """Record the parents of the nodes in the statements on a row, and in those around them."""
+        pending: list[ast.AST] = [self.tree]
+        while pending:
+            node = pending.pop()
+            for field in node._fields:
+                value = getattr(node, field, None)
+                children = value if isinstance(value, list) else (value,)
+                if children and isinstance(children[0], ast.stmt):
+                    start = bisect_left(children, row, key=lambda statement: statement.end_lineno or 0)
+                    children = children[start : bisect_right(children, row, start, key=first_row)]
+                for child in children:
+                    if isinstance(child, ast.AST):
+                        self._parents[child] = node
+                        pending.append(child)
 
     def _index(self, row: int | None) -> None:
         """Record the parents of the nodes around a row. Definitions elsewhere in the file are passed over."""

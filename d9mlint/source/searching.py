@@ -5,6 +5,8 @@ from functools import cache
 
 from d9mlint.source.files import SourceFile
 
+_DOT = "\u02bc"  # A letter that stands for an escaped dot, which is part of a word here.
+
 
 def unwatched(file: SourceFile) -> SourceFile:
     """The file behind a stand-in of the cache's. Whatever is learnt from it must go into `engine.sketches`."""
@@ -19,10 +21,11 @@ def matches(pattern: re.Pattern[str], file: SourceFile) -> bool:
 @cache
 def _words_of(pattern: re.Pattern[str]) -> list[str]:
     """A match holds one of these words. Looking for them is many times faster than a search that starts with `\\b`."""
-    bare, count = re.subn(r"\\[bBwWsSdDn\W]|\[\^?\]?(?:\\.|[^]\\])*\]", "#", pattern.pattern)[0], 1
+    special = r"\\[bBwWsSdDn\W]|\[\^?\]?(?:\\.|[^]\\])*\]"
+    bare, count = re.sub(special, lambda found: _DOT if found[0] == r"\." else "#", pattern.pattern), 1
     while count:
         bare, count = re.subn(r"\([^()]*\)", "#", bare)
     if pattern.flags & (re.IGNORECASE | re.VERBOSE) or "\\" in bare:
         return [""]
     options = re.sub(r".(?:[?*]|\{[\d,]*\})", "#", bare).split("|")
-    return [max(re.findall(r"\w+", option), key=len, default="") for option in options]
+    return [max(re.findall(r"\w+", option), key=len, default="").replace(_DOT, ".") for option in options]
