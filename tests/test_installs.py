@@ -87,6 +87,13 @@ def test_the_pre_commit_hooks(tmp_path, repository):
     assert "data.py:3:12: unseeded-rng" in failed.stdout
     git(project, "reset", "-q", "--hard")
 
+    seed = "yaml.safe_load(open('a.yml'))['seed']"
+    (project / "run.py").write_text(f"import random, yaml\nprint(random.Random({seed}).random())\n")
+    git(project, "add", "run.py")
+    git(project, "commit", "-qm", "Read the seed from a file")
+    assert "a.yml:1:7: entropy-seed" in commit("d9mlint", "a.yml", "seed: null\n").stdout
+    git(project, "reset", "-q", "--hard")
+
     # The hook's environment has no torch, so the fix must not import d9m.
     fixed = commit("d9mlint-fix", "gpu.py", "import torch\ntorch.nn.Conv2d(1, 1, 1).cuda()(0).backward()\n")
     assert "files were modified by this hook" in fixed.stdout

@@ -52,6 +52,7 @@ class Spelling(NamedTuple):
     pattern: str
     is_chosen: bool = False
     is_settings: bool = False
+    is_optional: bool = False  # Its option is empty by default.
     is_open: bool = False  # The value is the file or its text.
 
 

@@ -80,6 +80,27 @@ def test_a_file_that_cannot_be_read_is_doubt(tmp_path, data, cause):
     assert cause in result.out
 
 
+def test_broken_json_is_doubt_and_large_json_is_data(tmp_path):
+    path = project(tmp_path, b'{"train": {},}', "json")
+    assert "not valid JSON" in d9mlint(tmp_path).out
+    path.write_text(json.dumps([0] * 20_000))
+    assert "run.json" not in d9mlint(tmp_path).out
+
+
+def test_an_optional_file_that_the_project_lacks_overrides_nothing(tmp_path):
+    program = """
+        import argparse, random, yaml
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--config")
+        parser.add_argument("--seed", default=1)
+        if path := parser.parse_args().config:
+            parser.set_defaults(**yaml.safe_load(open(path)))
+        print(random.Random(parser.parse_args().seed).random())
+    """
+    write(tmp_path, program)
+    assert findings(tmp_path, "--strict") == []
+
+
 def test_a_tag_is_never_constructed(tmp_path):
     project(tmp_path, b"made: !!python/object/apply:os.mkdir [ran]\n" + NULL)
     assert findings(tmp_path) == [("run.yaml", 3, "entropy-seed")]

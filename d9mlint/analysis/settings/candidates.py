@@ -45,6 +45,7 @@ def chosen(
     vm: Machine, spelling: Spelling, formats: Sequence[str], site: Site, words: Iterable[str] = ()
 ) -> list[Document]:
     """The file that a path names, or those that it may name. `words` are keys that a library reads for the program."""
+    formats = formats if is_exact(spelling) else formats[:1]  # A YAML loader takes JSON, but is seldom given any.
     paths = [path for path in matching(vm, spelling.pattern, site) if FORMATS[path.suffix] in formats]
     if is_exact(spelling):
         return [document for path in paths[:1] if (document := read(vm, path, site))]

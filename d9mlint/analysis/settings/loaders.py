@@ -1,8 +1,10 @@
 """The loaders of YAML, JSON and TOML, and the libraries that wrap and merge what they give."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from d9mlint.analysis.doubts import Reason
+from d9mlint.analysis.effects import Doubt
 from d9mlint.analysis.interpreter import attributes, calls, mappings, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.interpreter.mappings import ORIGIN, Origin
@@ -15,6 +17,7 @@ from d9mlint.analysis.values import (
     NOTHING,
     OPEN,
     UNKNOWN,
+    VALUE,
     Arguments,
     Class,
     Const,
@@ -34,6 +37,7 @@ from d9mlint.source.files import Site
 YAML = ("yaml", "json")
 _YAML_MODULES = ("yaml", "oyaml", "ruamel.yaml", "ruamel_yaml")
 _JSON_AND_TOML = ("json", "ujson", "orjson", "simplejson", "json5", "tomllib", "tomli", "toml", "tomlkit")
+_LIMITS = re.compile(r"larger than|more than")  # JSON that is past these is data.
 _DEEPEST = 12
 
 
@@ -47,23 +51,26 @@ def load(vm: Machine, path: Value, formats: Sequence[str], site: Site, words: It
     elif len(wanted) > 1:
         wanted = [spelling for spelling in wanted if spelling != Spelling("*")]
     start = len(vm.out)
-    files = dict.fromkeys(
-        file
-        for spelling in wanted
-        for file in candidates.chosen(
-            vm, spelling, formats if candidates.is_exact(spelling) else formats[:1], site, words
-        )
-    )
-    if not files:
-        if formats[0] == "json" and not any(_is_for_settings(spelling, site) for spelling in wanted):
-            del vm.out[start:]
-        elif len(vm.out) == start:
-            vm.doubt(
-                site, Reason.SETTINGS, next((s.pattern.lstrip("*/") for s in wanted if candidates.is_exact(s)), "")
-            )
-        return UNKNOWN
-    is_fixed = not any(s.is_chosen or not candidates.is_exact(s) for s in wanted) and "dump" not in site.file.text
-    return Converter(vm, site, Origin(is_soft=not is_fixed)).value([Node(file, file.root) for file in files])
+    files = dict.fromkeys(file for one in wanted for file in candidates.chosen(vm, one, formats, site, words))
+    if files:
+        is_fixed = all(candidates.is_exact(one) and not one.is_chosen for one in wanted)
+        is_soft = not is_fixed or "dump" in site.file.text  # The program may write the file too.
+        return Converter(vm, site, Origin(is_soft=is_soft)).value([Node(file, file.root) for file in files])
+    if wanted and all(one.is_optional for one in wanted):
+        return _not_given()
+    if formats[0] == "json" and not any(_is_for_settings(one, site) for one in wanted):
+        vm.out[start:] = [e for e in vm.out[start:] if type(e) is not Doubt or not _LIMITS.search(e.subject)]
+    elif len(vm.out) == start:
+        names = (one.pattern.lstrip("*/") for one in wanted if candidates.is_exact(one))
+        vm.doubt(site, Reason.SETTINGS, next(names, ""))
+    return UNKNOWN
+
+
+def _not_given() -> Items:
+    """A file that a plain run has not, and the project neither. It overrides nothing, and its values are unknown."""
+    made = Items("dict")
+    made.slots[VALUE] = UNKNOWN
+    return made
 
 
 def _is_for_settings(spelling: Spelling, site: Site) -> bool:

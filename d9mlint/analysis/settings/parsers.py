@@ -59,7 +59,7 @@ def _parse(call: Invocation) -> Value:
     settings: Value = call.arguments.first if method == "parse_dict" else NONE
     if method.endswith("_file"):
         path = call.arguments.first
-        path = paths.of_option("config") if paths.spellings(path) == [Spelling("*")] else path
+        path = paths.of_option("config", is_optional=True) if paths.spellings(path) == [Spelling("*")] else path
         settings = loaders.load(vm, path, ("json",) if "json" in method else loaders.YAML, call.site, words)
     elif method == "parse_args_and_config":
         settings = _optional_file(vm, call.site, words)

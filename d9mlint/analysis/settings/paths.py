@@ -21,9 +21,9 @@ _JOINS = {"join", "joinpath", "to_absolute_path"}
 CALLS = frozenset({*_SAME, *_OPENS, *_JOINS, "with_name", "with_suffix", "format"})
 
 
-def of_option(name: str) -> Value:
+def of_option(name: str, *, is_optional: bool = False) -> Value:
     """The value of an option that has no default."""
-    return Data(path=Spelling("*", is_chosen=True, is_settings=True)) if NAMES_SETTINGS.search(name) else UNKNOWN
+    return Data(path=Spelling("*", True, True, is_optional)) if NAMES_SETTINGS.search(name) else UNKNOWN
 
 
 def spellings(value: Value) -> list[Spelling]:
@@ -33,7 +33,7 @@ def spellings(value: Value) -> list[Spelling]:
         if type(option) is Const and type(option.value) is str and option.value:
             found.append(Spelling(option.value.replace("\\", "/"), option.soft))
         elif type(option) is Const and option.option and not option.value:
-            found += spellings(of_option(option.option.name))
+            found += spellings(of_option(option.option.name, is_optional=True))
         elif type(option) is not Const:
             found.append(option.path if type(option) is Data and option.path else _ANY)
     return list(dict.fromkeys(found))
@@ -91,7 +91,7 @@ def _joined(parts: Sequence[Value], separator: str) -> Iterable[Spelling]:
     known = [spellings(part) or [_ANY] for part in parts if not (type(part) is Const and part.value == "")]
     for choice in itertools.islice(itertools.product(*known), _MOST):
         pattern = re.sub(r"\*+", "*", separator.join(part.pattern for part in choice))
-        yield Spelling(pattern, any(part.is_chosen for part in choice), choice[-1].is_settings)
+        yield choice[-1]._replace(pattern=pattern, is_chosen=any(part.is_chosen for part in choice), is_open=False)
 
 
 def _spelled(result: Value, found: Iterable[Spelling]) -> Value:
