@@ -20,11 +20,14 @@ class Case(NamedTuple):
     def name(self) -> str:
         return f"{self.path.removeprefix('nn.functional.')}, {self.use}"
 
-    def bind(self, root: Any) -> Callable[[], list[Tensor]]:
-        """A function that runs the op forward and backward on fixed inputs, and returns all it computed."""
+    def bind(self, root: Any, exact: bool = False) -> Callable[[], list[Tensor]]:
+        """A function that runs the op forward and backward on fixed inputs, and returns all it computed.
+
+        With `exact`, it runs on the CPU in float64.
+        """
         op = functools.reduce(getattr, self.path.split("."), root)
         torch.manual_seed(0)
-        arguments = self.arguments()
+        arguments = [_widened(each) if exact and isinstance(each, Tensor) else each for each in self.arguments()]
         leaves = [each for each in arguments if getattr(each, "requires_grad", False)]
         seeds: list[Tensor] = []
 
@@ -34,10 +37,16 @@ class Case(NamedTuple):
             if not leaves:
                 return results
             if not seeds:
-                seeds.append(torch.randn_like(results[0]))
+                wave = torch.arange(results[0].numel(), device=results[0].device).remainder(1009).sin()
+                seeds.append(wave.view(results[0].shape).to(results[0].dtype))
             return [results[0].detach(), *results[1:], *torch.autograd.grad(results[0], leaves, seeds)]
 
         return run
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    copy = tensor.detach().cpu()
+    return (copy.double() if copy.is_floating_point() else copy).requires_grad_(tensor.requires_grad)
 
 
 def cases(device: str, small: bool = False) -> Iterator[Case]:

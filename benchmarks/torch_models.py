@@ -1,6 +1,7 @@
-"""The training steps that the benchmarks time. VGG-16 and DeepLabV3 need torchvision, and GPT-2 transformers."""
+"""The training steps that the benchmarks time. Some need torchvision, and the language models transformers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -90,11 +91,25 @@ def _deeplab(device: str, small: bool) -> tuple[nn.Module, Loss]:
     return _segmenter(torchvision.models.get_model("deeplabv3_resnet50", weights_backbone=None), 513, device, small)
 
 
-def _gpt2(device: str, small: bool) -> tuple[nn.Module, Loss]:
+def _mask_rcnn(device: str, small: bool) -> tuple[nn.Module, Loss]:
+    import torchvision
+
+    batch, side, proposals = (1, 64, 16) if small else (2, 800, 512)
+    options = {"weights_backbone": None, "min_size": side, "num_classes": 3, "box_batch_size_per_image": proposals}
+    model = torchvision.models.get_model("maskrcnn_resnet50_fpn", **options).to(device)
+    corners = torch.rand(batch, 4, 2) * side / 2
+    boxes, masks = torch.cat([corners, corners + side / 3], 2), (torch.rand(4, side, side) < 0.5).byte()
+    images, labels = [torch.rand(3, side, side).to(device) for _ in boxes], torch.tensor([1, 2, 1, 2])
+    targets = [{"boxes": each.to(device), "labels": labels.to(device), "masks": masks.to(device)} for each in boxes]
+    return model, lambda: sum(model(images, targets).values())
+
+
+def _language_model(kind: str, device: str, small: bool, **shape: int) -> tuple[nn.Module, Loss]:
     import transformers
 
-    model: Any = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1 if small else 12)).to(device)
-    tokens = torch.randint(50257, (1, 16) if small else (8, 512), device=device)
+    config = transformers.AutoConfig.for_model(kind, num_hidden_layers=1 if small else 12, **shape)
+    model: Any = transformers.AutoModelForCausalLM.from_config(config).to(device)
+    tokens = torch.randint(config.vocab_size, (1, 16) if small else (8, 512)).to(device)
     return model, lambda: model(tokens, labels=tokens).loss
 
 
@@ -110,20 +125,25 @@ MODELS: dict[str, Callable[[str, bool], tuple[nn.Module, Loss]]] = {
     "ResNet-50": lambda device, small: _classifier(resnet50(), device, small),
     "VGG-16": _vgg,
     "DeepLabV3": _deeplab,
-    "GPT-2": _gpt2,
+    "Mask R-CNN": _mask_rcnn,
+    "GPT-2": partial(_language_model, "gpt2"),
+    "Llama": partial(_language_model, "llama", hidden_size=512, intermediate_size=1408, num_attention_heads=8),
     "U-Net": lambda device, small: _segmenter(UNet(8 if small else 64, 21), 256, device, small),
 }
 
 
-def trainer(name: str, device: str, small: bool) -> tuple[nn.Module, Callable[[], None]]:
-    """A seeded model, and a function that takes one step."""
+def trainer(name: str, device: str, small: bool, compiled: bool = False) -> tuple[nn.Module, Callable[[], None]]:
+    """A seeded model, and a function that takes one step. On a GPU that is in bfloat16."""
     torch.manual_seed(0)
     model, loss = {**MODELS, "MLP": _mlp}[name](device, small)
     optimizer = torch.optim.SGD(model.train().parameters(), lr=1e-3, momentum=0.9)
+    forward = torch.compile(loss) if compiled else loss
 
     def step() -> None:
         optimizer.zero_grad()
-        loss().backward()
+        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            total = forward()
+        total.backward()
         optimizer.step()
 
     return model, step

@@ -1,4 +1,4 @@
-"""Time each `d9m.torch` op and five training steps, as multiples of PyTorch's time with deterministic mode off.
+"""Time each `d9m.torch` op and some training steps, as multiples of PyTorch's time with deterministic mode off.
 
 python benchmarks/torch_speed.py [--small] [--portable] [--profile] [WORD ...]
 """
@@ -22,6 +22,17 @@ from d9m._ops.torch import routes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Mode = Callable[[], AbstractContextManager[Any]]
+
+
+class Options(NamedTuple):
+    words: list[str]
+    small: bool
+    profile: bool
+    rounds: int
+    repeats: int
+
+    def wants(self, name: str) -> bool:
+        return not self.words or any(word in name for word in self.words)
 
 
 class Result(NamedTuple):
@@ -72,7 +83,7 @@ def peak_bytes(run: Callable[[], object]) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
-def measure_op(case: Case, root: Any, mode: Mode, options: argparse.Namespace) -> Result | None:
+def measure_op(case: Case, root: Any, mode: Mode, options: Options) -> Result | None:
     """`None` if torch refuses the op."""
     run = case.bind(root)
     try:
@@ -90,7 +101,7 @@ def measure_op(case: Case, root: Any, mode: Mode, options: argparse.Namespace) -
         return None
 
 
-def measure_model(name: str, mode: Mode, options: argparse.Namespace) -> Result | None:
+def measure_model(name: str, mode: Mode, options: Options) -> Result | None:
     weights = set()
     try:
         with mode():
@@ -103,15 +114,9 @@ def measure_model(name: str, mode: Mode, options: argparse.Namespace) -> Result 
         return None
 
 
-def cell(result: Result | None, native: Result) -> str:
-    if result is None:
-        return "raises"
-    return f"{result.seconds / native.seconds:.2f}" + ("" if result.repeats else ", varies")
-
-
-def report(name: str, limit: float | None, native: Result, others: list[Result | None]) -> None:
-    """`others` begins with torch's strict mode, and the rest are ours."""
-    theirs, *ours = others
+def row(name: str, limit: float | None, native: Result, others: dict[str, Result | None]) -> dict[str, Any]:
+    """`others` begins with torch's strict mode, and the rest are ours. A time is `None` where the op is refused."""
+    theirs, *ours = others.values()
     memory = max(each.peak_bytes for each in ours if each) / native.peak_bytes if native.peak_bytes and any(ours) else 0
     slowest = max(each.seconds if each else float("inf") for each in ours)
     misses = {
@@ -122,14 +127,59 @@ def report(name: str, limit: float | None, native: Result, others: list[Result |
     }
     if DEVICE != "cuda":  # The other targets are for a GPU.
         misses = {"repeat": misses["repeat"]}
-    cells = [name, f"{native.seconds * 1e3:.3f}" + ("" if native.repeats else ", varies")]
-    cells += [cell(each, native) for each in others]
-    cells += [f"{memory:.2f}" if memory else "", ", ".join(target for target, missed in misses.items() if missed)]
-    print("|", " | ".join(cells), "|", flush=True)
+    times = {"native": native.seconds * 1e3} | {
+        way: each and each.seconds / native.seconds for way, each in others.items()
+    }
+    varies = [way for way, each in {"native": native, **others}.items() if each and not each.repeats]
+    missed = [target for target, is_missed in misses.items() if is_missed]
+    return {"name": name, "times": times, "varies": varies, "memory": memory, "missed": missed}
 
 
-def heading(*titles: str) -> None:
+def op_rows(options: Options) -> Iterator[dict[str, Any]]:
+    ways = {"strict": (torch, strict), "equivalent": (d9m.torch, contextlib.nullcontext), "guard": (torch, training)}
+    times = []
+    for case in cases(DEVICE, options.small):
+        if options.wants(case.name):
+            native = measure_op(case, torch, contextlib.nullcontext, options)
+            found = row(
+                case.name, case.limit, native, {way: measure_op(case, *how, options) for way, how in ways.items()}
+            )
+            times.append(found["times"])
+            yield found
+    if times := [each for each in times if each["equivalent"] and each["guard"]]:
+        means = {way: statistics.geometric_mean(each[way] for each in times) for way in ("equivalent", "guard")}
+        missed = ["time"] if DEVICE == "cuda" and max(means.values()) > 1.25 else []
+        yield {"name": "Geometric mean", "times": means, "missed": missed}
+
+
+def model_rows(options: Options) -> Iterator[dict[str, Any]]:
+    for name in filter(options.wants, MODELS):
+        try:
+            native = measure_model(name, contextlib.nullcontext, options)
+        except ModuleNotFoundError as error:
+            yield {"name": name, "needs": error.name}
+        else:
+            ways = {"strict": strict, "guard": d9m.guard}
+            yield row(name, 1.1, native, {way: measure_model(name, mode, options) for way, mode in ways.items()})
+
+
+def print_table(title: str, ways: list[str], rows: Iterable[dict[str, Any]]) -> None:
+    titles = [title, *map(str.capitalize, ways), "Memory", "Targets missed"]
     print(f"\n| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
+    for each in rows:
+        times = {way: f"{time:.3g}" if time else "raises" for way, time in each.get("times", {}).items()}
+        cells = [times.get(way, "") + (", varies" if way in each.get("varies", ()) else "") for way in ways]
+        memory = f"{each['memory']:.2f}" if each.get("memory") else ""
+        last = f"needs {each['needs']}" if "needs" in each else ", ".join(each["missed"])
+        print("|", " | ".join([each["name"], *cells, memory, last]), "|", flush=True)
+
+
+def route(portable: bool = False) -> None:
+    """Send this machine's tensors through our code, even if it has no GPU."""
+    warnings.simplefilter("ignore", UserWarning)
+    warnings.filterwarnings("default", "d9m")
+    routes.DEVICES.add(DEVICE)
+    routes.USE_TRITON = DEVICE == "cuda" and not portable
 
 
 def main() -> None:
@@ -138,47 +188,16 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="use small inputs and few rounds, to try the benchmark")
     parser.add_argument("--portable", action="store_true", help="do without Triton")
     parser.add_argument("--profile", action="store_true", help="list the kernels of each equivalent")
-    options = parser.parse_args()
-    options.rounds, options.repeats = (1, 2) if options.small else (7, 20)
-    warnings.simplefilter("ignore", UserWarning)
-    routes.DEVICES.add(DEVICE)
-    routes.USE_TRITON = DEVICE == "cuda" and not options.portable
-
-    def wanted(name: str) -> bool:
-        return not options.words or any(word in name for word in options.words)
+    given = parser.parse_args()
+    options = Options(given.words, given.small, given.profile, *((1, 2) if given.small else (7, 20)))
+    route(given.portable)
 
     hardware = (
         torch.cuda.get_device_name() if DEVICE == "cuda" else "the CPU, where these times say nothing about a GPU"
     )
     print(f"PyTorch {torch.__version__} on {hardware}. Native is in ms, and the other figures are multiples of native.")
-    ratios = []
-    heading("Op", "Native", "Strict", "Equivalent", "Guard", "Memory", "Targets missed")
-    for case in (case for case in cases(DEVICE, options.small) if wanted(case.name)):
-        ways = [
-            (torch, contextlib.nullcontext),
-            (torch, strict),
-            (d9m.torch, contextlib.nullcontext),
-            (torch, training),
-        ]
-        native, *others = (measure_op(case, root, mode, options) for root, mode in ways)
-        report(case.name, case.limit, native, others)
-        if all(others[1:]):
-            ratios.append([each.seconds / native.seconds for each in others[1:]])
-    if ratios:
-        equivalent, guard = map(statistics.geometric_mean, zip(*ratios, strict=True))
-        missed = "time" if DEVICE == "cuda" and max(equivalent, guard) > 1.25 else ""
-        print(f"| Geometric mean | | | {equivalent:.2f} | {guard:.2f} | | {missed} |")
-
-    heading("Training step", "Native", "Strict", "Guard", "Memory", "Targets missed")
-    for name in filter(wanted, MODELS):
-        try:
-            native, *others = (
-                measure_model(name, mode, options) for mode in (contextlib.nullcontext, strict, d9m.guard)
-            )
-        except ModuleNotFoundError as error:
-            print(f"| {name} | needs {error.name} | | | | |")
-        else:
-            report(name, 1.1, native, others)
+    print_table("Op", ["native", "strict", "equivalent", "guard"], op_rows(options))
+    print_table("Training step", ["native", "strict", "guard"], model_rows(options))
 
 
 if __name__ == "__main__":

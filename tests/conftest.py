@@ -26,9 +26,13 @@ def pytest_ignore_collect(collection_path):
     return None
 
 
+def is_for_mock(item):
+    return item.path.parent.name == "cuda" or item.get_closest_marker("on_mock")
+
+
 def pytest_collection_modifyitems(config, items):
     if mock_cuda.ACTIVE:
-        others = {each for each in items if each.path.parent.name != "cuda" and not each.get_closest_marker("on_mock")}
+        others = {each for each in items if each.get_closest_marker("off_mock") or not is_for_mock(each)}
         config.hook.pytest_deselected(items=list(others))
         items[:] = [each for each in items if each not in others]
 
@@ -52,10 +56,4 @@ def zeroed_memory():
 
 @pytest.fixture(scope="session", autouse=mock_cuda.ACTIVE)
 def passed_proofs():
-    """No kernel has a value on the mock, so none could pass its proof. Child processes find these verdicts too."""
-    import torch
-
-    from d9m._ops.torch import proofs
-
-    for name in proofs.NAMES:
-        proofs.record(name, torch.device("cuda", 0))
+    mock_cuda.pass_proofs()

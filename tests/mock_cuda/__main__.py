@@ -16,6 +16,9 @@ folder = built(cache)
 variables = {
     "MOCK_CUDA": folder,
     "LD_PRELOAD": folder / "libcuda.so.1",
+    "PYTHONPATH": os.pathsep.join(
+        filter(None, [str(Path(__file__).parents[1].resolve()), os.environ.get("PYTHONPATH")])
+    ),
     "TRITON_LIBCUDA_PATH": folder,
     "TRITON_INTERPRET": 0,
     "TRITON_CACHE_DIR": cache / "triton",

@@ -52,7 +52,8 @@ def with_gradients(function, inputs):
 @contextlib.contextmanager
 def training(**options):
     """The guard after a first backward pass, when it no longer fills new tensors."""
-    with d9m.guard(0, **options):
+    with d9m.guard(0, **options), warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*(non-deterministic|d9m)")
         torch.ones((), requires_grad=True).backward()
         yield
 
@@ -86,8 +87,8 @@ def _atomic_kernels():
     return {name for each in verdicts for name in each.suspects}
 
 
-def outcome(step, scope, needs_values=False):
-    with scope, computed() if needs_values else contextlib.nullcontext():
+def outcome(step, scope=None, needs_values=False):
+    with scope or contextlib.nullcontext(), computed() if needs_values else contextlib.nullcontext():
         eager = measured(step)
         if eager.syncs or needs_values:
             return Outcome(eager, None)
@@ -100,22 +101,23 @@ def outcome(step, scope, needs_values=False):
 def original(step):
     """The outcome with no guard, and whether it took values to get one."""
     try:
-        return outcome(step, contextlib.nullcontext()), False
+        return outcome(step), False
     except (RuntimeError, IndexError, ValueError):
-        return outcome(step, contextlib.nullcontext(), needs_values=True), True
+        return outcome(step, needs_values=True), True
 
 
-def broken(step, budget=Budget(), native=None):  # noqa: B008
+def broken(step, budget=Budget()):  # noqa: B008
     """The promises that the guard breaks for `step`. A refusal is raised."""
-    native, needs_values = native or original(step)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(non-deterministic|d9m)")
-        ours = outcome(step, training(), needs_values)
-    faults = [f"launches {name}" for name in sorted(unordered(ours.eager))]
+    native, needs_values = original(step)
+    return faults(step, native, outcome(step, training(), needs_values), budget, needs_values)
+
+
+def faults(step, native, ours, budget, needs_values):
+    found = [f"launches {name}" for name in sorted(unordered(ours.eager))]
     if ours.eager.timings:
-        faults.append("chooses by timing")
+        found.append("chooses by timing")
     if native.graph and not ours.graph:
-        faults.append("cannot be captured")
+        found.append("cannot be captured")
 
     inputs = getattr(step, "input_bytes", 0)
     limits = {
@@ -127,15 +129,17 @@ def broken(step, budget=Budget(), native=None):  # noqa: B008
         theirs = Activity()
         with contextlib.suppress(RuntimeError):
             theirs = outcome(step, strict(), needs_values).eager
-        faults += [
+        found += [
             f"{name}: {getattr(ours.eager, name)} against {getattr(native.eager, name)}"
             for name in over
             if getattr(ours.eager, name) > getattr(theirs, name)
         ]
     if ours.graph and ours.graph.launches > ours.eager.launches + 2:  # A capture may set up the generator.
-        faults.append(f"a graph holds {ours.graph.launches} launches, against {ours.eager.launches} in eager code")
-    return faults
+        found.append(f"a graph holds {ours.graph.launches} launches, against {ours.eager.launches} in eager code")
+    return found
 
 
 def assert_names_line(error, file):
-    assert re.search(rf"\n  \S*{re.escape(Path(file).name)}:\d+, in ", str(error)), str(error)
+    """A backward kernel whose forward line is not kept gets the line that takes the gradients."""
+    line = rf"{re.escape(Path(file).name)}:\d+, in |promises.py:\d+, in step\n +torch.autograd.grad"
+    assert re.search(line, str(error)), str(error)

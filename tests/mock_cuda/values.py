@@ -24,7 +24,7 @@ class _Computing(TorchDispatchMode):
         try:
             result, failure = op(*args, **kwargs), None
         except (RuntimeError, IndexError) as error:  # Some kernels check what others have computed for them.
-            if isinstance(error, d9m.NondeterminismError) or "deterministic" in str(error):
+            if isinstance(error, d9m.NondeterminismError | NotImplementedError) or "deterministic" in str(error):
                 raise
             result, failure = None, error
         try:
@@ -34,7 +34,7 @@ class _Computing(TorchDispatchMode):
                 raise failure from None
             return result
         if not op._schema.is_mutable:
-            return tree_map(_to_device, values)
+            return values if isinstance(result, torch.Tensor) and result.is_cpu else tree_map(_to_device, values)
         for index, argument in enumerate(op._schema.arguments):
             if argument.alias_info and argument.alias_info.is_write:
                 pair = (
@@ -46,8 +46,8 @@ class _Computing(TorchDispatchMode):
 
 
 def _has_result(op):
-    """Views and copies are right as they are. The layers' arithmetic is slow, and decides nothing."""
-    skipped = "empty", "copy", "convolution", "attention", "cudnn", "resize", "set_", "record_stream"
+    """Views are right as they are. The layers' arithmetic is slow, and decides nothing."""
+    skipped = "empty", "convolution", "attention", "cudnn", "resize", "set_", "record_stream"
     return not op.is_view and op.namespace != "d9m" and not any(word in op.name() for word in skipped)
 
 
@@ -70,8 +70,8 @@ def _to_device(value):
 
 
 def _write(target, values):
-    if isinstance(target, torch.Tensor) and target.is_cuda and target.layout == torch.strided:
-        _alias(target).copy_(values)
+    if isinstance(target, torch.Tensor) and target.layout == torch.strided:
+        (_alias(target) if target.is_cuda else target).copy_(values)
     return target
 
 

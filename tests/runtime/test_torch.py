@@ -146,6 +146,7 @@ def test_a_seed_that_waits_for_cuda_to_start_is_put_back():
     assert torch.cuda._lazy_seed_tracker.get_calls() == queued
 
 
+@pytest.mark.on_mock
 @needs_cuda
 def test_cuda_is_seeded_without_being_started_and_is_put_back(run):
     run("""
@@ -154,15 +155,18 @@ def test_cuda_is_seeded_without_being_started_and_is_put_back(run):
         with d9m.guard(2):
             assert not torch.cuda.is_initialized()
             first = torch.rand(4, device="cuda")
+            inside = torch.cuda.get_rng_state()
         assert torch.cuda.initial_seed() == 1
         torch.rand(4, device="cuda")
         state = torch.cuda.get_rng_state()
         with d9m.guard(2):
-            assert torch.equal(torch.rand(4, device="cuda"), first)
+            assert torch.rand(4, device="cuda").tolist() == first.tolist()
+            assert torch.equal(torch.cuda.get_rng_state(), inside)
         assert torch.equal(torch.cuda.get_rng_state(), state)
     """)
 
 
+@pytest.mark.on_mock
 @needs_cuda
 def test_a_cuda_backward_kernel_is_refused():
     x = torch.ones(1, 1, 9, 9, device="cuda", requires_grad=True)

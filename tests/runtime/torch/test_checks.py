@@ -19,7 +19,7 @@ import d9m
 from d9m._adapters.torch.hazards import HAZARDS
 from d9m._core import tables
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(beta|Sparse|sparse|deprecated)")
+pytestmark = [pytest.mark.on_mock, pytest.mark.filterwarnings("ignore:.*(beta|Sparse|sparse|deprecated)")]
 
 
 def checked(**options):
@@ -86,6 +86,7 @@ def test_a_silent_op_raises_unless_it_is_substituted(label):
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="previews the CPU")
 @pytest.mark.parametrize("call", [*SILENT.values(), pool, grid_sample], ids=[*SILENT, "pool", "grid_sample"])
+@pytest.mark.off_mock
 def test_the_cpu_raises_only_in_a_preview_of_what_is_not_substituted(call):
     for options in {"substitute": False}, {"preview": True}:
         with d9m.guard(**options):
@@ -144,6 +145,7 @@ def test_each_op_that_the_tables_say_raises_or_varies_has_a_hazard():
 
 
 @pytest.mark.parametrize("row", ROWS, ids=[row.label for row in ROWS])
+@pytest.mark.off_mock
 def test_a_watched_op_gives_what_it_gave(row):
     original, arguments = find(torch, row.path), draw(row, 1)
     expected = outcome(original, arguments, torch.float64)
@@ -233,6 +235,7 @@ def test_allowing_a_function_does_not_allow_the_op_under_it():
             ones(3).take(torch.tensor([0], device=DEVICE)).backward()
 
 
+@pytest.mark.off_mock
 def test_an_allowed_refusal_runs_and_the_mode_stays_strict():
     with warned() as found, d9m.guard(substitute=False, allow=["put_"]):
         assert put().tolist() == [0, 1, 0]
@@ -270,6 +273,7 @@ def operator(name, kernel):
         yield lambda: getattr(torch.ops.acme, name)(torch.ones(1))
 
 
+@pytest.mark.off_mock
 def test_allowing_an_extensions_operator_allows_what_it_is_made_of():
     with operator("mark", lambda x: put()) as mark:
         with checked(), refused("^`put_`"):
@@ -366,6 +370,7 @@ def test_a_compiled_backward_kernel_names_the_forward_line_and_the_module():
         model(ones(1, 1, 5, 5)).sum().backward()
 
 
+@pytest.mark.off_mock
 def test_a_refusal_while_compiling_follows_the_options():
     def unpool(x):
         return F.max_unpool2d(x, torch.zeros_like(x, dtype=torch.long), 2)
@@ -379,6 +384,7 @@ def test_a_refusal_while_compiling_follows_the_options():
     assert "in unpool" in str(next(each.message for each in found if each.category is d9m.NondeterminismWarning))
 
 
+@pytest.mark.off_mock
 def test_a_long_compiled_scan_is_judged_when_it_runs():
     torch.compiler.reset()
     function, x = torch.compile(lambda x: x.cumsum(0), fullgraph=True), ones(10_000).detach()
@@ -405,6 +411,7 @@ def test_a_refusal_that_is_made_in_python_follows_the_options():
 
 @needs_cuda
 @pytest.mark.parametrize("options", [{"mode": "warn"}, {"allow": ["adaptive_avg_pool2d"]}], ids=str)
+@pytest.mark.off_mock
 def test_attention_repeats_beside_an_op_that_is_let_through(options):
     q, k, v = (torch.randn(2, 8, 2048, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True) for _ in range(3))
 

@@ -16,7 +16,7 @@ _watches: list["_Watch"] = []
 
 
 class _Watch:
-    """The fill is on from the start of the guard, or of a module's life, until the next backward pass."""
+    """The fill is on from the start of the guard, or of the life of a module of the program's, until the next backward pass."""
 
     def __init__(self, torch: ModuleType) -> None:
         self._torch = torch
@@ -28,7 +28,9 @@ class _Watch:
 
     def built(self, module: Any) -> None:
         self._new[id(module)] = module
-        self.fill(True)
+        # Torch's own layers set their parameters, and a forward pass often makes one: a loss, or a slice of a list.
+        if not type(module).__module__.startswith("torch.nn.") or type(module) is self._torch.nn.Module:
+            self.fill(True)
 
     def backward_begins(self, outputs: Any) -> None:
         if not self._filling:

@@ -1,0 +1,24 @@
+"""The command that qualifies a GPU."""
+
+import json
+import subprocess
+import sys
+
+from harness import ROOT
+from mock_cuda import needs_mock
+
+
+@needs_mock
+def test_every_stage_runs_and_the_mock_is_not_qualified(tmp_path, monkeypatch):
+    monkeypatch.setenv("D9M_CACHE_DIR", str(tmp_path))  # The proofs fail, and the other tests need them passed.
+    words = [f"--only={word}" for word in ("U-Net", "writes", "torch.nn.AvgPool3d")]
+    command = [sys.executable, ROOT / "benchmarks/qualify.py", tmp_path / "gpu.json", "--small", "--seconds=1200"]
+    done = subprocess.run([*command, *words], capture_output=True, text=True, timeout=1300)
+    report = json.loads((tmp_path / "gpu.json").read_text())
+    faults = {name: [row["fault"] for row in stage["rows"]] for name, stage in report["stages"].items()}
+    assert {stage["status"] for stage in report["stages"].values()} == {"done"}, done.stderr
+    assert (done.returncode, report["qualified"]) == (1, False)
+    assert "no GPU" in report["stages"]["machine"]["rows"][0]["name"]
+    assert all(faults.values())
+    assert faults["values"] == ["its result is wrong"] * 2 and all(faults["proofs"])
+    assert faults["audit"] == [""] * 5
