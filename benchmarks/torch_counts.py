@@ -16,9 +16,9 @@ from torch_cases import cases
 from torch_models import MODELS, trainer
 
 
-def count(name: str, step: Callable[[], object]) -> list[float]:
+def count(name: str, step: Callable[[], object], branches: bool = False) -> list[float]:
     """Print a row, and return the guard's launches and bytes as multiples of native."""
-    (native, _), needs_values = promises.original(step)
+    (native, _), needs_values = (promises.outcome(step, None, True), True) if branches else promises.original(step)
     ours = promises.outcome(step, promises.training(), needs_values).eager
     ratios = [ours.launches / native.launches, ours.peak / native.peak, ours.allocated / native.allocated]
     cells = f"{native.launches} | {ours.launches} | {native.syncs} | {ours.syncs} | {ratios[1]:.2f} | {ratios[2]:.2f}"
@@ -54,7 +54,9 @@ def main() -> None:
                 )
             )
         for name in filter(wanted, MODELS):
-            count(name, trainer(name, "cuda", small=True)[1])
+            with computed():
+                _, step = trainer(name, "cuda", small=True)
+            count(name, step, branches=name == "Mask R-CNN")  # With zeros, it would pick no boxes.
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ _watches: list["_Watch"] = []
 
 
 class _Watch:
-    """The fill is on from the start of the guard, or of the life of a module of the program's, until the next backward pass."""
+    """The fill is on from the guard's start, or the making of a program's own module, until the next backward pass."""
 
     def __init__(self, torch: ModuleType) -> None:
         self._torch = torch
