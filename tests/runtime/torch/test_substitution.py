@@ -226,6 +226,14 @@ def test_a_parameter_that_nobody_initialised_is_named_also_in_a_later_model():
             assert not fills()
 
 
+def test_a_layer_that_a_step_makes_does_not_bring_the_fill_back():
+    with d9m.guard():
+        layers = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.ReLU())
+        layers(torch.ones(1)).backward()
+        torch.nn.MSELoss()(layers[:1](torch.ones(1)), torch.ones(1))
+        assert not fills()
+
+
 @pytest.mark.parametrize(("used", "x"), [(False, 1.0), (True, math.nan)], ids=["unused", "nan-input"])
 def test_no_parameter_is_blamed_wrongly(used, x):
     with d9m.guard():
