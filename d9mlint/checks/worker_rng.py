@@ -67,7 +67,7 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
         return None
     elif kind == "loader":
         return _in_loader(draw, seed, worker, subject, is_inside)
-    elif worker.many and kind != "rank":
+    elif (worker.many and kind != "rank") or (kind == "pool" and worker.is_one_of_several):
         by_initializer = is_inside and "initializer" in seed.context.scopes
         if by_initializer or not (is_inside or is_private):
             gap = Gap(run, stream, [draw], Cause.IN_PROCESS, None)

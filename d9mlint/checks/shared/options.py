@@ -9,8 +9,9 @@ from d9mlint.analysis.effects import Call
 from d9mlint.analysis.modules import statements, targets
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
-from d9mlint.checks.finding import Insert
+from d9mlint.checks.finding import Edit, Insert, SetArgument
 from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.ranks import is_distributed
 from d9mlint.source.files import Site, SourceFile
 
 _FLAG = re.compile(r"""DEFINE_integer\(\s*(?:name=)?["']((?:random_)?seed)["'],\s*(?:default=)?(\d+)""")
@@ -18,6 +19,8 @@ _TRAINER_OPTIONS = re.compile(r"TrainingArguments$|^(SFT|DPO|GRPO|PPO|KTO|ORPO|R
 _TRAINER_SEED = 42
 # Code that takes all of a namespace's options, and so would get one more than it expects.
 _WHOLE = re.compile(r"\*\* *(vars\(|[\w.]+\.__dict__)|\._get_(kw)?args\(")
+_NAMESPACES = ("args", "opt", "opts", "config", "self.args")
+_SEEDS_ONCE = re.compile(r"print|([\w.]*random\.(set_)?|torch\.(cuda\.)?manual_|set_)seed\w*")
 _ONLY_SHOWS = re.compile(r"print|log|info|debug|dump|write|format|str$|sorted|\.init$|config\.update|hyperparam|hparam")
 
 
@@ -29,9 +32,12 @@ class Parsed:
     name: str
     parser: str
     parsing: Site
+    dormant: Site | None  # The parser's own `--seed`, which lacks only a default.
 
-    def declare(self, number: int) -> Insert:
+    def declare(self, number: int) -> Edit:
         """After the parser's last option, and in its manner."""
+        if self.dormant:
+            return SetArgument(self.dormant, "default", None, str(number))
         block: list[ast.stmt] = getattr(self.parsing.parent, "body", [])
         earlier = map(self.parsing.at, block[: block.index(self.parsing.node)] if self.parsing.node in block else [])
         declared = [site for site in earlier if site.text.startswith(f"{self.parser}.add_argument(")]
@@ -52,7 +58,7 @@ def declared_seeds(facts: Facts, run: Run) -> Iterator[tuple[str, int, Site]]:
         if other in facts.program.modules.matching(_FLAG)
         for found in _FLAG.findall(other.text)
     )
-    if (flag := next(flags, None)) and re.search(r"(?<![\w.])FLAGS\.", file.text):
+    if (flag := next(flags, None)) and re.search(r"(?<![\w.])FLAGS\b", file.text):
         functions = (call.effect.function.node for call in run.trace.of(Call) if not call.context.stack)
         main = next(
             (node for node in functions if getattr(node, "name", "") == "main" and node in file.tree.body), None
@@ -93,7 +99,8 @@ def parsers_without_seed(facts: Facts, run: Run) -> Iterator[Parsed]:
     file = run.entry.file
     if file.path.suffix == ".ipynb" or "parse_args()" not in file.text or "ArgumentParser(" not in file.text:
         return
-    if re.search(r"""["']--(se|see|seed[\w-]*)["']|(?<![\w.])(args|opts?|config)\.seed\b""", file.text):
+    dormant = _dormant_seed(facts, run)
+    if not dormant and re.search(r"""["']--(se|see|seed[\w-]*)["']|(?<![\w.])(args|opts?|config)\.seed\b""", file.text):
         return
     everything = list(statements(file.tree.body))
     for statement in everything:
@@ -107,8 +114,32 @@ def parsers_without_seed(facts: Facts, run: Run) -> Iterator[Parsed]:
                 parsing = Site(file, statement)
                 for site in _bindings(parsing, everything):
                     name = dotted(next(targets(site.node)))  # type: ignore[arg-type]
-                    if name.isidentifier() and not _is_passed_whole(facts, run, name):
-                        yield Parsed(site, name, parser, parsing)
+                    if name.isidentifier() and (dormant or not _is_passed_whole(facts, run, name)):
+                        yield Parsed(site, name, parser, parsing, dormant)
+
+
+def _dormant_seed(facts: Facts, run: Run) -> Site | None:
+    """A `--seed` that is None by default, and that at most seeds global streams once if it is given."""
+    assert run.entry is not None
+    file = run.entry.file
+    calls = [Site(file, node) for node in file.nodes_near("--seed") if isinstance(node, ast.Call)]
+    declared = [call for call in calls if re.match(r"""\w+\.add_argument\(\s*["']--seed["']""", call.text)]
+    if len(declared) != 1 or not re.search(r"type=int\b", text := declared[0].text):
+        return None
+    if re.search(r"default=(?!None)|nargs|dest|required", text) or is_distributed(facts, run):
+        return None
+    for other in facts.files_of(run):
+        for node in other.nodes_near(".seed"):
+            if isinstance(node, ast.Attribute) and node.attr == "seed" and dotted(node.value) in _NAMESPACES:
+                around = list(other.ancestors(node))
+                is_repeated = not all(facts.is_once(n) and not isinstance(n, ast.For | ast.While) for n in around)
+                call = next((n for n in around if isinstance(n, ast.Call | ast.stmt)), None)
+                is_known = (
+                    _SEEDS_ONCE.fullmatch(dotted(call.func)) if isinstance(call, ast.Call) else isinstance(call, ast.If)
+                )
+                if is_repeated or not is_known:
+                    return None
+    return declared[0]
 
 
 def _is_plain(everything: list[ast.stmt], parser: str) -> bool:

@@ -109,7 +109,9 @@ class Roots:
             text = f"{parsed.name}.seed"
             if is_bound_once(parsed.site, text) and place_after(self._facts, parsed.site, self._waiting):
                 number = free_number(self._facts, self._run)
-                note = "The new `--seed` option sets the seed."
+                note = (
+                    f"The {'' if parsed.dormant else 'new '}`--seed` option sets the seed, which is fixed by default."
+                )
                 return Root(text, number, parsed.site, (parsed.declare(number),), note)
         return None
 

@@ -1,0 +1,341 @@
+"""The conditions of a safe fix. Each case is a project, a line `>>>`, and the lines that `--fix` changes or the reason
+for which it changes none."""
+
+import json
+
+import pytest
+from harness import cases, d9mlint, fix, output, write
+
+FIXED = """
+--- a new option in the parser's manner, through the function that parses
+import argparse
+import random
+def options():
+    parser = argparse.ArgumentParser()
+    parser.add_argument('--rate', help='step size')
+    return parser.parse_args()
+if __name__ == '__main__':
+    args = options()
+    print(random.random())
+>>>
++    parser.add_argument('--seed', type=int, default=42, help='random seed')
++    random.seed(args.seed)
+--- no new option where the options become keywords
+import argparse
+import random
+def train(rate):
+    print(random.random())
+parser = argparse.ArgumentParser()
+parser.add_argument("--rate")
+args = parser.parse_args()
+train(**vars(args))
+>>>
++SEED = 42
++random.seed(SEED)
+--- an option with no default gets one
+import argparse
+import random
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", type=int)
+args = parser.parse_args()
+print(random.Random().random())
+>>>
+-parser.add_argument("--seed", type=int)
++parser.add_argument("--seed", type=int, default=42)
+-print(random.Random().random())
++print(random.Random(args.seed).random())
+--- an absl flag
+import random
+from absl import app, flags
+FLAGS = flags.FLAGS
+flags.DEFINE_integer("seed", 0, "")
+def main(_):
+    print(random.random())
+if __name__ == "__main__":
+    app.run(main)
+>>>
++    random.seed(FLAGS.seed)
+--- a stream that only a library draws from
+import pandas as pd
+print(pd.DataFrame({"a": [1, 2]}).sample(1))
+>>>
++import random
++import numpy as np
++SEED = 42
++random.seed(SEED)
++np.random.seed(SEED)
+--- a global stream does not repeat a generator that has the seed
+import numpy as np
+SEED = 3
+train = np.random.RandomState(SEED).rand(3)
+print(train, np.random.rand(3))
+>>>
++np.random.seed([SEED, 1])
+--- an import further down makes a name local
+import random
+def main():
+    print(random_rows())
+    import random
+    print(random.random())
+def random_rows():
+    return random.random()
+if __name__ == "__main__":
+    main()
+>>>
++SEED = 42
++    import random
++    random.seed(SEED)
+--- a library is loaded after the line that configures it
+import os
+def main():
+    os.environ["KERAS_BACKEND"] = "jax"
+    from work import go
+    go()
+if __name__ == "__main__":
+    main()
+# file: work.py
+import keras
+def go():
+    print(keras.random.normal((2,)))
+>>>
++SEED = 42
++    import keras
++    keras.utils.set_random_seed(SEED)
+--- a star has taken the library's name
+from net import *
+print(make().get_weights())
+# file: net.py
+from keras import backend as keras
+from keras import Input, Sequential, layers
+def make():
+    return Sequential([Input((2,)), layers.Dense(2)])
+>>>
++from keras.utils import set_random_seed
++SEED = 42
++set_random_seed(SEED)
+--- ranks agree on a split
+import torch
+import torch.distributed as dist
+dist.init_process_group("gloo")
+train, held = torch.utils.data.random_split(range(9), [6, 3])
+print(held.indices, torch.randn(1))
+>>>
++import random
++SEED = 42
+-train, held = torch.utils.data.random_split(range(9), [6, 3])
++seed = SEED + dist.get_rank()
++random.seed(seed)
++torch.manual_seed(seed)
++train, held = torch.utils.data.random_split(range(9), [6, 3], generator=torch.Generator().manual_seed(SEED))
+--- an array job
+import os
+import random
+print(os.environ["SLURM_ARRAY_TASK_ID"], random.random())
+>>>
++SEED = 42
++random.seed(SEED + int(os.environ.get("SLURM_ARRAY_TASK_ID", 0)))
+--- a run's name in another file
+import random
+from names import folder
+print(random.random(), file=open(folder() + "/out.txt", "w"))
+# file: names.py
+import os
+import random
+def folder():
+    path = f"runs/{random.randrange(10**9)}"
+    os.makedirs(path)
+    return path
+>>>
++SEED = 42
++random.seed(SEED)
+-    path = f"runs/{random.randrange(10**9)}"
++    path = f"runs/{random.SystemRandom().randrange(10**9)}"
+--- a stream that is reseeded again and again goes on instead
+import random
+for _ in range(3):
+    random.seed()
+    print(random.random())
+>>>
++SEED = 42
++random.seed(SEED)
+-    random.seed()
+--- the tasks of joblib
+import random
+from joblib import Parallel, delayed
+def trial(rate):
+    return rate * random.random()
+random.seed(0)
+print(Parallel(2)(delayed(trial)(rate) for rate in [1, 1]))
+>>>
++def run_seeded(seed, function, /, *args, **kwargs):
++    \"""Seed a task, so that its numbers do not depend on which worker runs it.\"""
++    random.seed(seed)
++    return function(*args, **kwargs)
+-print(Parallel(2)(delayed(trial)(rate) for rate in [1, 1]))
++print(Parallel(2)(delayed(run_seeded)(random.getrandbits(32), trial, rate) for rate in [1, 1]))
+--- a PyDataset whose draws are elsewhere gets one worker
+import keras, numpy as np
+def noise():
+    return np.random.rand(8, 4)
+class Noisy(keras.utils.PyDataset):
+    def __getitem__(self, index):
+        return noise(), noise()
+keras.utils.set_random_seed(0)
+print(keras.Sequential().fit(Noisy(workers=2)).history)
+>>>
+-print(keras.Sequential().fit(Noisy(workers=2)).history)
++print(keras.Sequential().fit(Noisy(workers=1)).history)
+--- an environment that a lambda makes
+import gymnasium as gym, numpy as np
+def train(make):
+    np.random.seed(0)
+    env, held = make(), make()
+    print(env.reset(), held.reset())
+train(lambda: gym.make("CartPole-v1"))
+>>>
++    env.reset(seed=np.random.randint(2**31))
++    held.reset(seed=np.random.randint(2**31))
+"""
+
+UNSAFE = """
+--- a launcher's loop
+import subprocess
+for _ in range(3):
+    subprocess.run(["python", "train.py"])
+# file: train.py
+import random
+print(random.random())
+>>>
+main.py:3 starts `train.py` more than once
+--- a shell script's loop
+import random
+print(random.random())
+# file: scripts/repeat.sh
+for i in 1 2 3; do
+  python main.py --out $i
+done
+>>>
+repeat.sh starts `main.py` more than once
+--- jobs that an option numbers
+import argparse, random
+parser = argparse.ArgumentParser()
+parser.add_argument("--shard", type=int, default=0)
+print(parser.parse_args().shard, random.random())
+>>>
+jobs that differ only in `--shard`
+--- a seed that names the folder
+import os, time
+import numpy as np
+seed = int(time.time())
+np.random.seed(seed)
+np.save(os.path.join("runs", str(seed)), np.random.rand(3))
+>>>
+each run would overwrite the last
+--- an app
+import random
+import streamlit as st
+print(st.title("Dice"), random.randint(1, 6))
+>>>
+serves requests with `streamlit`
+--- a job that appends
+import random
+with open("samples.txt", "a") as file:
+    print(random.random(), file=file)
+>>>
+adds to the output of earlier runs
+--- a job that reads its output and writes it back
+import json, os, random
+items = []
+if os.path.exists("items.json"):
+    items = json.load(open("items.json"))
+json.dump([*items, random.random()], open("items.json", "w"))
+>>>
+adds to the output of earlier runs
+--- an estimator that is fitted for an error bar
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import cross_val_score
+forest = RandomForestClassifier()
+print([cross_val_score(forest, [[0]], [0], n_jobs=2) for _ in range(5)])
+>>>
+every fit would be alike
+--- a split that takes no seed of its own
+import os
+import numpy as np
+rank = os.environ["RANK"]
+order = np.random.permutation(9)
+train, valid = order[:6], order[6:]
+print(train, valid)
+>>>
+the ranks would not agree on the split at main.py:4
+--- a rank that only an option holds
+import sys, torch
+model = torch.nn.Linear(2, 2)
+torch.distributed.init_process_group("gloo", rank=int(sys.argv[1]))
+print(model(torch.randn(2)))
+>>>
+the rank is not known before main.py:3
+--- a draw before the user's seed is known
+import argparse, random
+rows = random.sample(range(9), 9)
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", type=int, default=1)
+args = parser.parse_args()
+random.seed(args.seed)
+print(rows, random.random())
+>>>
+a constant beside it would not follow it
+--- a library that only one branch loads
+import sys
+def main():
+    if sys.argv[1:]:
+        import torch
+        print(torch.rand(1))
+if __name__ == "__main__":
+    main()
+>>>
+loads `torch` on some paths only
+"""
+
+
+@pytest.mark.parametrize("case", **cases(FIXED))
+def test_the_lines_that_change(tmp_path, case):
+    project, lines = case.split(">>>\n")
+    write(tmp_path, project)
+    assert fix(tmp_path, "--ignore", "determinism-off") == lines.splitlines()
+    assert d9mlint(tmp_path, "--ignore", "determinism-off").status == 0
+
+
+@pytest.mark.parametrize("case", **cases(UNSAFE))
+def test_the_help_says_why_a_fix_is_unsafe(tmp_path, case):
+    project, reason = case.split(">>>\n")
+    write(tmp_path, project)
+    assert fix(tmp_path) == []
+    assert reason.strip() in d9mlint(tmp_path).out
+    assert json.loads(d9mlint(tmp_path, "--output-format", "json").out)[0]["fix"]["applicability"] == "unsafe"
+
+
+def test_an_option_that_feeds_two_generators_keeps_them_apart(tmp_path):
+    parser = 'import argparse, random\nparser = argparse.ArgumentParser()\nparser.add_argument("--seed", type=int)\n'
+    draws = "print(random.Random(args.seed).random(), random.Random(args.seed).random())\n"
+    write(tmp_path, f"{parser}args = parser.parse_args()\n{draws}")
+    assert output(tmp_path) != output(tmp_path)
+    fix(tmp_path)
+    assert output(tmp_path) == output(tmp_path)
+    assert len(set(output(tmp_path).split())) == 2
+
+
+def test_a_fix_is_not_made_without_the_edit_that_it_needs_in_another_file(tmp_path):
+    write(tmp_path, next(case for case in cases(FIXED)["argvalues"] if "names.py" in case).split(">>>")[0])
+    assert fix(tmp_path, "main.py") == []
+
+
+def test_the_summary_names_each_change_and_what_it_costs(tmp_path):
+    search = "optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0)).optimize(print, n_jobs=4)"
+    write(tmp_path, f"import os, optuna, random\nprint(random.random())\nprint(os.listdir()[0])\n{search}\n")
+    lines = d9mlint(tmp_path, "--fix").out.splitlines()
+    text = (tmp_path / "main.py").read_text().splitlines()
+    rows = [int(line.split(":")[1]) for line in lines[:3]]
+    for row, word in zip(rows, ("random.seed(", "sorted(", "n_jobs=1"), strict=True):
+        assert word in text[row - 1]
+    assert f"note: This work is no longer done in parallel, so it may take longer (main.py:{rows[2]})." in lines
+    assert lines[-1].endswith("`d9mlint verify -- python main.py`.")
