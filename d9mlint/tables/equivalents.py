@@ -2,7 +2,13 @@
 
 METHODS = "d9m.torch.Tensor."
 # The first that fits is used, in either direction.
-_ROOTS = (("?.", METHODS), ("torch.", "d9m.torch."), ("keras.", "d9m.tf.keras."), ("tensorflow.", "d9m.tf."))
+_ROOTS = (
+    ("?.", METHODS),
+    ("torch.", "d9m.torch."),
+    ("torchvision.", "d9m.torchvision."),
+    ("keras.", "d9m.tf.keras."),
+    ("tensorflow.", "d9m.tf."),
+)
 
 
 def same_path(name: str) -> str:

@@ -95,11 +95,11 @@ import torchvision
 torch.use_deterministic_algorithms(True)
 model = torchvision.models.vgg16().cuda()  # finding: nondeterministic-op
 model(0).backward()
---- enable substitutes, but not torchvision's own kernels
+--- enable substitutes, torchvision's own kernels too
 import d9m, torchvision
 d9m.enable()
 x = torchvision.models.vgg16().cuda()(F.grid_sample(0, 0, align_corners=True))
-torchvision.ops.roi_pool(x, x, 2).backward()  # finding: nondeterministic-op
+torchvision.ops.roi_pool(x, x, 2).backward()
 --- a guard substitutes while it is open
 import d9m
 loss = nn.CTCLoss().cuda()

@@ -25,7 +25,6 @@ BUDGETS = {
     r"_reduce\(.*'prod'": Budget(launches=4),
     "reduce='multiply'": Budget(more_launches=18, memory=6),
     r"index_reduce\(.*'mean'": Budget(memory=2.5),
-    r"stft\(": Budget(memory=3),
 }
 
 CASES = [case for case in torch_cases.CASES if not ABSENT.search(case.name)]

@@ -468,7 +468,8 @@ def test_a_suppressed_op_stays_and_no_longer_holds_back_the_mode(tmp_path):
 
 
 def test_an_op_that_nothing_mends_holds_back_the_mode_and_not_the_rewrite(tmp_path):
-    write(tmp_path, f"{START}import torchvision\n{CONVOLUTION}{POOL}x = torchvision.ops.roi_pool(x, x, 2)\n{END}")
+    write(tmp_path, f"{START}import torchvision\n{CONVOLUTION}{POOL}x = torchvision.ops.roi_align(x, x, 2)\n{END}")
+    (tmp_path / "requirements.txt").write_text("torchvision==0.15.2\n")
     assert fix(tmp_path) == REWRITE
     assert "1 more fixable with `--fix --unsafe-fixes`" in d9mlint(tmp_path).out
     assert fix(tmp_path, "--unsafe-fixes") == ENABLE

@@ -14,7 +14,7 @@ from d9mlint.tables.loading import builtin
 
 ROWS = [row for library in builtin() for row in library.rows if row.equivalent]
 TABLE = next(library for library in builtin() if library.library == "d9m")
-SHORT_NAMES = TABLE.short_names
+SHORT_NAMES = {module: name for library in builtin() for module, name in library.short_names.items()}
 
 PROGRAMS = """
 --- torch
@@ -103,6 +103,8 @@ def test_the_table_and_the_runtime_agree_on_the_oldest_versions():
 
 @pytest.mark.parametrize("library", sorted({row.library.library for row in ROWS}))
 def test_every_equivalent_exists_as_a_fix_spells_it(library):
+    if library == "torchvision":
+        pytest.importorskip(library)
     names = {row.equivalent_of(name) for row in ROWS if row.library.library == library for name in row.names}
     for name in sorted(names):
         module = max((module for module in SHORT_NAMES if name.startswith(f"{module}.")), key=len)

@@ -1,13 +1,17 @@
 """torchvision's ops against its own kernels, as equivalents and under the guard."""
 
+import ast
 import inspect
 import io
 import math
 import pickle
 import re
+import runpy
+from unittest import mock
 
 import pytest
 import torch
+from harness import findings, fix, write
 from runtime.torch.running import DEVICE, assert_same, draw, each_path, error, our_code, outcome, substituted
 from runtime.torch.table import Row, call, flag, floats, ints
 
@@ -226,3 +230,40 @@ def test_preview_foretells_a_refusal_only_without_substitution(row):
     if row.path != "roi_align":  # It has a deterministic detour.
         with pytest.raises(d9m.NondeterminismError, match=f"^`{row.path}` has no deterministic backward pass"):
             run(substitute=False)
+
+
+PROGRAM = """
+import torch
+import torchvision
+from torchvision.ops import DeformConv2d, RoIPool, ps_roi_pool
+
+torch.manual_seed(0)
+device = "cuda" if torch.cuda.is_available() else "cpu"
+x = torch.randn(1, 4, 8, 8, device=device, requires_grad=True)
+boxes = torch.tensor([[0, 1.0, 1, 6, 7]], device=device)
+features = DeformConv2d(4, 4, 1).to(device)(x, torch.rand(1, 2, 8, 8, device=device))
+results = [
+    RoIPool(2, 1.0)(features, boxes),
+    ps_roi_pool(features, boxes, 2),
+    torchvision.ops.ps_roi_align(features, boxes, 2),
+    torchvision.ops.roi_align(features, boxes, 2),
+]
+sum(result.square().sum() for result in results).backward()
+print(x.grad.flatten().tolist())
+"""
+
+
+def test_a_fixed_program_uses_the_equivalents_and_has_the_same_gradient(tmp_path, capsys):
+    def gradient():
+        runpy.run_path(str(tmp_path / "main.py"))
+        return ast.literal_eval(capsys.readouterr().out)
+
+    write(tmp_path, PROGRAM)
+    before = gradient()
+    assert "+d9m.enable()" in fix(tmp_path)
+    assert findings(tmp_path) == []
+    used = re.findall(r"d9m_ops\.(\w+)", (tmp_path / "main.py").read_text())
+    assert {"DeformConv2d", "RoIPool", "ps_roi_pool", "ps_roi_align"} <= set(used)
+    with mock.patch.object(d9m, "enable"), substituted() as served:  # The guard must end with the test.
+        assert gradient() == pytest.approx(before, abs=1e-5)
+    assert len(served) == 5 - len(used)

@@ -119,7 +119,8 @@ HAZARDS = [
     # A batch goes to the same routine of cuSPARSE.
     Hazard("bmm.out", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("SparseCsr",), substituted=False),
     Hazard("baddbmm.out", silent="sparse.mm", when=_adds_sparse_by_dense, layouts=("SparseCsr",), substituted=False),
-    Hazard("hspmm hspmm.out", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("Sparse",), substituted=False),
+    Hazard("hspmm", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("Sparse",)),
+    Hazard("hspmm.out", silent="sparse.mm", when=_is_sparse_by_dense, layouts=("Sparse",), substituted=False),
     # The public `roi_align` has a detour, so `preview` foretells no refusal of it.
     _vision("roi_align", "roi_align_backward_kernel", when=lambda grad, *_: grad.is_cuda),
     _vision("roi_pool", "roi_pool_backward_kernel"),

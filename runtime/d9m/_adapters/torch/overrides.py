@@ -41,6 +41,7 @@ def install(undo: ExitStack) -> None:
     for name, (direct, types) in _DETOURS.items():
         if hasattr(decompositions, name):
             wrap(decompositions, name, _skipping_to(direct, types), undo)
+    wrap(torch._VF, "stft", _framing, undo)
     for name in _RESIZES:
         op = getattr(torch.ops.aten, name).vec
         undo.callback(op._dispatch_cache.clear)
@@ -86,6 +87,17 @@ def _skipping_to(direct: Op, types: tuple[type, ...]) -> Callable[[Op], Op]:
         return choose
 
     return around
+
+
+def _framing(stft: Op) -> Op:
+    """`torch.stft` calls this once it has padded. In deterministic mode, the gradient of its frames takes a sort."""
+
+    def framed(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        ours = len(args) == 8 and not kwargs and _serves(input, PLAIN) and not is_transformed()
+        result = padding.framed_stft(stft, input, *args) if ours else NotImplemented
+        return stft(input, *args, **kwargs) if result is NotImplemented else result
+
+    return framed
 
 
 def _resize(name: str, decomposed: Op, input: Tensor, *options: Any) -> Tensor:

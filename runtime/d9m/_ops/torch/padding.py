@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from d9m._ops.torch import routes
-from d9m._ops.torch.dropin import PLAIN, equivalent, function_and_method
+from d9m._ops.torch.dropin import PLAIN, Op, equivalent, function_and_method
 from d9m._ops.torch.gradients import spread
 from d9m._ops.torch.linear import linear, tracked
 from d9m._ops.torch.registry import opaque, replaces
@@ -88,6 +88,23 @@ def _overlap(frames: Tensor, shape: list[int], hop: int) -> Tensor:
     return torch.ops.aten.unfold_backward(frames, shape, len(shape) - 1, frames.shape[-1], hop)
 
 
+def framed_stft(
+    transform: Op, signal: Tensor, n_fft: int, hop_length: int | None, win_length: int | None, *more: Any
+) -> Any:
+    """`torch._VF.stft`, which is `transform`, of a signal that is already centred."""
+    *options, align_to_window = more
+    hop = n_fft // 4 if hop_length is None else hop_length
+    if align_to_window and win_length:
+        signal = F.pad(signal, ((n_fft - win_length) // 2,) * 2)
+    if not tracked(signal) or signal.dim() not in (1, 2) or not 0 < hop < n_fft <= signal.shape[-1]:
+        return NotImplemented
+    # Torch cuts overlapping frames with `as_strided`, whose gradient is an `index_add_`. That of `unfold` is a gather.
+    frames = linear(
+        lambda x: x.unfold(-1, n_fft, hop).contiguous(), lambda grad, shape: _overlap(grad, shape, hop), signal
+    )
+    return transform(frames.flatten(-2), n_fft, n_fft, win_length, *options)
+
+
 def _stft(
     input: Tensor,
     n_fft: int,
@@ -104,18 +121,12 @@ def _stft(
     if not tracked(input) or input.dim() not in (1, 2) or (center and align_to_window is not None):
         return NotImplemented
     signal = pad(input[None], (n_fft // 2, n_fft // 2), pad_mode)[0] if center else input
-    hop = n_fft // 4 if hop_length is None else hop_length
-    if align_to_window and win_length:
-        signal = F.pad(signal, ((n_fft - win_length) // 2,) * 2)
-    if not 0 < n_fft <= signal.shape[-1] or hop <= 0:
-        return NotImplemented
-    # Torch cuts overlapping frames with `as_strided`, whose gradient is an `index_add_`. That of `unfold` is a gather.
-    frames = linear(
-        lambda x: x.unfold(-1, n_fft, hop).contiguous(), lambda grad, shape: _overlap(grad, shape, hop), signal
-    )
-    return torch.stft(
-        frames.flatten(-2), n_fft, n_fft, win_length, window, False, pad_mode, normalized, onesided, return_complex
-    )
+
+    def transform(x: Tensor, size: int, hop: int | None, length: int | None, align: Any = None) -> Tensor:
+        return torch.stft(x, size, hop, length, window, False, pad_mode, normalized, onesided, return_complex, align)
+
+    result = framed_stft(transform, signal, n_fft, hop_length, win_length, align_to_window)
+    return transform(signal, n_fft, hop_length, win_length, align_to_window) if result is NotImplemented else result
 
 
 stft, stft_method = function_and_method("stft", _stft)
