@@ -55,6 +55,18 @@ if __name__ == "__main__":
     app.run(main)
 >>>
 +    random.seed(FLAGS.seed)
+--- a Trainer whose options are written after the model
+from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+model = GPT2LMHeadModel(GPT2Config())
+arguments = TrainingArguments("out", seed=7)
+Trainer(model, arguments).train()
+>>>
+-from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
++from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments, set_seed
++SEED = 7
++set_seed(SEED)
+-arguments = TrainingArguments("out", seed=7)
++arguments = TrainingArguments("out", seed=SEED)
 --- a stream that only a library draws from
 import pandas as pd
 print(pd.DataFrame({"a": [1, 2]}).sample(1))

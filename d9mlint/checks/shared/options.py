@@ -65,8 +65,19 @@ def declared_seeds(facts: Facts, run: Run) -> Iterator[tuple[str, int, Site]]:
         )
         if main:  # The flags are parsed by then.
             yield f"FLAGS.{flag[0]}", int(flag[1]), Site(file, main)
-    if "HfArgumentParser" in file.text or "TrlParser" in file.text or "TrainingArguments(" in file.text:
+    if re.search(r"HfArgumentParser|TrlParser|TrainingArguments\(|Config\(", file.text):
         yield from _trainer_seeds(file)
+
+
+def written_trainer_options(file: SourceFile) -> dict[Site, int | None]:
+    """The calls that make a `Trainer`'s options with no seed from outside, and the number that each spells out."""
+    found: dict[Site, int | None] = {}
+    for node in file.nodes_near("TrainingArguments(", "Config("):
+        if isinstance(node, ast.Call) and _TRAINER_OPTIONS.search(dotted(node.func).rpartition(".")[2]):
+            seeds = [keyword.value for keyword in node.keywords if keyword.arg in (None, "seed")]
+            if all(isinstance(seed, ast.Constant) and type(seed.value) is int for seed in seeds):
+                found[Site(file, node)] = ast.literal_eval(seeds[0]) if seeds else None
+    return found
 
 
 def _trainer_seeds(file: SourceFile) -> Iterator[tuple[str, int, Site]]:
@@ -78,7 +89,7 @@ def _trainer_seeds(file: SourceFile) -> Iterator[tuple[str, int, Site]]:
         for maker in (call, getattr(call.func, "value", None)):
             if isinstance(maker, ast.Call) and dotted(maker.func).endswith(("HfArgumentParser", "TrlParser")):
                 classes = getattr(maker.args[0], "elts", maker.args[:1]) if maker.args else []
-        if callee.endswith("TrainingArguments"):
+        if _TRAINER_OPTIONS.search(callee.rpartition(".")[2]):
             pairs = [(node.targets[0], call.func)]
         elif re.search(r"\.parse_(args_|\w+_file|dict)", callee):
             pairs = list(zip(getattr(node.targets[0], "elts", []), classes, strict=False))

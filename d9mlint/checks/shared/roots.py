@@ -11,7 +11,7 @@ from d9mlint.analysis.effects import Draw, Seed, SeedVariable
 from d9mlint.analysis.flow import ENTROPY, SEEDED, UNKNOWN, is_fixed
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, Data, taint_of
-from d9mlint.checks.finding import Edit, Fix, Insert, texts_of
+from d9mlint.checks.finding import Edit, Fix, Insert, SetArgument, texts_of
 from d9mlint.checks.shared import options
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.placement import Place, Visits, after_imports, is_bound_once, is_readable, place_after
@@ -93,7 +93,12 @@ class Roots:
         seeds = (seed.effect for seed in self._run.trace.of(Seed) if seed.effect.row.seed and is_fixed(seed.effect))
         sources = (seed.source for seed in seeds if not seed.row.implicit and not taint_of(seed.source or Data()))
         is_used = any(source.option if type(source) is Const else type(source) is Data for source in sources)
-        return is_used or any(not root.text.isidentifier() for root in self.own)
+        written = {call.statement for call in self._trainer_calls}
+        return is_used or any(not (root.text.isidentifier() or root.site in written) for root in self.own)
+
+    @cached_property
+    def _trainer_calls(self) -> dict[Site, int | None]:
+        return options.written_trainer_options(self._run.entry.file) if self._run.entry else {}
 
     @cached_property
     def has_seed(self) -> bool:
@@ -124,9 +129,12 @@ class Roots:
             free = (name for name in _CONSTANTS if not any(re.search(rf"\b{name}\b", f.text) for f in files))
             if name := next(free, None):
                 place = after_imports(file, min([*self._waiting, *visits], key=lambda v: v.index, default=None))
-                number = free_number(self._facts, self._run)
+                calls = self._trainer_calls if len(set(self._trainer_calls.values())) == 1 else {}
+                number = next(iter(calls.values()), None)
+                number = free_number(self._facts, self._run) if number is None else number
                 definition = Insert(place.site, (f"{name} = {number}",), place.after, defines=True)
-                self._constant = Root(name, number, place.site, (definition,))
+                passed = (SetArgument(call, "seed", None, name) for call in calls)  # A `Trainer` seeds again.
+                self._constant = Root(name, number, place.site, (*passed, definition))
         return self._constant
 
     def for_start(self, start: Place, visits: Visits) -> tuple[Place, Root] | None:
