@@ -1,6 +1,7 @@
 """The ops that `torch_speed.py` times, at sizes from real models. The GPU tests repeat the same calls."""
 
 import functools
+import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 
 class Case(NamedTuple):
-    path: str  # Under `torch` and `d9m.torch`.
+    path: str  # Under `torch` and `d9m.torch`, or if it starts with `ops`, under `torchvision` and `d9m.torchvision`.
     use: str
     limit: float | None  # The target for its time, as a multiple of the native op's.
     arguments: Callable[[], tuple[Any, ...]]
@@ -25,6 +26,8 @@ class Case(NamedTuple):
 
         With `exact`, it runs on the CPU in float64.
         """
+        if self.path.startswith("ops."):
+            root = importlib.import_module(f"{root.__name__}vision")
         op = functools.reduce(getattr, self.path.split("."), root)
         torch.manual_seed(0)
         arguments = [_widened(each) if exact and isinstance(each, Tensor) else each for each in self.arguments()]
@@ -158,3 +161,21 @@ def cases(device: str, small: bool = False) -> Iterator[Case]:
     yield plain("bincount", "weights", lambda: (index(1000, count), x(count).detach()))
     for name in ("cumsum", "cumprod", "logcumsumexp"):
         yield plain(name, "one row", lambda: (near_one(count), 0))
+
+    def regions(channels: int, height: int, width: int, side: int, scale: float) -> tuple[Any, ...]:
+        """Boxes crowd around a few objects. Their corners are whole, so that any precision cuts the same bins."""
+        corners = index(height - 20, 16, 2).repeat(n(1024) // 16, 1) + index(4, n(1024), 2)
+        boxes = torch.cat([corners, corners + 4 + index(24, n(1024), 2)], 1) / scale
+        return x(2, channels, height, width), torch.cat([index(2, n(1024), 1), boxes], 1), side, scale
+
+    def deformed() -> tuple[Any, ...]:
+        offset = (index(256, 2, 18, 100, 168) / 64 - 2).requires_grad_()
+        return x(2, n(128), 100, 168), offset, x(n(128), n(128), 3, 3), None, 1, 1, 1, x(2, 9, 100, 168)
+
+    if importlib.util.find_spec("torchvision"):
+        yield plain("ops.roi_align", "Mask R-CNN", lambda: regions(n(256), 200, 336, 7, 1 / 4), 2, sampling_ratio=2)
+        yield plain("ops.roi_align", "adaptive", lambda: regions(n(256), 200, 336, 7, 1 / 4), 2, aligned=True)
+        yield plain("ops.roi_pool", "Fast R-CNN", lambda: regions(n(512), 50, 84, 8, 1 / 16), 2)
+        for name in ("ps_roi_align", "ps_roi_pool"):
+            yield plain(f"ops.{name}", "R-FCN", lambda: regions(n(21) * 64, 50, 84, 8, 1 / 16), 2)
+        yield plain("ops.deform_conv2d", "ResNet", deformed, 2)

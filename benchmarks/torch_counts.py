@@ -1,62 +1,45 @@
-"""Count the launches, host syncs and bytes of each op and training step on the mock driver, natively and guarded.
+"""Count the launches, host syncs and memory of each op on the mock driver: with no guard, and under one.
 
-python tests/mock_cuda python benchmarks/torch_counts.py [WORD ...]
+python tests/mock_cuda python benchmarks/torch_counts.py [--portable] [WORD ...]
 """
 
-import statistics
+import argparse
+import contextlib
 import sys
-import warnings
-from collections.abc import Callable
+from pathlib import Path
 
-import mock_cuda
 import torch
-from mock_cuda import promises
-from mock_cuda.values import computed
 from torch_cases import cases
-from torch_models import MODELS, trainer
 
-
-def count(name: str, step: Callable[[], object], branches: bool = False) -> list[float]:
-    """Print a row, and return the guard's launches and bytes as multiples of native."""
-    (native, _), needs_values = (promises.outcome(step, None, True), True) if branches else promises.original(step)
-    ours = promises.outcome(step, promises.training(), needs_values).eager
-    ratios = [ours.launches / native.launches, ours.peak / native.peak, ours.allocated / native.allocated]
-    cells = f"{native.launches} | {ours.launches} | {native.syncs} | {ours.syncs} | {ratios[1]:.2f} | {ratios[2]:.2f}"
-    print(f"| {name} | {cells} |", flush=True)
-    return ratios
+from d9m._ops.torch import proofs, routes
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--portable", action="store_true", help="leave Triton out")
+    parser.add_argument("words", nargs="*", help="count only the cases whose names hold one of these")
+    options = parser.parse_args()
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    import mock_cuda
+    from mock_cuda.promises import training
+
     if not mock_cuda.ACTIVE:
-        sys.exit(__doc__)
-    warnings.simplefilter("ignore")
-    mock_cuda.pass_proofs()
+        parser.error("only the mock driver counts: run this through `python tests/mock_cuda python`")
+    routes.USE_TRITON = not options.portable
+    for name in proofs.NAMES:  # The mock has no values to prove a kernel with, and a cache of its own.
+        proofs.record(name, torch.device("cuda", 0))
 
-    def wanted(name: str) -> bool:
-        return not sys.argv[1:] or any(word in name for word in sys.argv[1:])
-
-    print(f"PyTorch {torch.__version__} on the mock driver. These are counts, and say nothing of time.\n")
-    print(
-        "| | Launches | Guarded | Syncs | Guarded | Peak bytes, guarded | All bytes, guarded |",
-        "|" + " --- |" * 7,
-        sep="\n",
-    )
-    with mock_cuda.pooled(False):
-        ratios = []
-        for case in (case for case in cases("cuda", small=True) if wanted(case.name)):
-            with computed():
-                step = case.bind(torch)
-            ratios.append(count(case.name, step))
-        if ratios:
-            print(
-                "| Geometric mean | | {:.2f} times | | | {:.2f} | {:.2f} |".format(
-                    *map(statistics.geometric_mean, zip(*ratios, strict=True))
-                )
-            )
-        for name in filter(wanted, MODELS):
-            with computed():
-                _, step = trainer(name, "cuda", small=True)
-            count(name, step, branches=name == "Mask R-CNN")  # With zeros, it would pick no boxes.
+    print("| Op | Launches | Host syncs | Peak MB |\n| --- | --- | --- | --- |")
+    for case in cases("cuda"):
+        # Building a sparse matrix takes values.
+        if not case.use.endswith("graph") and any(word in case.name for word in options.words or [""]):
+            counts = []
+            for scope in contextlib.nullcontext, training:
+                with mock_cuda.pooled(False), scope():
+                    found = mock_cuda.measured(case.bind(torch))
+                counts.append((found.launches, found.syncs, round(found.peak / 1e6)))
+            cells = " | ".join(f"{theirs} → {ours}" for theirs, ours in zip(*counts, strict=True))
+            print(f"| {case.name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

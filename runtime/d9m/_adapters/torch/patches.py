@@ -147,7 +147,9 @@ _KERNELS = f"{_DISPATCHER} " + _under(
     "torch",
     """_C._DisableAutocast _C._are_functorch_transforms_active _C._nn.pad _C._nn.max_pool3d_with_indices
     _C._nn.upsample_bilinear2d _C._nn.upsample_trilinear3d _assert_async _convert_indices_from_coo_to_csr _ctc_loss
-    _embedding_bag _prims_common.suggest_memory_format _decomp.decompositions.upsample_compute_output_size""",
+    _embedding_bag _prims_common.suggest_memory_format _decomp.decompositions.upsample_compute_output_size
+    _VF.stft _C.DisableTorchFunction utils._python_dispatch._disable_current_modes _subclasses.fake_tensor.FakeTensor
+    _subclasses.functional_tensor.FunctionalTensor""",
 )
 _LISTENER = f"{_LIBRARY} " + _under(
     "torch",
