@@ -101,6 +101,33 @@ def test_an_optional_file_that_the_project_lacks_overrides_nothing(tmp_path):
     assert findings(tmp_path, "--strict") == []
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a0: {x: 1}\n"
+        + "".join(f"a{n + 1}:\n" + "".join(f"  k{k}: ${{a{n}}}\n" for k in range(20)) for n in range(12)),
+        "".join(f"{a}:\n" + "".join(f"  k{k}: ${{{b}}}\n" for k in range(20)) for a, b in ("ab", "ba", "cc")),
+        "".join(f"a{n}: ${{a{n + 1}}}${{a{n + 1}}}\n" for n in range(2000)) + "a2000: ${a0}x\n",
+        "? [1, 2]\n: 3\n~: 1\n2001-01-01: 2\nyes: !!int x\n"
+        "defaults: [1, [2], {3: 4}, ../../a, run, {'': ''}]\n_target_: 7\n",
+    ],
+    ids=["doubling", "circles", "a long chain", "odd keys"],
+)
+def test_odd_settings_are_followed_to_an_end(tmp_path, text):
+    program = """
+        import hydra, random
+        from omegaconf import OmegaConf
+        @hydra.main(config_path=".", config_name="run")
+        def main(cfg):
+            hydra.utils.instantiate(cfg := OmegaConf.merge(cfg, cfg))
+            print(random.Random(cfg.seed).random())
+        main()
+    """
+    write(tmp_path, program)
+    (tmp_path / "run.yaml").write_text(f"seed: null\n{text}")
+    assert findings(tmp_path) == [("run.yaml", 1, "entropy-seed")]
+
+
 def test_a_tag_is_never_constructed(tmp_path):
     project(tmp_path, b"made: !!python/object/apply:os.mkdir [ran]\n" + NULL)
     assert findings(tmp_path) == [("run.yaml", 3, "entropy-seed")]

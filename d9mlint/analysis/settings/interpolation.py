@@ -20,6 +20,7 @@ from d9mlint.analysis.values import (
     spread,
     text_of,
 )
+from d9mlint.source.entries import MAX_VALUES
 
 MISSING = Data(pattern="<missing>")  # `???`, which the command line must fill in.
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.\-]+)\}")
@@ -52,9 +53,14 @@ class _Resolver:
     def __init__(self, vm: Machine) -> None:
         self._vm = vm
         self._done: set[tuple[Items, object]] = set()
+        self._walked: set[Value] = set()
+        self._count = 0
 
     def walk(self, value: Value, above: list[Value]) -> None:
         for option in spread(value) if len(above) < _DEEPEST else ():
+            if option in self._walked:
+                continue
+            self._walked.add(option)
             if mapping := mappings.mapping_of(option):
                 for key in mapping.entries:
                     is_own = mapping.slots.get(f"${key}", NONE) is NONE and not _is_template(mapping.slots[(key,)])
@@ -89,17 +95,31 @@ class _Resolver:
         if "${now:" in value.value and value.site:
             return Data("str", None, Entropy(value.site))
         if whole := _REFERENCE.fullmatch(value.value):
-            return self._target(whole, chain)
-        parts = {found[0]: self._target(found, chain) for found in _REFERENCE.finditer(value.value)}
+            return self._expanded(whole, chain)
+        parts = {found[0]: self._way_to(found, chain)[-1] for found in _REFERENCE.finditer(value.value)}
         texts = {name: str(part.value) for name, part in parts.items() if type(part) is Const}
         text = _REFERENCE.sub(lambda found: texts.get(found[0], found[0]), value.value)
         if "${" in text or len(text) > 1000:
             return UNKNOWN if text.startswith("${") and text.endswith("}") else STR
         return value.derive(text)
 
-    def _target(self, reference: re.Match[str], chain: list[Value]) -> Value:
+    def _expanded(self, reference: re.Match[str], chain: list[Value]) -> Value:
+        """A mapping or list counts once for each use, as with YAML's aliases, and may not come to hold itself."""
+        *above, target = self._way_to(reference, chain)
+        self.walk(target, above)
+        pending = [target]
+        while pending:
+            for option in spread(pending.pop()):
+                if type(option) is Items:
+                    pending += [*(option.literal or ()), *option.slots.values()]
+                    self._count += len(option.literal or option.slots)
+                    if self._count > MAX_VALUES or option in chain:
+                        return UNKNOWN
+        return target
+
+    def _way_to(self, reference: re.Match[str], chain: list[Value]) -> list[Value]:
         dots = len(reference[1])
         chain = chain[: max(len(chain) - dots + 1, 1) if dots else 1]
         for key in reference[2].split("."):
             chain = [*chain, join(present(self._entry([*chain[:-1], o], key)) for o in spread(chain[-1]))]
-        return chain[-1] if spread(chain[-1]) else UNKNOWN
+        return chain if spread(chain[-1]) else [UNKNOWN]

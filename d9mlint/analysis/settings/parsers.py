@@ -135,6 +135,8 @@ def _lightning_cli(call: Invocation) -> Value:
     for attribute, key, position in (("model", "model", 0), ("datamodule", "data", 1)):
         cls = given.get(position, f"{attribute}_class") or NONE
         cli.slots[attribute] = _component(vm, cls, mappings.attribute(settings, key) or NONE, site)
+    if cli.slots["model"] is UNKNOWN:
+        vm.doubt(site, Reason.CODE)
     trainer = loaders.merged(
         vm, [given.keywords.get("trainer_defaults", NONE), mappings.attribute(settings, "trainer") or NONE], site
     )
