@@ -3,12 +3,13 @@
 import ast
 import re
 
-SEED = re.compile(r"seed|random_?state", re.IGNORECASE)
+from d9mlint.source.searching import DETERMINISM as DETERMINISM
+from d9mlint.source.searching import SEED as SEED
+from d9mlint.source.searching import SEEDING as SEEDING
+
 A_SEED = re.compile(
     r"(seeds?|random_?state)\d*_?$|seed_?(val|num|id|all|everything)", re.IGNORECASE
 )  # Not `seed_steps`.
-DETERMINISM = re.compile(r"determin(ism|istic)|reproduc", re.IGNORECASE)
-SEEDING = re.compile(f"{SEED.pattern}|{DETERMINISM.pattern}", re.IGNORECASE)
 RANDOMNESS = re.compile(f"{SEEDING.pattern}|rng|generator", re.IGNORECASE)
 NEGATED = re.compile(r"(^|_)(no|non|not|disable|un)_?(determin|reproduc)", re.IGNORECASE)
 # A test for an optional library, as in `if is_torch_available():`. One for a GPU is a real second path.

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from d9m._census.model import Array, Call, Case, Scaled
+from d9m._host import Array, Call, Case, Scaled
 from d9mlint.analysis.conditions import Bound
 from d9mlint.analysis.values import UNKNOWN, Arguments, Const, Data, Items, Value
 from d9mlint.census.running import Machine

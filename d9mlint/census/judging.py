@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from d9m._census.model import Array, Call, Case, Outcome
+from d9m._host import Array, Call, Case, Outcome
 from d9mlint.census.claims import claims, is_substituted
 from d9mlint.census.running import Machine, Measurement, Results
 from d9mlint.tables.schema import Row

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from d9m._census.measuring import MODES, Result
-from d9m._census.model import Case, Outcome
+from d9m._host import CENSUS_MODES as MODES
+from d9m._host import Case, Outcome, Result
 from d9mlint.census.claims import outgrown
 from d9mlint.census.judging import Finding
 from d9mlint.census.running import Machine, Results

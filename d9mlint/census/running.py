@@ -10,9 +10,8 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from d9m._census.measuring import MODES, Result
-from d9m._census.model import Case, Outcome
-from d9m._census.worker import Job
+from d9m._host import CENSUS_MODES as MODES
+from d9m._host import Case, Job, Outcome, Result
 
 # The working directory leaves the path: a file of the user's there may be called `random.py`.
 _START = "import sys; sys.path[:] = filter(None, sys.path); from d9m._census.worker import main; main()"

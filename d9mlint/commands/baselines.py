@@ -7,10 +7,10 @@ from pathlib import Path
 
 from d9mlint.checks.finding import Finding
 from d9mlint.report.baseline import Baseline
-from d9mlint.report.location import range_of
 from d9mlint.report.text import counted, plain
 from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.files import display
+from d9mlint.source.location import range_of
 from d9mlint.source.project import Project
 from d9mlint.source.settings import Settings
 from d9mlint.source.suppressions import is_judged

@@ -7,9 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 
-from d9m._census import tf_cases, torch_cases
-from d9m._census.model import SIZES, Case
-from d9m._census.worker import Job
+from d9m._host import SIZES, Case, Job, tf_cases, torch_cases
 from d9mlint.census import reporting, running
 from d9mlint.census.judging import judge
 from d9mlint.census.reporting import Census, Entry

@@ -17,13 +17,13 @@ from d9mlint.commands.piping import Pipe
 from d9mlint.commands.selection import Selection
 from d9mlint.engine.analysing import Analyser
 from d9mlint.engine.stack import with_deep_stack
-from d9mlint.report.location import range_of
 from d9mlint.report.outcome import Outcome, Reported
 from d9mlint.report.terminal import Terminal
 from d9mlint.report.text import plain
 from d9mlint.source.disk import write_source
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
+from d9mlint.source.location import range_of
 from d9mlint.source.project import Project, open_projects
 from d9mlint.source.settings import require_rules
 

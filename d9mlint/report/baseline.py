@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from d9mlint.checks.finding import Finding
-from d9mlint.report.location import range_of, span_of
 from d9mlint.source.disk import cause_of, decode, read_bytes, replace_file
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import Site, display, working_directory
+from d9mlint.source.location import range_of, span_of
 from d9mlint.source.settings import UNCHECKED
 
 _VERSION = 2

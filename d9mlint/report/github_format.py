@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from d9mlint.checks.finding import Finding
-from d9mlint.report.location import StoredRanges, place_of_error
 from d9mlint.report.outcome import Outcome
 from d9mlint.report.terminal import place_of
 from d9mlint.report.text import plain
 from d9mlint.source.discovery import repository_top
+from d9mlint.source.location import StoredRanges, place_of_error
 
 _IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_PROPERTY = _IN_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 
 from d9mlint.report.edits import Editor, Edits
-from d9mlint.report.location import Grid, Range, cell_and_range
 from d9mlint.report.outcome import Outcome, Reported
+from d9mlint.source.location import Grid, Range, cell_and_range
 from d9mlint.source.notebooks import Notebook
 from d9mlint.source.splice import Splice
 

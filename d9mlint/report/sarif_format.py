@@ -12,11 +12,11 @@ from d9mlint.checks.finding import Finding
 from d9mlint.report import pages
 from d9mlint.report.baseline import fingerprint
 from d9mlint.report.edits import Editor, Edits
-from d9mlint.report.location import Range, StoredRanges, place_of_error
 from d9mlint.report.outcome import Outcome
 from d9mlint.report.terminal import sentence_of
 from d9mlint.report.text import plain
 from d9mlint.source.discovery import repository_top
+from d9mlint.source.location import Range, StoredRanges, place_of_error
 
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 _BASE = "SRCROOT"

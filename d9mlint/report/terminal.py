@@ -9,10 +9,10 @@ from typing import TextIO
 
 from d9mlint.analysis.doubts import Reason
 from d9mlint.checks.finding import Change, Finding
-from d9mlint.report.location import range_of
 from d9mlint.report.outcome import Outcome, Tally
 from d9mlint.report.text import counted, plain
 from d9mlint.source.files import Site, SourceFile, display
+from d9mlint.source.location import range_of
 
 _BOLD, _RED, _GREEN, _BLUE, _CYAN, _YELLOW = "1", "1;31", "32", "1;34", "1;36", "1;33"
 _WIDEST = 240

@@ -5,6 +5,10 @@ from functools import cache
 
 from d9mlint.source.files import SourceFile
 
+SEED = re.compile(r"seed|random_?state", re.IGNORECASE)
+DETERMINISM = re.compile(r"determin(ism|istic)|reproduc", re.IGNORECASE)
+SEEDING = re.compile(f"{SEED.pattern}|{DETERMINISM.pattern}", re.IGNORECASE)
+
 _DOT = "\u02bc"  # A letter that stands for an escaped dot, which is part of a word here.
 
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from d9mlint.report.location import range_of
 from d9mlint.source.documents import Document
 from d9mlint.source.errors import Complain, InputError
 from d9mlint.source.files import Site, SourceFile, first_row
+from d9mlint.source.location import range_of
 from d9mlint.source.settings import ALL_RULES, UNCHECKED, Settings, require_rules
 
 UNUSED = "unused-suppression"

@@ -2,7 +2,11 @@
 
 from d9m._adapters.python import note_entropy
 from d9m._adapters.refusals import translate
-from d9m._core.options import MODES
+from d9m._census import tf_cases, torch_cases
+from d9m._census.worker import MODES as CENSUS_MODES
+from d9m._census.worker import Job, Result
+from d9m._core.cases import SIZES, Array, Call, Case, Outcome, Scaled
+from d9m._core.scopes import MODES
 from d9m._guard.allow import checked as checked_allow
 from d9m._guard.api import checked_policy, checked_seed
 from d9m._guard.children import environment as guarded_environment
@@ -10,7 +14,16 @@ from d9m._guard.process import close_scope, open_scope
 from d9m._startup import environment
 
 __all__ = [
+    "CENSUS_MODES",
     "MODES",
+    "SIZES",
+    "Array",
+    "Call",
+    "Case",
+    "Job",
+    "Outcome",
+    "Result",
+    "Scaled",
     "checked_allow",
     "checked_policy",
     "checked_seed",
@@ -19,5 +32,7 @@ __all__ = [
     "guarded_environment",
     "note_entropy",
     "open_scope",
+    "tf_cases",
+    "torch_cases",
     "translate",
 ]

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from d9m._census.measuring import Result
-from d9m._census.model import Outcome
+from d9m._census.worker import Result
+from d9m._core.cases import Outcome
 from d9mlint.census.claims import claims, op_rows, outgrown, rows_for
 from d9mlint.census.judging import judge
 from d9mlint.census.running import Machine, Measurement

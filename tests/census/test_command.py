@@ -7,8 +7,8 @@ import torch
 from harness import ROOT, d9mlint
 
 from d9m._census import torch_cases
-from d9m._census.model import Case, Name, floats
 from d9m._census.worker import Job
+from d9m._core.cases import Case, Name, floats
 from d9mlint.census import running
 from d9mlint.commands import census
 

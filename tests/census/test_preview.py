@@ -7,8 +7,8 @@ import pytest
 
 import d9m
 from d9m._census import tf_cases, torch_cases
-from d9m._census.measuring import measure
-from d9m._census.model import Outcome
+from d9m._census.worker import measure
+from d9m._core.cases import Outcome
 from d9mlint.census.claims import claims
 from d9mlint.census.running import Machine
 
@@ -42,9 +42,9 @@ def assert_agrees(case, backend):
 @each_of(torch_cases.CASES)
 def test_torch(case, monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # The backend would leave it set.
-    assert_agrees(case, pytest.importorskip("d9m._census.torch_backend").Backend("cpu"))
+    assert_agrees(case, pytest.importorskip("d9m._adapters.torch.census").Backend("cpu"))
 
 
 @each_of(tf_cases.CASES)
 def test_tensorflow(case):
-    assert_agrees(case, pytest.importorskip("d9m._census.tf_backend").Backend(None))
+    assert_agrees(case, pytest.importorskip("d9m._adapters.tf.census").Backend(None))

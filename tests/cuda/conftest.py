@@ -7,8 +7,8 @@ from pathlib import Path
 import mock_cuda
 import pytest
 import torch
-from runtime.audit.building import NVCC, nvcc
 from runtime.conftest import run  # noqa: F401
+from runtime.kernels.building import NVCC, nvcc
 
 HERE = Path(__file__).parent
 

@@ -10,10 +10,10 @@ from mock_cuda.promises import Budget
 from mock_cuda.values import computed
 
 import d9m
+from d9m._adapters.torch.census import Backend
 from d9m._census import torch_cases
-from d9m._census.measuring import Builder
-from d9m._census.model import Outcome
-from d9m._census.torch_backend import Backend
+from d9m._census.worker import Builder
+from d9m._core.cases import Outcome
 
 pytestmark = [mock_cuda.needs_mock, pytest.mark.filterwarnings("ignore")]
 

@@ -254,7 +254,7 @@ def test_launches_are_watched_until_the_driver_is_seen_to_report_a_load(check):
 def test_where_it_cannot_run_one_warning_says_why(check):
     check(
         """
-        from d9m._adapters.cuda import cupti; from d9m._kernels import tools
+        from d9m._adapters.cuda import cupti; from d9m._kernels import machine as tools
         library = ctypes.CDLL(PATH)
 
         def warning():

@@ -4,7 +4,7 @@ import textwrap
 
 import mock_cuda
 import pytest
-from runtime.audit.building import HERE
+from runtime.kernels.building import HERE
 
 PRELUDE = f"""
 import ctypes, sys, warnings

@@ -11,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import d9m
-from d9m._kernels import images, names
+from d9m._kernels import images, known
 from mock_cuda import Activity, captured, measured
 from mock_cuda.building import folders
 from mock_cuda.values import computed
@@ -73,7 +73,7 @@ def unordered(activity):
     """What was launched that adds floats in no fixed order. The guard's audit reads what Triton launches."""
     found = _UNORDERED_ROUTINES.intersection(activity.routines)
     for symbol in set(activity.kernels):
-        plain, *others = names.spellings(symbol)
+        plain, *others = known.spellings(symbol)
         if (symbol in _atomic_kernels() and not _ORDERED.search(plain)) or any(map(_FLOAT_SCAN.search, others)):
             found.add(plain)
     return found

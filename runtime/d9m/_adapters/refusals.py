@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from types import ModuleType, TracebackType
 from typing import Any
 
-from d9m._adapters.tf import refusals as tf_refusals
+from d9m._adapters.tf import hazards as tf_hazards
 from d9m._adapters.torch import refusals as torch_refusals
+from d9m._core import errors, tables
 from d9m._core import frames as _frames
-from d9m._core import messages, tables
 from d9m._core.errors import NondeterminismError
 from d9m._core.patches import Patch, wrap
 
@@ -24,14 +24,14 @@ def translate(error: BaseException) -> BaseException:
         translated = NondeterminismError(*ours.args)  # The compiler wraps what is raised while it works.
         translated.__cause__ = error
         return translated
-    refusal = torch_refusals.recognise(error) or tf_refusals.recognise(error)
+    refusal = torch_refusals.recognise(error) or tf_hazards.recognise(error)
     if refusal is None:
         return error
     frames = _frames.leading_to(error)
     site = _frames.site_among(frames)
     backward = any(frame.name in ("backward", "_engine_run_backward") for frame in frames)
     offence = tables.explain(refusal, site, backward)._replace(names=())  # Nothing of ours could have let it run.
-    translated = NondeterminismError(messages.describe(offence, messages.Place(site)))
+    translated = NondeterminismError(errors.describe(offence, errors.Place(site)))
     translated.__cause__ = error
     return translated
 

@@ -1,10 +1,10 @@
 """The cases for TensorFlow and Keras. None has been measured on a GPU."""
 
-from d9m._census.model import Case, Name, Scaled, data, floats, group, ints, sparse
+from d9m._core.cases import Case, Name, Scaled, data, floats, group, ints, sparse
 
 tf, keras = Name("tensorflow"), Name("keras")
 v1, layers = tf.compat.v1, keras.layers
-ours = Name("d9m._census.tf_programs")
+ours = Name("d9m._adapters.tf.census")
 
 BATCH, CELLS, UPDATES = Scaled(32), Scaled(640, 8), Scaled(640_000, 40)
 IMAGE, INDEX = floats(BATCH, 48, 48, 16), ints(CELLS, UPDATES, dtype="int32")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from d9m._census.model import Call, Case, Name, Outcome, Scaled, data, floats, group, ints, sparse
+from d9m._core.cases import Call, Case, Name, Outcome, Scaled, data, floats, group, ints, sparse
 
 torch, vision, transformers = Name("torch"), Name("torchvision"), Name("transformers")
 nn, F, Tensor = torch.nn, torch.nn.functional, torch.Tensor
-ours = Name("d9m._census.torch_programs")
+ours = Name("d9m._adapters.torch.census")
 
 stable = partial(group, on_cuda=Outcome.STABLE)
 mended = partial(group, on_cuda=Outcome.STABLE, racy=True)
@@ -334,7 +334,7 @@ def other_libraries() -> Iterator[Case]:
     )
     yield from mended(graph.nn.GCNConv(8, 24)(TABLE, edges), graph.nn.GATConv(8, 24)(TABLE, edges))
     yield from unmeasured(graph.nn.global_mean_pool(ROWS, INDEX), graph.utils.scatter(ROWS, INDEX))
-    for bin_sums in Name("d9m._census.triton_program").triton_bin_sums, ours.cupy_bin_sums:
+    for bin_sums in Name("d9m._adapters.cuda.census").triton_bin_sums, ours.cupy_bin_sums:
         yield from silent(bin_sums(data(UPDATES), INDEX, CELLS), gpu_only=True)
         yield from unmeasured(bin_sums(ints(100, UPDATES, dtype="int32"), INDEX, CELLS), gpu_only=True)
 

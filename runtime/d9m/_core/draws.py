@@ -14,9 +14,9 @@ from types import FrameType, ModuleType
 from typing import NamedTuple
 
 from d9m._core import report, scopes, streams
+from d9m._core.errors import Place
 from d9m._core.frames import Owner, Site, owner
 from d9m._core.keys import Lineage, number
-from d9m._core.messages import Place
 from d9m._core.streams import Stream
 from d9m._core.uncompiled import uncompiled
 

@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, cast
 
-from d9m._core.locks import ForkSafeLock
+from d9m._core.scopes import ForkSafeLock
 
 
 class ImportWatcher:

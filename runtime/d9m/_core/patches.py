@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 from d9m._core import imports, report
 from d9m._core.errors import NondeterminismError, NondeterminismWarning
-from d9m._core.locks import ForkSafeLock
-from d9m._core.options import Policy
+from d9m._core.scopes import ForkSafeLock, Policy
 from d9m._core.uncompiled import transparent
 
 Function = Callable[..., Any]

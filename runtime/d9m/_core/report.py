@@ -5,9 +5,8 @@ import sys
 import warnings
 from collections.abc import Callable, Hashable
 
-from d9m._core import frames, messages, scopes
-from d9m._core.errors import NondeterminismError, NondeterminismWarning, Offence
-from d9m._core.messages import Place
+from d9m._core import errors, frames, scopes
+from d9m._core.errors import NondeterminismError, NondeterminismWarning, Offence, Place
 from d9m._core.scopes import Scope
 
 locators: list[Callable[[Place], Place]] = []  # Each adds what its framework knows.
@@ -26,11 +25,11 @@ def offend(offence: Offence, place: Place | None = None, cause: BaseException | 
     if scope is None or scope.policy.allows(offence):
         return
     if scope.policy.mode == "raise":
-        raise NondeterminismError(messages.describe(offence, place)) from cause
+        raise NondeterminismError(errors.describe(offence, place)) from cause
     key = offence.op, str(place.cause or "an unknown line")
     scope.offences[key] += 1
     if scope.offences[key] == 1:
-        _warn(messages.describe(offence, place), place)
+        _warn(errors.describe(offence, place), place)
 
 
 def caution(heading: str, why: str, remedy: str, place: Place | None = None, topic: str | None = None) -> None:
@@ -40,7 +39,7 @@ def caution(heading: str, why: str, remedy: str, place: Place | None = None, top
     key = topic or heading, place.cause and place.cause[:2]
     if scope is not None and key not in scope.told:
         scope.told.add(key)
-        _warn(messages.explain(heading, place, why, remedy), place)
+        _warn(errors.explain(heading, place, why, remedy), place)
 
 
 def unchecked(what: str, why: str, *, unguarded: bool = False) -> None:
@@ -54,7 +53,7 @@ def unchecked(what: str, why: str, *, unguarded: bool = False) -> None:
 
 def summarise(scope: Scope) -> None:
     if scope.offences and sys.stderr is not None:
-        print(messages.summary(scope.offences), file=sys.stderr)
+        print(errors.summary(scope.offences), file=sys.stderr)
     scope.offences.clear()
 
 

@@ -10,8 +10,7 @@ from types import TracebackType
 from typing import Any, Literal, ParamSpec, SupportsIndex, TypeVar, cast
 
 from d9m._adapters.refusals import translate
-from d9m._core.options import MODES, Policy
-from d9m._core.scopes import Scope
+from d9m._core.scopes import MODES, Policy, Scope
 from d9m._guard import allow as allowed
 from d9m._guard import children, process, tasks
 

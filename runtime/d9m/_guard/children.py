@@ -18,10 +18,10 @@ from types import ModuleType
 from typing import Any
 
 from d9m import _startup
-from d9m._core import ranks, scopes, streams
+from d9m._core import keys, scopes, streams
 from d9m._core.keys import Key, material
-from d9m._core.options import Policy
 from d9m._core.patches import Function, Patch, wrap
+from d9m._core.scopes import Policy
 from d9m._guard import process
 
 # These compute nothing, and some need their entropy: launchers choose ports and back off at random.
@@ -52,7 +52,7 @@ def start(settings: Mapping[str, Any]) -> None:
     """
     program, rank, seed, key = _program(), 0, settings.get("seed"), settings.get("key")
     with suppress(ValueError):
-        rank = ranks.from_launcher()[0] if ranks.is_launched() else 0
+        rank = keys.from_launcher()[0] if keys.is_launched() else 0
     place = _arrive(settings.get("arrivals"), (seed, key, program, rank))
     if _is_among(program, _HELPERS) and {"--run-path", "--run_path"}.isdisjoint(sys.argv):
         return
@@ -108,7 +108,7 @@ def _arrive(folder: str | None, job: Key) -> int:
     with suppress(OSError):
         own = birth(os.getpid())
         words = [os.fsencode(each) for each in sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 2]]
-        for pid in [] if ranks.is_launched() else Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+        for pid in [] if keys.is_launched() else Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
             with suppress(OSError):
                 if set(words) <= set(Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")):
                     births.add(birth(int(pid)))

@@ -8,9 +8,8 @@ from d9m._adapters import registry
 from d9m._adapters.torch import patches as torch_patches
 from d9m._core import draws, report, scopes, streams
 from d9m._core.keys import Key
-from d9m._core.options import Policy
 from d9m._core.patches import Patch, Patcher, lock
-from d9m._core.scopes import Scope
+from d9m._core.scopes import Policy, Scope
 
 _enabled: Scope | None = None
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from d9m._core import draws, report, scopes, streams
 from d9m._core.keys import Key, Lineage, number
-from d9m._core.options import Policy
 from d9m._core.patches import Function, Patch, fail_safe, wrap
+from d9m._core.scopes import Policy
 from d9m._guard import process
 
 _spared: frozenset[str] = frozenset()  # In a worker: the streams that the pool's initializer has seeded.

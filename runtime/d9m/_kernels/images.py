@@ -3,21 +3,60 @@
 import logging
 import mmap
 import os
+import struct
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from d9m._kernels import cache, elf, fatbin, ptx, sass, tools
+from d9m._kernels import cache, elf, machine, ptx, sass
 from d9m._kernels.machine import Unreadable
 
+MAGIC = b"\x50\xed\x55\xba"
+
+_START = MAGIC + struct.pack("<HH", 1, 16)  # The version, and the length of this header.
+_CUBIN = 2
+_PIECE = 4 << 20  # As stored. Unpacked, it is some twenty times as much.
 _AMD_BUNDLE = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
 _CUDA_MACHINE = (190).to_bytes(2, "little")
 _BATCH = 64 << 20
 _QUICK = 4 << 20  # This much stored code takes a second or two to read.
-
 ROCM = "the audit cannot read code for AMD GPUs"
+
+
+class _Entry(NamedTuple):
+    kind: int
+    generation: int
+    start: int
+    end: int
+
+
+def pieces(data: bytes | mmap.mmap, start: int, end: int, generations: Collection[int] = ()) -> Iterator[bytes]:
+    """Fat binaries that together hold the code for GPUs of these generations, such as 90, or with none for any."""
+    piece = bytearray()
+    while (found := data.find(_START, start, end)) >= 0:
+        start = found + 16 + struct.unpack_from("<Q", data, found + 8)[0]
+        for entry in _loaded(list(_entries(data, found + 16, start)), generations):
+            piece += data[entry.start : entry.end]
+            if len(piece) > _PIECE:
+                yield _START + struct.pack("<Q", len(piece)) + piece
+                piece.clear()
+    if piece:
+        yield _START + struct.pack("<Q", len(piece)) + piece
+
+
+def _entries(data: bytes | mmap.mmap, start: int, end: int) -> Iterator[_Entry]:
+    while start < end:
+        kind, header, size, generation = struct.unpack_from("<H2xIQ12xI", data, start)
+        yield _Entry(kind, generation, start, start := start + max(header, 1) + size)
+
+
+def _loaded(entries: list[_Entry], generations: Collection[int]) -> list[_Entry]:
+    """A GPU takes machine code of its own family. If one finds none, it compiles another form, and all are read."""
+    cubins = [entry for entry in entries if entry.kind == _CUBIN]
+    taken = [[each for each in cubins if gpu // 10 * 10 <= each.generation <= gpu] for gpu in generations]
+    return sorted(set().union(*taken)) if taken and all(taken) else entries
 
 
 class Verdict(NamedTuple):
@@ -63,7 +102,7 @@ def of_library(path: str, for_nvidia: bool = True, generations: Sequence[int] = 
                     return UNREAD
                 if code.size > _QUICK:
                     logging.getLogger("d9m").warning("d9m is reading the GPU code in %s. It keeps the result.", path)
-                return _read_containers(fatbin.pieces(data, code.offset, code.offset + code.size, generations))
+                return _read_containers(pieces(data, code.offset, code.offset + code.size, generations))
 
             # Some package managers give every file one fixed time of modification, so the time of change counts too.
             status = os.stat(path)
@@ -102,7 +141,7 @@ def _read_image(image: bytes) -> Verdict:
         raise Unreadable(ROCM)
     if image.startswith(elf.MAGIC):
         return Verdict(sass.suspects([sass.Cubin(image)]))
-    if image.startswith(fatbin.MAGIC):
+    if image.startswith(MAGIC):
         return _read_containers([image])
     text = image.decode(errors="replace")
     if ".version" not in text or ".target" not in text:
@@ -118,7 +157,7 @@ def _read_containers(containers: Iterable[bytes]) -> Verdict:
     for container in containers:
         with tempfile.TemporaryDirectory(prefix="d9m-") as folder:
             Path(folder, "code.fatbin").write_bytes(container)
-            tools.run("cuobjdump", "-xelf", "all", "-xptx", "all", "code.fatbin", folder=folder)
+            machine.run("cuobjdump", "-xelf", "all", "-xptx", "all", "code.fatbin", folder=folder)
             for cubins in _by_generation(sorted(Path(folder).glob("*.cubin"))):
                 kernels = [name for cubin in cubins for name in cubin.kernels]
                 try:

@@ -1,14 +1,57 @@
-"""The libraries and kernels that `known.toml` exempts, and the remedies for the others."""
+"""The names of kernels, and the libraries and kernels that `known.toml` exempts."""
 
+import ctypes
 import fnmatch
 import functools
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from d9m._kernels import names
+
+@functools.cache
+def spellings(symbol: str) -> tuple[str, ...]:
+    """The names that a kernel goes by, the plainest first: `ops::add`, `add`, `ops::add<float>`, and the symbol."""
+    full = _demangler()(symbol) if symbol.startswith("_Z") else None
+    if full is None:
+        return (symbol,)
+    full = full.removeprefix("void ").replace("(anonymous namespace)::", "")
+    plain, end, depth = "", len(full), 0
+    for index, character in enumerate(full):
+        if character == "(" and not depth:
+            end = index
+            break
+        depth += character == "<"
+        if not depth:
+            plain += character
+        depth -= character == ">" and depth > 0
+    plain = re.split(r"\s", plain.strip())[-1] or symbol  # What comes before is a return type, such as `enable_if`.
+    return tuple(dict.fromkeys([plain, plain.rpartition("::")[2], full[:end], symbol]))
+
+
+@functools.cache
+def _demangler() -> Callable[[str], str | None]:
+    for name in "libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib":
+        try:
+            demangle, free = ctypes.CDLL(name)["__cxa_demangle"], ctypes.CDLL(None)["free"]
+            break
+        except (OSError, AttributeError):
+            continue
+    else:
+        return lambda symbol: None
+    demangle.restype = ctypes.c_void_p
+
+    def demangled(symbol: str) -> str | None:
+        address = demangle(symbol.encode(), None, None, ctypes.byref(ctypes.c_int()))
+        if not address:
+            return None
+        text = ctypes.string_at(address).decode(errors="replace")
+        free(ctypes.c_void_p(address))
+        return text
+
+    return demangled
+
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -23,12 +66,12 @@ def is_covered(path: str) -> bool:
 
 
 def passes(symbol: str) -> bool:
-    return any(map(load()[2].match, names.spellings(symbol)))
+    return any(map(load()[2].match, spellings(symbol)))
 
 
 def remedy(symbol: str) -> str:
-    spellings = names.spellings(symbol)
-    return str(next(row["text"] for row in _table()["remedies"] if any(map(_any_of(row["names"]).match, spellings))))
+    names = spellings(symbol)
+    return str(next(row["text"] for row in _table()["remedies"] if any(map(_any_of(row["names"]).match, names))))
 
 
 @functools.cache

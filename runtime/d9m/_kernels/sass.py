@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from d9m._kernels import flow, machine, tools
+from d9m._kernels import flow, machine
 from d9m._kernels.elf import Elf
 from d9m._kernels.flow import Kind, Step
 
@@ -164,7 +164,7 @@ def _listings(generation: int, pieces: Iterable[bytes]) -> Mapping[bytes, list[I
             file.writelines(distinct)
         # The `a` adds the instructions that only this generation has.
         architecture = f"SM{generation}{'a' if generation >= 90 else ''}"
-        text = tools.run("nvdisasm", "--binary", architecture, "--no-dataflow", "code", folder=folder)
+        text = machine.run("nvdisasm", "--binary", architecture, "--no-dataflow", "code", folder=folder)
     lines = [Instruction(int(at, 16), bool(test), *rest) for at, test, *rest in _LINE.findall(text)]
     addresses = [each.address for each in lines]
     listings, start = {}, 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from d9m._core.options import Policy
+from d9m._core.scopes import Policy
 
 TRITON = "every Triton kernel"
 CUPY = "every CuPy kernel"

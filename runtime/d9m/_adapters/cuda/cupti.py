@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 
 from d9m._adapters.cuda import libraries
-from d9m._kernels import tools
+from d9m._kernels import machine
 from d9m._kernels.machine import Unreadable
 
 DRIVER_API, RESOURCE = 1, 3
@@ -98,9 +98,9 @@ def _library() -> ctypes.CDLL:
     if hasattr(process := ctypes.CDLL(None), "cuptiSubscribe"):
         return process
     paths = [path for path in libraries.loaded() if os.path.basename(path).startswith("libcupti")]
-    places = [(folder, "*/lib") for folder in tools.package_folders("nvidia")]
-    places += [(folder, inner) for folder in tools.toolkits() for inner in ("extras/CUPTI/lib64", "lib64", "lib")]
-    places += [(folder, "backends/nvidia/lib/cupti") for folder in tools.package_folders("triton")]
+    places = [(folder, "*/lib") for folder in machine.package_folders("nvidia")]
+    places += [(folder, inner) for folder in machine.toolkits() for inner in ("extras/CUPTI/lib64", "lib64", "lib")]
+    places += [(folder, "backends/nvidia/lib/cupti") for folder in machine.package_folders("triton")]
     for folder, inner in places:
         paths += sorted(glob.glob(f"{glob.escape(folder)}/{inner}/libcupti.so*"))
     for path in [*paths, "libcupti.so"]:

@@ -16,8 +16,7 @@ from typing import Any
 from d9m._adapters.cuda import EXTENSIONS, deferred, launches, libraries, refusers, verdicts
 from d9m._adapters.cuda.libraries import Library
 from d9m._core import patches, report, scopes
-from d9m._core.locks import ForkSafeLock
-from d9m._core.options import Policy
+from d9m._core.scopes import ForkSafeLock, Policy
 from d9m._core.uncompiled import uncompiled
 from d9m._kernels import images, machine
 

@@ -12,9 +12,9 @@ from typing import Any
 from d9m._adapters.cuda import EXTENSIONS, cupti, deferred, verdicts
 from d9m._adapters.cuda.libraries import Library
 from d9m._adapters.torch import origins
-from d9m._core.locks import ForkSafeLock
+from d9m._core.scopes import ForkSafeLock
 from d9m._core.uncompiled import uncompiled
-from d9m._kernels import images, names, sass
+from d9m._kernels import images, known, sass
 
 _tuning = ForkSafeLock()
 
@@ -26,7 +26,7 @@ class _Watch:
         self.owners: dict[bytes, list[Library]] = {}  # For each kernel that has been launched.
         self.hears_modules = False  # A load has been reported, so this driver and this CUPTI do report them.
         self.muted = False
-        names.spellings("_Z")  # Its first call loads a library, which a callback must not do.
+        known.spellings("_Z")  # Its first call loads a library, which a callback must not do.
         self.subscription = cupti.Subscription(_on_event)
 
     def tune(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from d9m._adapters.cuda import verdicts
 from d9m._core import patches, scopes
 from d9m._core.errors import Offence
-from d9m._core.options import Policy
+from d9m._core.scopes import Policy
 from d9m._kernels import images, known, machine
 from d9m._kernels.images import Verdict
 from d9m._kernels.machine import Unreadable

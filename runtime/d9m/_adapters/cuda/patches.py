@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from types import ModuleType
 
 from d9m._adapters.cuda import CUPY, EXTENSIONS, TRITON, refusers
-from d9m._core.options import Policy
 from d9m._core.patches import Patch
+from d9m._core.scopes import Policy
 from d9m._kernels import machine
 
 

@@ -15,8 +15,7 @@ from typing import Any
 from d9m._adapters.cuda import TRITON
 from d9m._adapters.cuda import verdicts as judging
 from d9m._core import patches, report, scopes
-from d9m._core.errors import NondeterminismError, NondeterminismWarning
-from d9m._core.messages import Place
+from d9m._core.errors import NondeterminismError, NondeterminismWarning, Place
 from d9m._core.uncompiled import uncompiled
 from d9m._kernels import images, ptx
 from d9m._kernels.images import CLEAN, Verdict

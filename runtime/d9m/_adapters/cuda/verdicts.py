@@ -6,9 +6,8 @@ from contextlib import contextmanager
 
 from d9m._adapters.torch import checks, origins
 from d9m._core import report
-from d9m._core.errors import NondeterminismError, NondeterminismWarning, Offence
-from d9m._core.messages import Place
-from d9m._kernels import images, known, names
+from d9m._core.errors import NondeterminismError, NondeterminismWarning, Offence, Place
+from d9m._kernels import images, known
 from d9m._kernels.images import Verdict
 
 _WHY = "GPU threads add into the same cells in no fixed order, so rounding varies by run."
@@ -16,7 +15,7 @@ _WHY = "GPU threads add into the same cells in no fixed order, so rounding varie
 
 @functools.cache
 def offence(symbol: str, evidence: str) -> Offence:
-    spellings = names.spellings(symbol)
+    spellings = known.spellings(symbol)
     exemptions = tuple(f"kernel:{each}" for each in spellings)
     return Offence(spellings[0], f"adds floats atomically, with {evidence}", _WHY, known.remedy(symbol), exemptions)
 

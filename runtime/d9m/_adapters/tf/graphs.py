@@ -19,8 +19,8 @@ from tensorflow.python.framework import op_def_registry
 from d9m._adapters.tf import origins, streams, verdicts
 from d9m._adapters.tf.hazards import BY_OP, Hazard, Kernels
 from d9m._adapters.tf.verdicts import Suspect
-from d9m._core.options import Policy
 from d9m._core.patches import Function, wrap
+from d9m._core.scopes import Policy
 from d9m._ops.tf.kernel import Call, reader
 
 _XLA = "_XlaMustCompile"

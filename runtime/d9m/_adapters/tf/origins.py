@@ -11,7 +11,7 @@ from tensorflow.python.util import tf_stack
 
 from d9m._adapters.tf.hazards import Hazard
 from d9m._core import frames as _frames
-from d9m._core.messages import Place
+from d9m._core.errors import Place
 
 _KEY = "_d9m_origins"
 

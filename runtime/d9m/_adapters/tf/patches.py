@@ -68,9 +68,9 @@ def _check_graphs(tf: ModuleType, undo: ExitStack) -> None:
 
 
 def _excuse(tf: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.tf import fallbacks
+    from d9m._adapters.tf import watchers
 
-    fallbacks.excuse(undo)
+    watchers.excuse(undo)
 
 
 def _private(names: str) -> str:

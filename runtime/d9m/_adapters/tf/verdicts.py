@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from d9m._adapters.tf.hazards import Hazard, Kernels, offence_of
-from d9m._core import messages, report, scopes
-from d9m._core.errors import NondeterminismError, Offence
-from d9m._core.messages import Place
-from d9m._core.options import Policy
+from d9m._core import errors, report, scopes
+from d9m._core.errors import NondeterminismError, Offence, Place
+from d9m._core.scopes import Policy
 
 _OUT_OF_REACH = (
     ' Neither `allow` nor `mode="warn"` can make TensorFlow run it here: they reach only the ops that are traced under '
@@ -75,7 +74,7 @@ def _refuse(suspect: Suspect, hazard: Hazard, cause: BaseException | None = None
         offence = offence._replace(remedy=f"{offence.remedy.removesuffix('.')}.{_OUT_OF_REACH}", names=())
     elif not suspect.watched:
         offence = offence._replace(names=())
-    raise NondeterminismError(messages.describe(offence, suspect.place)) from cause
+    raise NondeterminismError(errors.describe(offence, suspect.place)) from cause
 
 
 @functools.cache

@@ -9,9 +9,8 @@ from typing import Any
 from d9m._adapters.torch import hazards, mode, origins, refusals
 from d9m._adapters.torch.hazards import Hazard
 from d9m._core import frames, report, scopes, tables
-from d9m._core.errors import NondeterminismError, Refusal
-from d9m._core.messages import Place
-from d9m._core.options import Policy
+from d9m._core.errors import NondeterminismError, Place, Refusal
+from d9m._core.scopes import Policy
 
 _state = threading.local()
 _refusing: set[str] = set()  # The allowed operators that have refused to run in strict mode.

@@ -13,8 +13,8 @@ from typing import Any
 
 from d9m._core import report
 from d9m._core.errors import NondeterminismError
-from d9m._core.locks import ForkSafeLock
 from d9m._core.patches import set_attribute, set_variable, wrap
+from d9m._core.scopes import ForkSafeLock
 
 _CUBLAS = "CUBLAS_WORKSPACE_CONFIG"
 _FIXED_WORKSPACES = (":4096:8", ":16:8")

@@ -9,8 +9,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from d9m._core import frames as _frames
+from d9m._core.errors import Place
 from d9m._core.frames import Site
-from d9m._core.messages import Place
 
 _KEY = "_d9m_origin"
 _KEPT = 4096

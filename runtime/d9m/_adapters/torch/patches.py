@@ -15,8 +15,8 @@ from d9m._adapters.torch import distributed, fill, inductor, mode, streams, work
 from d9m._adapters.torch.hazards import NAMES
 from d9m._core import draws, report, uncompiled
 from d9m._core.imports import release
-from d9m._core.options import Policy
 from d9m._core.patches import Install, Patch, wrap
+from d9m._core.scopes import Policy
 
 FLOOR = (2, 9)  # Before it, a replacement cannot call the kernel that it replaced.
 

@@ -187,7 +187,9 @@ class _Training:
     def __init__(self, optimizer: Any, known: Any) -> None:
         self.follow(optimizer)
         own = set(map(id, self.parameters))
-        models = [each for each in list(known.values()) if not own.isdisjoint(map(id, torch.nn.Module.parameters(each)))]
+        models = [
+            each for each in list(known.values()) if not own.isdisjoint(map(id, torch.nn.Module.parameters(each)))
+        ]
         parts = {id(part): part for model in models for part in model.modules()}
         self._buffers = [part._buffers for part in parts.values() if part._buffers]
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from runtime.audit.building import HERE, needs_cupy, needs_gpu, needs_no_gpu, needs_triton
+from runtime.kernels.building import HERE, needs_cupy, needs_gpu, needs_no_gpu, needs_triton
 
 
 @needs_cupy

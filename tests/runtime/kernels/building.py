@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from d9m._kernels import machine, tools
+from d9m._kernels import machine
 
 HERE = Path(__file__).parent
-NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(f"{each}/bin" for each in tools.toolkits()))
+NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=os.pathsep.join(f"{each}/bin" for each in machine.toolkits()))
 
 needs_nvcc = pytest.mark.skipif(not NVCC, reason="needs nvcc")
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is for Linux only")

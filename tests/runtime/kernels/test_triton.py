@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from runtime.audit.building import HERE, needs_triton
+from runtime.kernels.building import HERE, needs_triton
 
 import d9m
 
@@ -23,7 +23,7 @@ def test_launches(tmp_path):
 def test_a_preview_judges_interpreted_kernels(capsys):
     import torch
     import triton
-    from runtime.audit import triton_cases as cases
+    from runtime.kernels import triton_cases as cases
 
     floats, cell = torch.ones(4), torch.zeros(1)
     with d9m.guard():

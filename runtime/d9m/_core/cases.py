@@ -135,7 +135,7 @@ def group(*items: Call | Case, **facts: Any) -> Iterator[Case]:
 
 
 def _short(path: str) -> str:
-    if path.startswith("d9m._census."):
+    if path.startswith("d9m._adapters."):
         return path.rpartition(".")[2]
     return path.replace("torch.nn.functional.", "F.").replace("tensorflow.", "tf.")
 

@@ -5,9 +5,9 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from runtime.audit.building import HERE, needs_nvcc, needs_triton, nvcc
+from runtime.kernels.building import HERE, needs_nvcc, needs_triton, nvcc
 
-from d9m._kernels import cache, images, known, names, tools
+from d9m._kernels import cache, images, known, machine
 
 ADDS = b"""
 .version 8.0
@@ -59,7 +59,7 @@ def test_machine_code(ptx, generation, options, tmp_path):
 @needs_nvcc
 def test_without_a_disassembler_there_is_a_gap_and_it_is_not_cached(ptx, tmp_path, monkeypatch, verdicts):
     image = nvcc("-cubin", "-arch=sm_75", ptx[75], output=tmp_path / "image").read_bytes()
-    monkeypatch.setattr(tools, "_copies", lambda name: [])
+    monkeypatch.setattr(machine, "_copies", lambda name: [])
     assert "`nvdisasm` was not found" in images.of_image(image).gap
     assert images.of_image(image[:2000]).gap.startswith("the audit failed")
     assert not verdicts.exists()
@@ -143,7 +143,7 @@ def test_a_reader_never_sees_half_of_a_write(verdicts):
     ],
 )
 def test_names(symbol, spellings):
-    assert names.spellings(symbol) == (*spellings, symbol)
+    assert known.spellings(symbol) == (*spellings, symbol)
 
 
 def test_known_kernels_and_libraries():
