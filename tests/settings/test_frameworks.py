@@ -1,7 +1,7 @@
 """Hydra, `HfArgumentParser` and `LightningCLI`, and the files that a run may be given."""
 
 import pytest
-from harness import assert_findings, cases, d9mlint, findings, write
+from harness import assert_findings, cases, d9mlint, findings, output, write
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
@@ -245,11 +245,19 @@ def test_a_generator_in_the_settings_follows_their_seed(tmp_path):
     assert OmegaConf.load(tmp_path / "conf/run.yaml").data.rng.seed == 7
 
 
-def test_a_fix_in_the_code_uses_the_seed_of_the_settings(tmp_path):
-    code = 'import random, yaml\nconfig = yaml.safe_load(open("a.yaml"))\nprint(random.random())\n'
-    write(tmp_path, f"{code}# file: a.yaml\ntrain: {{seed: 5}}\n")
+@pytest.mark.parametrize(
+    ("load", "use", "seed"),
+    [
+        ('OmegaConf.load("a.yaml")', "config.train.lr", "config.train.seed"),
+        ('OmegaConf.to_container(OmegaConf.load("a.yaml"))', "config.keys()", 'config["train"]["seed"]'),
+    ],
+)
+def test_a_fix_in_the_code_uses_the_seed_of_the_settings(tmp_path, load, use, seed):
+    code = f"import random\nfrom omegaconf import OmegaConf\nconfig = {load}\nprint({use}, random.random())\n"
+    write(tmp_path, f"{code}# file: a.yaml\ntrain: {{seed: 5, lr: 1}}\n")
     assert d9mlint(tmp_path, "--fix").status == 0
-    assert 'random.seed(config["train"]["seed"])' in (tmp_path / "main.py").read_text()
+    assert f"random.seed({seed})" in (tmp_path / "main.py").read_text()
+    assert output(tmp_path) == output(tmp_path)
 
 
 def test_the_gate_holds_back_a_seed_that_generators_would_share(tmp_path):

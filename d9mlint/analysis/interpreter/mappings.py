@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -73,7 +73,6 @@ class Origin(Value):
     site: Site | None = None
     path: KeyPath = ()
     is_soft: bool = False  # Its values can be overridden.
-    is_dotted: bool = False  # Its author reads it by attributes.
     others: Callable[[], Sequence[Node]] | None = None
 
 
@@ -294,15 +293,14 @@ def _names_file(value: Value) -> bool:
     return type(value) is Const and str(value.value).endswith((".yaml", ".yml", ".json", ".toml"))
 
 
-def copied(value: Value, *, is_dotted: bool = False, depth: int = 0) -> Value:
-    """With each dict in it made anew."""
+def copied(value: Value, depth: int = 0) -> Value:
+    """With each dict in it made anew, as settings."""
     if type(value) is Union:
-        return Union(tuple(copied(option, is_dotted=is_dotted, depth=depth) for option in value.options))
+        return Union(tuple(copied(option, depth) for option in value.options))
     if type(value) is not Items or value.kind != "dict" or depth > _DEEPEST:
         return value
     made = Items("dict")
-    made.slots = {key: copied(slot, is_dotted=is_dotted, depth=depth + 1) for key, slot in value.slots.items()}
+    made.slots = {key: copied(slot, depth + 1) for key, slot in value.slots.items()}
     made.slots.pop(OWNER, None)
-    if is_dotted:
-        made.slots[ORIGIN] = replace(origin_of(value) or Origin(), is_dotted=True)
+    made.slots.setdefault(ORIGIN, Origin())
     return made

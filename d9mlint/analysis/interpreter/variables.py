@@ -2,7 +2,7 @@
 
 import ast
 import builtins
-from collections.abc import Iterator
+import re
 
 from d9mlint.analysis.effects import SeedVariable
 from d9mlint.analysis.interpreter import attributes, expressions, mappings, sequences
@@ -52,8 +52,8 @@ def soften(value: Value) -> Value:
 
 def note_seed(vm: Machine, name: str, value: Value, site: Site) -> None:
     """Remember a variable that holds the author's seed, for a fix to use."""
-    if origin := mappings.origin_of(value):
-        name, value = next(seeds_in(name, value, origin.is_dotted), (name, value))
+    if mappings.origin_of(value):
+        name, value = _read_as_nearby(vm, name, value, site)
     elif type(value) is Instance and PARTIAL not in value.slots:
         name, value = next(((f"{name}.{a}", value.slots[a]) for a in _SEED_NAMES if a in value.slots), (name, value))
     elif name.lower().strip("_") not in _SEED_NAMES:
@@ -62,18 +62,32 @@ def note_seed(vm: Machine, name: str, value: Value, site: Site) -> None:
         vm.emit(SeedVariable(site, name, value.value))
 
 
-def seeds_in(text: str, settings: Value, is_dotted: bool) -> Iterator[tuple[str, Value]]:
-    """Each seed at the top of the settings, or else one level down, with the code that reads it."""
-    level = [(text, settings)]
+def seed_in(settings: Value) -> list[tuple[str, Value]]:
+    """The way to a seed at the top of the settings, or else one level down: each key, with what it leads to."""
+    ways: list[list[tuple[str, Value]]] = [[("", settings)]]
     for _ in range(2):
-        entries = [
-            (f"{text}.{key}" if is_dotted else f'{text}["{key}"]', key.lower(), value)
-            for text, mapping in level
-            for key, value in sequences.as_mapping(mapping).entries.items()
-            if type(key) is str and key.isidentifier()
+        dicts = ((way, mappings.mapping_of(way[-1][1])) for way in ways)
+        ways = [
+            [*way, step]
+            for way, mapping in dicts
+            if mapping
+            for step in mapping.entries.items()
+            if type(step[0]) is str
         ]
-        yield from ((text, value) for text, key, value in entries if key in _SEED_NAMES)
-        level = [(text, value) for text, _, value in entries if mappings.mapping_of(value)]
+        if found := next((way for way in ways if {way[-1][0], way[-1][0].lower()} & {*_SEED_NAMES}), None):
+            return found[1:] if all(key.isidentifier() for key, _ in found[1:]) else []
+    return []
+
+
+def _read_as_nearby(vm: Machine, text: str, settings: Value, site: Site) -> tuple[str, Value]:
+    """Any mapping takes a subscript. An attribute is used only where the code around already reads one so."""
+    function = vm.frame.function
+    for key, value in seed_in(settings):
+        around = site.at(function.node).text if function else site.file.text
+        used = re.findall(rf"(?<![\w.]){re.escape(text)}\.(\w+)\b(?!\()", around)
+        text = f"{text}.{key}" if any(mappings.attribute(settings, name) for name in used) else f'{text}["{key}"]'
+        settings = value
+    return text, settings
 
 
 def assign(vm: Machine, target: ast.expr, value: Value) -> None:

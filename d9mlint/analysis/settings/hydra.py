@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from os.path import normpath
+from os.path import normpath, split
 from pathlib import Path
 
 from d9mlint.analysis.doubts import Reason
@@ -87,6 +87,9 @@ def _store(call: Invocation) -> Value:
 def _compose(vm: Machine, place: Value, named: Value, choices: Mapping[str, str], site: Site) -> Value:
     """With no name, the command line picks any file at the top of the folder."""
     name = text_of(named) or ""
+    if (text := text_of(place) or "").endswith(".yaml") and not name:  # Before Hydra 1.0, the path named the file.
+        folder_name, name = split(text)
+        place = Const(folder_name)
     path = _folder_of(vm, text_of(place), name, site)
     files = [file for file in vm.modules.disk.documents(f"{path.as_posix()}/*") if file.suffix in (".yaml", ".yml")]
     folder = Folder(path, files, cache(partial(candidates.read, vm, site=site)))
@@ -97,7 +100,7 @@ def _compose(vm: Machine, place: Value, named: Value, choices: Mapping[str, str]
         vm.out += [Mark("settings", site, str(file)) for file in files]
         quiet = Folder(path, files, partial(_quietly, vm))
         others = cache(lambda: [roots[0], *_other_choices(quiet, names[0], composed[0])])
-        layers.append(Converter(vm, site, Origin(is_soft=True, is_dotted=True, others=others)).value(roots))
+        layers.append(Converter(vm, site, Origin(is_soft=True, others=others)).value(roots))
         if None in composed[0].groups.values():
             layers.insert(0, _optional_parts(vm, others(), site))
     if not layers:
@@ -107,9 +110,8 @@ def _compose(vm: Machine, place: Value, named: Value, choices: Mapping[str, str]
     layers += [loaders.nested(key.split("."), UNKNOWN) for key in choices if key not in composed[0].groups]
     settings = loaders.merged(vm, layers, site)
     vm.heap.store(vm.flags, _ROOT, settings)
-    for text, seed in variables.seeds_in("", settings, is_dotted=True):
-        if type(seed) is Const:
-            vm.emit(Mark("settings-seed", site, text.lstrip(".")))
+    if (way := variables.seed_in(settings)) and type(way[-1][1]) is Const:
+        vm.emit(Mark("settings-seed", site, ".".join(key for key, _ in way)))
     return settings
 
 
@@ -120,7 +122,7 @@ def _optional_parts(vm: Machine, roots: list[Node], site: Site) -> Value:
     for key, child in (pair for root in others for pair in root.children.items()):
         if child.is_mapping and key not in plain.children and key != "hydra":
             added.setdefault(key, []).append(child)
-    made, converter = Items("dict"), Converter(vm, site, Origin(is_soft=True, is_dotted=True))
+    made, converter = Items("dict"), Converter(vm, site, Origin(is_soft=True))
     made.slots.update({(key,): Union((converter.value(nodes, (key,)), ABSENT)) for key, nodes in added.items()})
     return made
 
@@ -188,7 +190,7 @@ def _variants(vm: Machine, settings: Value, site: Site) -> Iterator[Value]:
         return
     plain, *others = (root.at(origin.path) for root in origin.others())
     seen = {frozenset(_gist_of(plain) if plain else ())}
-    converter = Converter(vm, site, Origin(is_soft=True, is_dotted=True))
+    converter = Converter(vm, site, Origin(is_soft=True))
     for node in filter(None, others):
         if (gist := frozenset(_gist_of(node))) not in seen and gist:
             seen.add(gist)

@@ -115,7 +115,7 @@ def _ruamel(call: Invocation) -> Value:
 def _load_dotted(call: Invocation) -> Value:
     """`OmegaConf.load` and the like, which take a path or a file."""
     loaded = load(call.vm, call.arguments.first, _formats_of(call.name), call.site)
-    return interpolation.resolved(call.vm, mappings.copied(loaded, is_dotted=True))
+    return interpolation.resolved(call.vm, loaded)
 
 
 @model(*mappings.DOTTED, "munch.munchify", "munch.Munch.fromDict", "munch.DefaultMunch.fromDict")
@@ -131,7 +131,9 @@ def _dotted_dict(call: Invocation) -> Value:
         made.slots.update({(key,): value for key, value in call.arguments.keywords.items()})
     if call.arguments.open:
         sequences.update(call.vm, made, UNKNOWN)
-    result = mappings.copied(made, is_dotted=True)
+    result = mappings.copied(made)
+    if call.name.endswith("to_object") and type(result) is Items:
+        del result.slots[ORIGIN]  # It may be a dataclass, on which a fix can use no subscript.
     return interpolation.resolved(call.vm, result) if call.name.startswith("omegaconf") else result
 
 
@@ -143,7 +145,7 @@ def _as_settings(vm: Machine, value: Value, site: Site, depth: int = 0) -> Value
         return value
     made = mappings.view_of(value)
     made.slots.update({(key,): _as_settings(vm, entry, site, depth + 1) for key, entry in made.entries.items()})
-    return mappings.copied(made, is_dotted=True)
+    return mappings.copied(made)
 
 
 def merged(vm: Machine, layers: Iterable[Value], site: Site) -> Value:
@@ -151,7 +153,7 @@ def merged(vm: Machine, layers: Iterable[Value], site: Site) -> Value:
     for layer in layers:
         merge(vm, made, _as_settings(vm, layer, site))
     soften(vm, made)
-    return interpolation.resolved(vm, mappings.copied(made, is_dotted=True))
+    return interpolation.resolved(vm, mappings.copied(made))
 
 
 def merge(vm: Machine, target: Items, other: Value, depth: int = 0) -> None:
@@ -204,7 +206,7 @@ def _no_overrides(call: Invocation) -> Value:
     for text in map(text_of, given.literal or () if type(given) is Items else ()):
         if text:
             _assign(call.vm, made, text.partition("=")[0], UNKNOWN)
-    return mappings.copied(made, is_dotted=True)
+    return mappings.copied(made)
 
 
 @model("omegaconf.OmegaConf.select")
