@@ -139,6 +139,20 @@ print(held.indices, torch.randn(1))
 +random.seed(seed)
 +torch.manual_seed(seed)
 +train, held = torch.utils.data.random_split(range(9), [6, 3], generator=torch.Generator().manual_seed(SEED))
+--- spawned ranks on several nodes
+import sys
+import torch
+def work(gpu, node):
+    torch.distributed.init_process_group("gloo", rank=2 * node + gpu)
+    print(torch.randn(2))
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(work, args=(int(sys.argv[1]),), nprocs=2)
+>>>
++import random
++SEED = 42
++    seed = SEED + torch.distributed.get_rank()
++    random.seed(seed)
++    torch.manual_seed(seed)
 --- an array job
 import os
 import random

@@ -15,7 +15,7 @@ from d9mlint.source.files import Site
 from d9mlint.tables.index import Tables
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_WITHOUT_NUMPY = ("torch", "launchers", "ranks", "d9m")
+_WITHOUT_NUMPY = ("torch", "launchers", "ranks", "d9m", "networkx", "polars")
 
 
 def risk_of(facts: Facts, run: Run | None, edit: Edit) -> str:

@@ -19,6 +19,8 @@ from d9mlint.source.files import DEFINITIONS, Site, SourceFile
 
 Visits = Sequence[Visit[Any]]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# TensorFlow 1 forgets its seed, or raises, at a later change of mode or graph.
+_SETS_UP = re.compile(rf"{CONFIGURES.pattern}|able_(eager_execution|v2_behavior)\(|reset_default_graph\(")
 _SCOPES = (*_FUNCTIONS, ast.Lambda, ast.Module)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 
@@ -98,7 +100,7 @@ def _past_loading(place: Place, visits: Visits) -> Place:
     for node in block[block.index(site.node) + place.after :]:
         is_call = any(isinstance(part, ast.Call) for part in ast.walk(node))
         is_setup = isinstance(node, _IMPORTS) or (
-            not isinstance(node, DEFINITIONS) and CONFIGURES.search(site.at(node).text)
+            not isinstance(node, DEFINITIONS) and _SETS_UP.search(site.at(node).text)
         )
         if node in reached or (not (visits or is_setup) and is_call):
             break

@@ -23,6 +23,7 @@ from d9mlint.tables.schema import Row, Stream
 # Generators that give the same numbers as a global stream with the same seed.
 TWINS = {"numpy.random.RandomState": "numpy", "random.Random": "random", "torch.Generator": "torch"}
 _ONE_CALL = ("seed_everything", "set_seed")
+_EAGER = re.compile(r"\benable_eager_execution\(")
 _SPLIT = "the ranks would not agree on the split at {}"
 _SECOND_SEED = "the program's own seed cannot be read in time, and a constant beside it would not follow it"
 
@@ -72,9 +73,13 @@ def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream]
     if found is None:
         return None
     place, root = found
-    rank = ""
+    rank = risk = ""
     if process:
         rank = process.spawn.number if process.is_one_of_several or process.spawn.pooled else ""
+        if group := _group_of_nodes(run, process):
+            later = _after_start(group, place, visits)
+            place, rank = later or (place, rank)
+            risk = "" if later else f"`{rank}` is the same on several nodes, and would give them the same noise"
     elif not any(seed.effect.row.implicit for seed in run.trace.of(Seed)):  # Such a library seeds all ranks alike.
         place, rank = _with_rank(facts, run, place, visits)
     wanted = [*streams, *other_streams(facts, run, place, streams, process)]
@@ -82,10 +87,10 @@ def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream]
     if not lines:
         return None
     is_ranked = rank and (process.spawn.kind == "rank" if process else not ranks.is_array_job(facts, run))
-    splits, risk = _splits_alike(facts, run, visits) if is_ranked else ([], "")
+    splits, split_risk = _splits_alike(facts, run, visits) if is_ranked else ([], "")
     if root.setup and roots.is_turned_by_user:
         risk = _SECOND_SEED
-    return _seeding(lines, place, *splits, risk=risk or _risk_at(facts, run, place, rank))
+    return _seeding(lines, place, *splits, risk=risk or split_risk or _risk_at(facts, run, place, rank, lines))
 
 
 def beside_other_seeds(facts: Facts, gaps: list[Gap], among: Iterable[Visit[Seed]] | None = None) -> Fix | None:
@@ -259,17 +264,30 @@ def _one_call(facts: Facts, run: Run, place: Place) -> tuple[str, frozenset[Stre
 
 
 def _with_rank(facts: Facts, run: Run, place: Place, visits: Visits) -> tuple[Place, str]:
+    mark = ranks.rank_mark(run)
+    return (mark and _after_start(mark, place, visits)) or (place, facts.once(ranks.rank_code, run))
+
+
+def _after_start(mark: Visit[Any], place: Place, visits: Visits) -> tuple[Place, str] | None:
     """Once a process group is up, it knows the rank under any launcher."""
-    if (
-        (mark := ranks.rank_mark(run))
-        and mark.effect.row.later_rank_code
-        and isinstance(mark.effect.site.parent, ast.Expr)
-    ):
-        start = mark.effect.site.statement
-        is_later = start == place.site or place.site in loading.statements_before(start)
-        if is_later and precedes(mark, visits) and not (mark.context.loops or mark.context.arms):
-            return Place(start, after=True), code(mark.effect.row.later_rank_code)
-    return place, facts.once(ranks.rank_code, run)
+    start, process = mark.effect.site.statement, mark.context.process
+    is_later = start == place.site or place.site in loading.statements_before(start)
+    is_sure = mark.context.arms == (process.parent.arms if process else ()) and (process or not mark.context.loops)
+    if mark.effect.row.later_rank_code and isinstance(start.node, ast.Expr) and is_later and is_sure:
+        return (Place(start, after=True), code(mark.effect.row.later_rank_code)) if precedes(mark, visits) else None
+    return None
+
+
+def _group_of_nodes(run: Run, process: Worker) -> Visit[Any] | None:
+    """Where a spawned worker joins a group under another rank than its own number."""
+    number = process.spawn.number
+    for mark in run.trace.marks("distributed"):
+        if mark.context.process is process and mark.effect.row:
+            given = (k.value for k in getattr(mark.effect.site.node, "keywords", ()) if k.arg == "rank")
+            is_in_helper = len(mark.context.stack) > len(process.parent.stack) + 1  # It has its own name for the rank.
+            if any(dotted(value) != number and not (is_in_helper and isinstance(value, ast.Name)) for value in given):
+                return mark
+    return None
 
 
 def _first_split(visits: Visits) -> Visit[Draw] | None:
@@ -292,8 +310,14 @@ def _splits_alike(facts: Facts, run: Run, visits: Visits) -> tuple[list[Edit], s
     return edits, ""
 
 
-def _risk_at(facts: Facts, run: Run, place: Place, rank: str) -> str:
+def _risk_at(facts: Facts, run: Run, place: Place, rank: str, lines: list[str]) -> str:
     file = place.site.file
+    if any("tensorflow" in line for line in lines):
+        before = " ".join(site.text for site in loading.statements_before(place.site, inclusive=place.after))
+        if "enable_eager_execution(" not in before and any(
+            f in facts.files_of(run) for f in facts.program.modules.matching(_EAGER)
+        ):
+            return "`enable_eager_execution()` raises once TensorFlow has been seeded"
     if "environ" in rank or "getenv" in rank:
         if risk := ranks.unknown_rank(facts, run):
             return risk
