@@ -15,7 +15,7 @@ from d9mlint.checks.finding import Edit, Fix, Insert, SetArgument, texts_of
 from d9mlint.checks.shared import options
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.placement import Place, Visits, after_imports, is_bound_once, is_readable, place_after
-from d9mlint.source.files import Site
+from d9mlint.source.files import Site, SourceFile
 
 _CONSTANTS = ("SEED", "RANDOM_SEED", "GLOBAL_SEED")
 _STRIDE = 10**6  # Where a library takes only a number, keys are so far apart that no sweep of seeds or ranks meets one.
@@ -197,20 +197,23 @@ class Roots:
 
 
 def _work_together(facts: Facts, run: Run, other: Run) -> bool:
-    """Two scripts that draw data may have one seed only if each trains a model of its own, apart from the other."""
+    """Whether two scripts that draw data share a folder or that code, or are close and one may feed the other."""
     if run.entry is None or other.entry is None:
         return True
-    if not (facts.once(_draws_data, run) and facts.once(_draws_data, other)):
-        return False
-    files = facts.program.files_of
-    is_near = run.entry.file.path.parent == other.entry.file.path.parent or files(run.entry) & files(other.entry)
-    return bool(is_near) or not (_trains(run) and _trains(other))
+    mine, theirs = facts.once(_files_that_draw_data, run), facts.once(_files_that_draw_data, other)
+    here, there = run.entry.file.path.parent, other.entry.file.path.parent
+    is_near = not {here, here.parent}.isdisjoint({there, there.parent}) or facts.program.project.root in (here, there)
+    is_pair = here == there or mine & theirs or (is_near and not (_trains(run) and _trains(other)))
+    return bool(mine and theirs and is_pair)
 
 
-def _draws_data(facts: Facts, run: Run) -> bool:
+def _files_that_draw_data(facts: Facts, run: Run) -> set[SourceFile]:
     """As against initial weights, dropout and the order of batches."""
-    rows = (draw.effect.row for draw in run.trace.of(Draw))
-    return any(not row.library.framework or not (row.purpose or row.at == "use" or row.generator) for row in rows)
+    return {
+        draw.effect.site.file
+        for draw in run.trace.of(Draw)
+        if not ((row := draw.effect.row).library.framework and (row.purpose or row.at == "use" or row.generator))
+    }
 
 
 def _trains(run: Run) -> bool:

@@ -92,9 +92,12 @@ def _as_arguments(site: Site, seed: str) -> list[Edit]:
         start = f"{seed}, {site.at(function).text}"
         if arguments is None:
             return [Replace(site.at(function), f"run_seeded, args=({start})")]
-        rest = [site.at(e).text for e in arguments.elts] if isinstance(arguments, ast.Tuple | ast.List) else None
-        packed = ", ".join([start, *([f"*{site.at(arguments).text}"] if rest is None else rest)])
-        return [Replace(site.at(function), "run_seeded"), Replace(site.at(arguments), f"({packed})")]
+        if isinstance(arguments, ast.Tuple | ast.List) and arguments.elts:
+            text = site.at(arguments).text
+            packed = Replace(site.at(arguments), f"{text[0]}{start}, {text[1:]}".replace(f"{start}, \n", f"{start},\n"))
+        else:
+            packed = Replace(site.at(arguments), f"({start}, *{site.at(arguments).text})")
+        return [Replace(site.at(function), "run_seeded"), packed]
     match call.args:
         case [ast.GeneratorExp(ast.Call() as task) | ast.ListComp(ast.Call() as task)]:
             if isinstance(task.func, ast.Call) and dotted(delay := task.func.func).endswith("delayed"):
