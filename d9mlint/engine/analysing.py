@@ -10,7 +10,7 @@ from d9mlint.analysis import parts
 from d9mlint.checks.finding import Finding
 from d9mlint.engine import keys, workers
 from d9mlint.engine.jobs import Record, analyse_part
-from d9mlint.engine.parsed import SoundTests, Surveys
+from d9mlint.engine.parsed import SoundTests
 from d9mlint.engine.records import Decoder
 from d9mlint.engine.reusing import renewed
 from d9mlint.engine.store import MemoryStore, Storage, Store
@@ -45,9 +45,6 @@ class Analyser:
         """Do the work for several projects at once, so that it is shared between the cores."""
         plans = {id(project): _Plan(project.sorted_out(), self._store_of(project), self._trees) for project in projects}
         tasks = [task for plan in plans.values() for task in plan.tasks]
-        largest = max(tasks, key=lambda task: task.size, default=None)
-        if largest and largest.surveys and 2 * largest.size > sum(task.size for task in tasks):
-            largest.surveys.complete()  # The other cores would soon be idle, so they parse for it first.
         workers.run([*(task.job for task in tasks), *(job for plan in plans.values() for job in plan.tests.jobs)])
         self._plans |= plans
 
@@ -68,21 +65,16 @@ class Analyser:
 
 
 class _Task:
-    """A part that must be analysed. A small one is quicker parsed whole than in pieces."""
+    """A part that must be analysed."""
 
     def __init__(self, part: Project, key: str, store: Storage) -> None:
         self.part = part
-        self.size = parts.size_of(part)
-        self.surveys = Surveys(part, store) if self.size >= parts.LARGE else None
-        known = self.surveys.known if self.surveys else None  # `Surveys.complete` may yet add to it.
-        self.job = Job(partial(analyse_part, part, known), self.size)
+        self.job = Job(partial(analyse_part, part), parts.size_of(part))
         self._key = key
         self._store = store
 
     def finish(self) -> Record:
         record: Record = self.job.outcome()
-        if self.surveys:
-            self.surveys.save(record.pop("surveys"))
         if not self.part.settings.no_cache:
             self._store.save(self._key, record)
         return record
@@ -110,7 +102,7 @@ class _Plan:
             analysis.used |= one.used
             analysis.errors |= one.errors
             analysis.documents |= one.documents
-        self._store.prune(2 * len(self._parts) + 1)
+        self._store.prune(len(self._parts) + 1)
         if len(self._parts) > 1:  # The order of a run's fixes must not depend on which parts were stored.
             analysis.findings.sort(key=lambda finding: finding.site.file.path)
         analysis.errors = {path: analysis.errors[path] for path in sorted(self._project.named & set(analysis.errors))}

@@ -1,16 +1,14 @@
 """The work itself, in this process or another. Each job returns plain data."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from d9mlint.analysis.modules import is_test, outline_of
+from d9mlint.analysis.modules import is_test
 from d9mlint.checks import RULES, run_checks
 from d9mlint.engine.records import Encoder
-from d9mlint.engine.skeletons import Survey, survey_of
 from d9mlint.engine.sketches import Sketcher, whole
 from d9mlint.engine.store import digest_of_text
 from d9mlint.engine.watching import WatchedFile, WatchedNames
@@ -25,30 +23,20 @@ if TYPE_CHECKING:
 Record = dict[str, Any]
 
 
-def survey_files(files: Iterable[SourceFile]) -> dict[str, Survey]:
-    """By the digest of their texts. A file that does not parse is left for the analysis to find."""
-    surveys = {}
-    for file in files:
-        with suppress(InputError):
-            surveys[whole(file)] = survey_of(outline_of(copy.copy(file).tree))
-    return surveys
-
-
 def syntax_errors(files: Iterable[SourceFile]) -> dict[str, str]:
     """For files whose trees are not needed. Each is dropped at once."""
     return _errors(map(copy.copy, files), lambda file: file.tree)
 
 
-def analyse_part(part: Project, surveys: Mapping[str, Survey] | None) -> Record:
-    """The part's files stay unparsed, so that its trees go when it is done. With `surveys`, new ones come back too."""
-    texts = {path: whole(file) for path, file in part.files.items()}
+def analyse_part(part: Project) -> Record:
+    """The part's files stay unparsed, so that its trees go when it is done."""
     try:
-        record = _analyse(part, texts, surveys, {})
+        record = _analyse(part, {})
     except InputError:  # A test's file is parsed only once it is needed.
         if not (errors := syntax_errors(filter(is_test, part.files.values()))):
             raise
-        record = _analyse(part, texts, surveys, errors)
-    return record | {"texts": list(texts.values())}
+        record = _analyse(part, errors)
+    return record | {"texts": [whole(file) for file in part.files.values()]}
 
 
 def _errors(files: Iterable[SourceFile], parse: Callable[[SourceFile], object]) -> dict[str, str]:
@@ -61,16 +49,14 @@ def _errors(files: Iterable[SourceFile], parse: Callable[[SourceFile], object]) 
     return errors
 
 
-def _analyse(
-    part: Project, texts: dict[Path, str], surveys: Mapping[str, Survey] | None, errors: dict[str, str]
-) -> Record:
+def _analyse(part: Project, errors: dict[str, str]) -> Record:
     from d9mlint.analysis.program import Program  # A cached run has no need of the interpreter.
     from d9mlint.engine.reach import with_reach
 
     def stand_in(file: SourceFile) -> SourceFile:
         if type(file) is not SourceFile:  # A notebook is a script, so it is read whole anyway.
             return copy.copy(file)
-        return WatchedFile(copy.copy(file), (surveys or {}).get(texts[file.path]), frugal=surveys is not None)
+        return WatchedFile(copy.copy(file))
 
     files = {path: stand_in(file) for path, file in part.files.items()}
     sources = [file for file in files.values() if not is_test(file)]
@@ -86,9 +72,6 @@ def _analyse(
         "errors": errors,
         "documents": [key[1] for key, text in program.modules.disk.answers.items() if key[0] == "document" and text],
     }
-    if surveys is not None:
-        new = (f for f in sources if type(f) is WatchedFile and f.path in files and texts[f.path] not in surveys)
-        record["surveys"] = {texts[file.path]: survey_of(file.outline) for file in new}
     return record if part.settings.no_cache else record | _inputs(part, program, named, encoder.files)
 
 

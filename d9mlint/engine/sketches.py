@@ -1,11 +1,11 @@
 """A digest of all that the analysis learnt from a file. An edit that keeps it cannot change a finding."""
 
+import ast
 import re
 from collections.abc import Collection, Iterable
 
 from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.modules import Modules, Outline, Span, is_test
-from d9mlint.engine.skeletons import before_body, survey_of
 from d9mlint.engine.store import digest_of_text
 from d9mlint.source.files import SourceFile
 from d9mlint.source.searching import matches, unwatched
@@ -29,8 +29,8 @@ class Sketcher:
         code = ""
         if read is not None or not facts[0]:
             outline = self._modules.outline(file)
-            imports, changing, seeders, *_ = survey_of(outline)
-            facts += [imports, changing, seeders, self._leads.in_file(file)]
+            facts += [*map(ast.dump, outline.imports), sorted(outline.changing), sorted(outline.seeders)]
+            facts.append(self._leads.in_file(file))
         if read is not None:
             unread = [span for number, span in enumerate(outline.functions.values()) if number not in read]
             if self._leads.in_file(file):
@@ -47,5 +47,6 @@ def _without(file: SourceFile, outline: Outline, unread: list[Span]) -> str:
     lines = file.lines.copy()
     for span in unread:
         start = span.body_row - 1
-        lines[start : span.end_row] = [before_body(lines[start], span) + "\0", *[""] * (span.end_row - span.body_row)]
+        header = lines[start].encode()[: span.body_column].decode(errors="ignore")
+        lines[start : span.end_row] = [header + "\0", *[""] * (span.end_row - span.body_row)]
     return "".join(line for first, last in outline.blocks for line in lines[first - 1 : last])

@@ -8,10 +8,10 @@ def analysed(monkeypatch):
     """The names of the files in each part that is analysed anew, in this process, with the cache on."""
     parts, analyse_part = [], analysing.analyse_part
 
-    def counting(part, surveys):
+    def counting(part):
         if not part.settings.no_cache:
             parts.append(sorted(path.name for path in part.files))
-        return analyse_part(part, surveys)
+        return analyse_part(part)
 
     monkeypatch.setattr(analysing, "analyse_part", counting)
     return parts

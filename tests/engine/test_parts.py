@@ -12,7 +12,7 @@ from harness import cases, d9mlint, findings, fix, write
 
 from d9mlint.analysis import parts
 from d9mlint.checks import RULES
-from d9mlint.engine import parsed, watching, workers
+from d9mlint.engine import workers
 from d9mlint.engine.workers import Job
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import open_projects
@@ -156,14 +156,3 @@ def test_a_small_project_starts_no_worker(tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "_pool", lambda *_: started.append(1))
     assert write(tmp_path, THREE) == findings(tmp_path)
     assert not started
-
-
-def test_outlines_from_a_worker_serve_the_next_analysis(tmp_path, monkeypatch):
-    expected = write(tmp_path, f"import lib\nlib.f()\n{DRAW}# file: lib.py\ndef f():\n    a = 1\n    return a\n")
-    monkeypatch.setattr(parsed, "_BATCH", 0)
-    monkeypatch.setattr(workers, "cores", lambda: 2)
-    monkeypatch.setattr(workers, "PER_WORKER", 1)
-    monkeypatch.setattr(watching, "outline_of", None)  # The analysis is given every outline, and makes none.
-    assert findings(tmp_path) == expected
-    monkeypatch.setattr(workers, "cores", lambda: 1)
-    assert findings(tmp_path, "--seed", "1") == expected

@@ -109,7 +109,7 @@ def test_it_keeps_the_entries_used_last(tmp_path, monkeypatch, analysed):
         for path in (*entries(tmp_path), *(tmp_path / FOLDER).glob("*.t*")):
             os.utime(path, (0, path.stat().st_mtime - 10_000))
         d9mlint(tmp_path), d9mlint(tmp_path, "--seed", str(seed))
-    assert (len(entries(tmp_path)), len(analysed), abandoned.exists(), other.exists()) == (4, 6, False, True)
+    assert (len(entries(tmp_path)), len(analysed), abandoned.exists(), other.exists()) == (3, 6, False, True)
 
 
 def test_a_reader_among_writers_sees_whole_entries(tmp_path):
