@@ -12,6 +12,7 @@ from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import CONFIGURES, dotted
 from d9mlint.analysis.values import FunctionNode
 from d9mlint.checks.finding import NAME_MARK
+from d9mlint.checks.shared.loading import required
 from d9mlint.fixes.exports import Exports, bindings
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile
@@ -237,7 +238,7 @@ class Speller:
 
     @cached_property
     def _top_imports(self) -> list[ast.Import | ast.ImportFrom]:
-        return [node for node in self._file.tree.body if isinstance(node, IMPORTS)]
+        return [node for top in self._file.tree.body for node in (top, *required(top)) if isinstance(node, IMPORTS)]
 
     @cached_property
     def _imported(self) -> dict[str, set[str]]:

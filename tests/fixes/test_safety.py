@@ -113,6 +113,15 @@ def go():
 +SEED = 42
 +    import keras
 +    keras.utils.set_random_seed(SEED)
+--- imports that a try only explains
+try:
+    import numpy as np
+except ImportError:
+    raise SystemExit("Install NumPy.")
+print(np.random.rand())
+>>>
++SEED = 42
++np.random.seed(SEED)
 --- a star has taken the library's name
 from net import *
 print(make().get_weights())

@@ -62,6 +62,7 @@ def loaded_by(facts: Facts, sites: list[Site]) -> set[str]:
     while pending:
         site = pending.pop()
         if not isinstance(node := site.node, _IMPORTS):
+            pending += map(site.at, required(node))
             continue
         level = getattr(node, "level", 0)
         for name in [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]:
@@ -75,6 +76,16 @@ def loaded_by(facts: Facts, sites: list[Site]) -> set[str]:
                     seen.add(file)
                     pending += (Site(file, statement) for statement in file.tree.body)
     return found
+
+
+def required(node: ast.AST) -> list[ast.stmt]:
+    """The body of a `try` that the program does not go on without."""
+    if not isinstance(node, ast.Try):
+        return []
+    ends = (handler.body[-1] for handler in node.handlers)
+    return node.body * all(
+        isinstance(end, ast.Raise) or ast.unparse(end).startswith(("sys.exit(", "exit(")) for end in ends
+    )
 
 
 def with_dependencies(tables: Tables, module: str) -> set[str]:

@@ -82,6 +82,8 @@ def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream]
             risk = "" if later else f"`{rank}` is the same on several nodes, and would give them the same noise"
     elif not any(seed.effect.row.implicit for seed in run.trace.of(Seed)):  # Such a library seeds all ranks alike.
         place, rank = _with_rank(facts, run, place, visits)
+    if run.entry and run.entry.file.path in facts.tables.vintage.old_files:
+        streams = [stream.base for stream in streams]  # Its Keras has no seed function, and draws from NumPy.
     wanted = [*streams, *other_streams(facts, run, place, streams, process)]
     lines = _lines(facts, run, place, wanted, root, rank, process)
     if not lines:
@@ -161,7 +163,11 @@ def is_taken(run: Run, root: Root, kind: str) -> bool:
         if effect.row.implicit or not is_fixed(effect):
             continue
         argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
-        is_same = getattr(effect.source, "value", ()) == root.value or (argument and argument.text == root.text)
+        is_same = getattr(effect.source, "value", ()) == root.value or (
+            argument
+            and argument.text == root.text
+            and (not root.text.isidentifier() or argument.statement.parent is root.site.statement.parent)
+        )
         if is_same and kind in kinds_of(effect):
             is_for_loader = kind == "torch" and not any(stream.name for stream in effect.streams)
             if not is_for_loader or any(
