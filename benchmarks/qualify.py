@@ -71,8 +71,8 @@ def audit(options: Any) -> Rows:
     import torchvision
 
     import d9m
+    from d9m._adapters.cuda.census import triton_bin_sums
     from d9m._adapters.torch import mode
-    from d9m._census.triton_program import triton_bin_sums
     from d9m._kernels import known
 
     def refuses(call: Callable[[], object], expected: bool) -> str:

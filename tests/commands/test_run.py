@@ -255,3 +255,13 @@ def test_a_notebook_runs_seeded_stops_at_an_error_and_is_not_changed(tmp_path):
     assert (status, float(out)) == (1, random.Random(6).random())
     assert "ZeroDivisionError" in err
     assert (tmp_path / "fit.ipynb").read_text() == text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="jobs that run side by side are ranked through /proc")
+def test_each_job_of_a_shell_has_a_seed_of_its_own(tmp_path):
+    write(tmp_path, "import random, sys\nopen(sys.argv[1], 'w').write(str(random.random()))\n")
+    line = "for job in a b; do $0 main.py $job; done; for job in c d; do $0 main.py $job & done; wait; grep . a b c d"
+    first, second = (run(tmp_path, "--seed", "6", "sh", "-c", line, sys.executable).split() for _ in range(2))
+    assert first == second
+    assert first[0] == f"a:{random.Random(6).random()}"
+    assert len({each[2:] for each in first}) == 4

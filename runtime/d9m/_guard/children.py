@@ -107,7 +107,7 @@ def _arrive(folder: str | None, job: Key) -> int:
     own, parent, births, prefix = (0, os.getpid()), os.getppid(), set(), material(job, 8).hex()
     with suppress(OSError):
         own = birth(os.getpid())
-        words = [os.fsencode(each) for each in sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 2]]
+        words = [os.fsencode(each) for each in sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
         for pid in [] if keys.is_launched() else Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
             with suppress(OSError):
                 if set(words) <= set(Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")):

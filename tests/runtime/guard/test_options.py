@@ -260,3 +260,20 @@ def test_any_exit_leaves_every_flag_variable_hook_and_kernel_as_it_was(run):
         assert [key for key in {*before, *after} if before.get(key) != after.get(key)] == []
         assert not [op for op, table in after.items() if str(op).startswith("aten::") and "d9m" in table]
     """)
+
+
+def test_a_projects_own_table_names_and_explains_a_refusal(run, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.d9mlint]\nextend-libraries = ["acme.toml"]\n')
+    (tmp_path / "acme.toml").write_text(
+        'library = "acme"\nmodules = ["acme"]\n[[call]]\nnames = ["acme.splat"]\nop = "splat"\n'
+        'refusal = ["splat_cuda"]\nwhy = "Its threads race."\nremedy = "Call `acme.gather`."\n'
+    )
+    source = """
+        import d9m
+        d9m.guard(allow=["splat"])
+        with d9m.guard():
+            raise RuntimeError("splat_cuda does not have a deterministic implementation, but you set the mode")
+    """
+    error = run(source, status=1).stderr.partition("d9m.NondeterminismError: ")[2]
+    assert error.startswith("`splat` has no deterministic")
+    assert "Call `acme.gather`" in error

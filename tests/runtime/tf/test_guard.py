@@ -204,8 +204,16 @@ def test_another_error_is_untouched():
 
 def test_a_guard_around_each_step_leaves_the_masks_varying():
     tf.random.set_seed(0)
-    step = tf.function(lambda: tf.nn.dropout(tf.ones(40), 0.5))
-    assert len({d9m.guard()(step)().numpy().tobytes() for _ in range(4)}) == 4
+    inner = tf.function(lambda: tf.nn.dropout(tf.ones(40), 0.5))
+    step = tf.function(lambda: inner())
+
+    def masks(*seeds):
+        return [d9m.guard(seed)(step)().numpy().tobytes() for seed in seeds]
+
+    assert len(set(masks(None, None, None, None))) == 4
+    first = masks(0, 1, 2, 3)
+    assert len(set(first)) == 4
+    assert masks(0, 1, 2, 3) == first
 
 
 def test_keras_is_seeded_in_a_thread_that_is_older_than_the_guard():

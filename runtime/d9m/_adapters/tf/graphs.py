@@ -28,6 +28,7 @@ _KEY = "_d9m_suspect"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 _in_functions: weakref.WeakKeyDictionary[Any, list[Suspect]] = weakref.WeakKeyDictionary()
+_drawing: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _in_sessions: weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], list[Suspect]]] = weakref.WeakKeyDictionary()
 
 
@@ -39,7 +40,13 @@ def check(undo: ExitStack) -> None:
 
 def _around_call(native: Function) -> Function:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly() or not (suspects := _suspects_in(self)):
+        if not tf.executing_eagerly():
+            return native(self, *args, **kwargs)
+        if (draws := _drawing.get(self)) is None:
+            draws = _drawing[self] = _draws(self.graph)
+        if draws:
+            streams.note_traced_draws()
+        if not (suspects := _suspects_in(self)):
             return native(self, *args, **kwargs)
         return _run(suspects, context.context().device_name, functools.partial(native, self, *args, **kwargs))
 
@@ -116,6 +123,18 @@ def _reached(outputs: Sequence[Any], targets: Sequence[Any], compiled: bool = Fa
                 wanted = [graph.outputs[index] for index in sorted(used)] if op.type in _CALLS else graph.outputs
                 for each in _reached(wanted, graph.control_outputs, compiled or _is_compiled(op)):
                     yield each._replace(device=each.device or device)
+
+
+def _draws(graph: Any) -> bool:
+    """Whether a graph has a random op that keeps its state in its kernel."""
+    ops = graph.get_operations()
+    callees = (each for op in ops for name in _function_attributes(op.type) for each in _callees(op, name))
+    return any(_takes_seeds(op.type) for op in ops) or any(map(_draws, callees))
+
+
+@functools.cache
+def _takes_seeds(op_type: str) -> bool:
+    return any(entry.name == "seed2" for entry in getattr(op_def_registry.get(op_type), "attr", ()))
 
 
 def _suspect(op: Any, compiled: bool) -> Iterator[Suspect]:

@@ -21,6 +21,7 @@ _STATEFUL = "tensorflow.python.ops.stateful_random_ops"
 
 _used: set[int | None] = set()  # The global seeds that cached kernels may have been made with.
 _is_stale: bool | None = None  # Whether a cached kernel may have been made with the mode off.
+_has_traced_draws = False
 _accepted: set[str] = set()
 _started_in: list[int] = []  # The process whose threads run the ops, once it has forked. In any other an op may hang.
 
@@ -55,6 +56,12 @@ def freshly(ops: Collection[str], run: Callable[[], T]) -> T:
     return result
 
 
+def note_traced_draws() -> None:
+    """A traced function with random ops has run. Rewinding it for each new seed would give each the same numbers."""
+    global _has_traced_draws
+    _has_traced_draws = True
+
+
 def _before_fork() -> None:
     context = getattr(sys.modules.get(_CONTEXT), "context_safe", lambda: None)()
     if not _started_in and getattr(context, "_initialized", False):
@@ -66,12 +73,13 @@ def _start(tf: ModuleType, seed: int, undo: ExitStack) -> None:
     set_attribute(tf.compat.v1.get_default_graph(), "seed", seed, undo)
     context = _context()
     undo.callback(_restore_eager_seed, context, context._seed, getattr(context, "_rng", None))
-    context._set_global_seed(seed)
+    _used.add(context._seed)
+    _set_eager_seed(seed, rewind=seed in _used or not _has_traced_draws)
     _seed_generator(tf, seed, undo)
 
 
 def _restore_eager_seed(context: Any, seed: int | None, op_seeds: object) -> None:
-    context._set_global_seed(seed)
+    _set_eager_seed(seed, rewind=not _has_traced_draws)
     context._rng = op_seeds  # Each eager op draws its own seed from here, so this is the stream's position.
 
 
@@ -127,16 +135,22 @@ def _seed(tf: ModuleType, key: Key) -> None:
 
 
 def _set_global_seed(tf: ModuleType, seed: int | None) -> None:
+    if not tf.executing_eagerly():
+        tf.compat.v1.get_default_graph().seed = seed
+    _set_eager_seed(seed, rewind=seed in _used)
+
+
+def _set_eager_seed(seed: int | None, rewind: bool) -> None:
     """`tf.random.set_seed` drops the cached kernels, which rewinds the random ops of every traced function.
 
     Those keep the seed that they were traced with, so each epoch would get the first one's dropout and augmentation.
     Only a seed that comes a second time needs the kernels dropped, or its eager ops would go on where they stopped.
     """
-    if not tf.executing_eagerly():
-        tf.compat.v1.get_default_graph().seed = seed
+    global _has_traced_draws
     context = _context()
-    if seed in _used:
+    if rewind:
         _used.clear()
+        _has_traced_draws = False
         context._set_global_seed(seed)
     else:
         context._seed, context._rng = seed, random.Random(seed)
