@@ -32,6 +32,7 @@ from d9mlint.source.files import Site
 T = TypeVar("T")
 _MOST_SHAPES = 8  # Further reads of one function, where what it seeds, draws or runs may differ.
 _READS_FOR_CROWDS = 300  # In one run.
+_CHEAP_READS = 4000  # In a project. After these, each read for a crowd counts fivefold.
 
 
 def steps(vm: Machine, choices: Union, action: Callable[[Value], T], site: Site) -> list[Callable[[], T | Value]]:
@@ -44,7 +45,7 @@ def steps(vm: Machine, choices: Union, action: Callable[[Value], T], site: Site)
             return UNKNOWN
         before = vm.reads
         result = action(member)
-        known.for_crowds += max(vm.reads - before - 1, 0)
+        known.for_crowds += max(vm.reads - before - 1, 0) if before < _CHEAP_READS else 5 * (vm.reads - before)
         return result
 
     crowd = [] if known.leads else crowd_of(choices)[: 1 if known.for_crowds > _READS_FOR_CROWDS else None]
