@@ -90,7 +90,8 @@ class Bound:
         return present(value or ABSENT, self._default(name))
 
     def seed(self) -> Value | None:
-        given = next((value for name in self.row.seed if (value := self.given(name)) is not None), None)
+        passed = [value for name in self.row.seed if (value := self.given(name)) is not None]
+        given = min(passed, key=is_none, default=None)
         if given is None and self.row.draws and type(self.receiver) is Thing:
             return self.receiver.slots.get("random_state")  # SciPy's frozen distributions keep theirs there.
         return given
@@ -157,7 +158,7 @@ def constructor_arguments(thing: Thing) -> Arguments:
 @cache
 def _names(condition: ast.expr) -> tuple[str, ...]:
     found = (node.id for node in ast.walk(condition) if isinstance(node, ast.Name))
-    return tuple(name for name in dict.fromkeys(found) if name not in ("rank", "sparse", "tracked"))
+    return tuple(name for name in dict.fromkeys(found) if name not in ("rank", "sparse", "tracked", "type"))
 
 
 @cache
@@ -224,6 +225,11 @@ def _evaluate(node: ast.expr, names: dict[str, Value]) -> Any:
             return kind_of(names[name]) == "sparse" or UNKNOWN
         case ast.Call(ast.Name("tracked"), [ast.Name(name)]):
             return kind_of(names[name]) in ("activation", "parameter") or UNKNOWN
+        case ast.Call(ast.Name("type"), [ast.Name(name)]):
+            value = names[name]
+            if type(value) is Const:
+                return type(value.value).__name__
+            return value.type if type(value) is Thing else kind_of(value) or UNKNOWN
         case ast.Call(ast.Attribute(subject, "startswith"), [prefix]):
             text = _evaluate(subject, names)
             return text.startswith(_evaluate(prefix, names)) if isinstance(text, str) else UNKNOWN

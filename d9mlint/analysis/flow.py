@@ -183,7 +183,7 @@ class _Walker:
             elif type(effect) is Join:
                 self._running = ()
             elif type(effect) is Doubt:
-                anything = (*self._globals, "torch.mode", "tensorflow.mode")
+                anything = (*self._globals, "torch.mode", "tensorflow.mode", "jax.mode")
                 visit = self._visit(effect, context, state)
                 state = self._doubt(state, anything if effect.seeds is True else effect.seeds or (), visit)
             else:
@@ -364,7 +364,7 @@ class _Walker:
 
 
 _OFF = Status("off")
-_MODES = {"torch.mode", "torch.cudnn", "tensorflow.mode", SUBSTITUTE}
+_MODES = {"torch.mode", "torch.cudnn", "tensorflow.mode", "jax.mode", SUBSTITUTE}
 _SWITCHES = {*_MODES, *_WORST_FIRST}
 
 

@@ -15,8 +15,10 @@ from d9mlint.analysis.interpreter import attributes, calls, imports, usage
 from d9mlint.analysis.interpreter.machine import Frame, Machine, Situation, Summaries
 from d9mlint.analysis.leads import Leads, lead_names
 from d9mlint.analysis.models import (  # noqa: F401  They self-register.
+    agents,
     compilers,
     estimators,
+    frames,
     iterables,
     language,
     memory,

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from d9mlint.analysis.effects import Op
+from d9mlint.analysis.effects import Mendable, Op
 from d9mlint.analysis.flow import SUBSTITUTE, UNKNOWN, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Finding, Fix, some
 from d9mlint.checks.shared.availability import can_import_d9m, is_supported
 from d9mlint.checks.shared.enabling import enable, lacks_tensorflow_seed
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.checks.shared.kernels import can_substitute, is_ever_on, is_layer, live_ops, switch_at, uses_gpu
+from d9mlint.checks.shared.kernels import can_substitute, is_ever_on, is_layer, live_ops, mend, switch_at, uses_gpu
 from d9mlint.checks.shared.rewriting import rewrite
 from d9mlint.checks.shared.wording import called
 
@@ -101,6 +101,8 @@ def _advice(facts: Facts, use: _Use) -> str:
 
 def _fixes(facts: Facts, uses: list[_Use]) -> list[Fix]:
     """The equivalent together with `d9m.enable()`. Where the source cannot be rewritten, substitution alone."""
+    if (op := uses[0].op.effect).row.mend:
+        return some(mend(Mendable(op.site, op.name, op.row, op.direct, {})))
     rewrites = [
         rewrite(facts, op) for op in {(u.op.effect.name, u.op.effect.written): u.op.effect for u in uses}.values()
     ]

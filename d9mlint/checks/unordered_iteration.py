@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from d9mlint.analysis.effects import Call, Exposed, Hashed, Seed
+from d9mlint.analysis.effects import Call, Exposed, Hashed, Mendable, Seed
 from d9mlint.analysis.flow import entropy_in
 from d9mlint.analysis.interpreter import ordering
 from d9mlint.analysis.names import dotted
@@ -13,7 +13,9 @@ from d9mlint.checks.finding import Edit, Finding, Fix, Replace, Wrap, some
 from d9mlint.checks.shared.exposure import exposures, is_builtin, list_call_around, reaching
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.hashes import stable_hash
+from d9mlint.checks.shared.kernels import mend, settings_of
 from d9mlint.checks.shared.relevance import is_incidental
+from d9mlint.checks.shared.wording import called
 
 _BASES = {
     "text": "of strings changes order between runs, as Python salts their hashes",
@@ -39,6 +41,13 @@ def check(facts: Facts) -> Iterator[Finding]:
                 advice + (_too_late(run) if disorder.name != "address" else ""),
                 some(fix),
             ).concerning(run, visit)
+    for run, visit in exposures(facts, "rows"):
+        disorder = visit.effect.disorder
+        row = next(row for row in facts.tables.rows(disorder.name) if row.unordered)
+        call = Mendable(disorder.site, disorder.name, row, disorder.is_written, {})
+        message = f"{called(call)} gives its rows in another order in each run{reaching(visit.effect)}"
+        finding = Finding(disorder.site, message, f"Pass {settings_of(call)}, or sort the rows", some(mend(call)))
+        yield finding.concerning(run, visit)
     for run in facts.runs:
         yield from () if _fixes_hash_seed(run) else _hashes(run)
 

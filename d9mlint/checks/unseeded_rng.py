@@ -6,7 +6,7 @@ from d9mlint.checks.finding import Finding
 from d9mlint.checks.shared.burden import is_assumed
 from d9mlint.checks.shared.facts import Cause, Facts
 from d9mlint.checks.shared.seeding import seed_fixes
-from d9mlint.checks.shared.wording import called, seed_call
+from d9mlint.checks.shared.wording import called, draws_from, seed_call
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -18,7 +18,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         lapse = "seeds on some paths only" if gap.cause is Cause.SOME_PATHS else "never seeds"
         if entry.is_task:
             lapse = "does not seed for itself"
-        via = "runs in workers seeded from" if draw.is_derived else "draws from"
+        via = "runs in workers seeded from" if draw.is_derived else draws_from(draw.effect)
         if is_assumed(draw.effect):
             via = "trains through code that could not be seen, and that may draw from"
         finding = Finding(

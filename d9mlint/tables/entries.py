@@ -16,7 +16,7 @@ class Entries:
         self.rows: list[Row] = []
         self.exact: dict[str, list[Row]] = {}
         self.bases: dict[str, str] = {}
-        self.exports: dict[str, str] = {}
+        self._exports: dict[str, str] = {}
         self.positions: dict[str, str] = {}
         self.replaceable: set[str] = set()  # The names that have an equivalent.
         self.originals: dict[str, str] = {}  # By equivalent, for those that are not `d9m`'s.
@@ -24,10 +24,20 @@ class Entries:
         for table in tables:
             self.bases |= _inverted(table.bases)
             self.positions |= _inverted(table.positions)
-            self.exports |= {name: f"{at}.{name.rpartition('.')[2]}" for name, at in _inverted(table.exports).items()}
+            self._exports |= _inverted(table.exports)
             for row in filter(holds, table.rows):
                 self._add(row)
         self.parents = {name.rpartition(".")[0] for name in self.exact}
+
+    def exported(self, name: str) -> str:
+        """The name under which the rows know one that another module exports too. Else the empty string."""
+        module, _, last = name.rpartition(".")
+        other = self._exports.get(name) or self._exports.get(f"{module}.*")
+        return (
+            f"{other}.{last}"
+            if other and not any(name in part for part in (self.exact, self.parents, self.bases))
+            else ""
+        )
 
     def matching(self, name: str) -> Iterator[Row]:
         rows = (*self.exact.get(name, ()), *(row for text, row in self._patterns if fnmatchcase(name, text)))

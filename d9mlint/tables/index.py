@@ -117,7 +117,7 @@ class Tables:
             head = self.aliases.get(head, head)
         if head.count(".") < 2:
             return head
-        return next((entries.exports[head] for entries in self._sources(head) if head in entries.exports), head)
+        return next(filter(None, (entries.exported(head) for entries in self._sources(head))), head)
 
     def library_of(self, name: str) -> Library | None:
         return self._owners.get(name.partition(".")[0])

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -71,6 +72,7 @@ class Row:
     phase: str = "backward"
     device: str = "cuda"
     cudnn: bool = False
+    backend: str = ""
     unless: str = ""
     why: str = ""
     remedy: str = ""
@@ -86,6 +88,11 @@ class Row:
     attributes: dict[str, str] = field(default_factory=dict)
     scope: str = ""
     does: str = ""
+
+    def __post_init__(self) -> None:
+        if self.backend:  # It is that framework's mode that governs the op.
+            self.library = copy(self.library)
+            self.library.framework = self.backend
 
     def equivalent_of(self, name: str) -> str:
         """The drop-in for one of the row's names, or the empty string. That of a layer's call is the layer's."""

@@ -335,15 +335,17 @@ def test_no_seed_goes_into_a_function_that_a_forked_child_may_call_again(tmp_pat
 @pytest.mark.parametrize(
     ("start", "requirements", "is_found"),
     [
-        ('os.environ["KERAS_BACKEND"] = "jax"', "", False),
-        ("", "keras\njax", False),
-        ('os.environ["KERAS_BACKEND"] = "tensorflow"', "", True),
-        ("", "keras\njax\ntensorflow", True),
+        ('os.environ["KERAS_BACKEND"] = "jax"', "", True),
+        ("", "keras\njax", True),
+        ('os.environ["KERAS_BACKEND"] = "numpy"', "", False),
+        ('os.environ["KERAS_BACKEND"] = "tensorflow"', "", False),
+        ("", "keras\njax\ntensorflow", False),
     ],
 )
-def test_keras_has_tensorflows_kernels_only_on_tensorflow(tmp_path, start, requirements, is_found):
+def test_tensorflows_mode_governs_keras_only_on_tensorflow(tmp_path, start, requirements, is_found):
     model, mark = "keras.Sequential([keras.layers.Conv2D(1, 1)])", "  # finding: determinism-off" * is_found
-    program = f"import keras\nkeras.utils.set_random_seed(0)\n{model}.fit([]){mark}"
+    switch = "import tensorflow as tf\ntf.config.experimental.enable_op_determinism()"
+    program = f"import keras\nkeras.utils.set_random_seed(0)\n{switch}\n{model}.fit([]){mark}"
     assert_findings(tmp_path, f"import os\n{start}\n{program}\n# file: requirements.txt\n{requirements}\n")
 
 

@@ -43,7 +43,10 @@ def expand(name):
 def rows_for_installed_versions():
     for stem in ("sklearn", "scipy", "pandas", "optuna", "jax"):
         table = tomllib.loads((TABLES / f"{stem}.toml").read_text())
-        for row in table["call"]:
+        paths = (TABLES / "derived").glob(f"{stem}.toml")
+        derived = [row for path in paths for row in tomllib.loads(path.read_text()).get("call", [])]
+        measured = [row for row in derived if row["basis"] == "measured" and "may" not in row]
+        for row in (*table["call"], *measured):
             if version(table["library"]) in SpecifierSet(row.get("versions", "")):
                 yield from ((name, row) for names in row["names"] for name in expand(names))
 

@@ -118,6 +118,7 @@ def test_rows_are_well_formed(library):
         used = {node.id for node in ast.walk(condition) if isinstance(node, ast.Name)} - {
             "rank",
             "sparse",
+            "type",
             "tracked",
             "self",
         }

@@ -18,6 +18,7 @@ from d9mlint.analysis.values import (
     Value,
     kind_of,
     rank_of,
+    spread,
 )
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Row
@@ -39,7 +40,14 @@ def result_of(
     receiver: Value | None,
     site: Site,
 ) -> Value:
-    returns = next((bound.row.returns for bound in active if bound.row.returns), "") or _default(vm, name, active)
+    said = [bound.row.returns for bound in active if bound.row.returns]
+    if (
+        "item" in said
+        and type(items := arguments.first) is Items
+        and type(item := (*spread(items.item), UNKNOWN)[0]) is Thing
+    ):
+        return item
+    returns = next((text for text in said if text != "item"), "") or _default(vm, name, active)
     inputs = [receiver, *arguments.values()] if receiver else arguments.values()
     if returns in ("self", "first"):
         return (receiver or UNKNOWN) if returns == "self" else arguments.first
@@ -48,7 +56,7 @@ def result_of(
         return UNKNOWN if arguments.open else given[0] if len(given) == 1 else Items.of("tuple", given)
     if returns == "rank":
         return Data("int", None, PER_WORKER)
-    if returns.startswith("list[") or any(bound.row.unordered for bound in active):
+    if returns.startswith("list[") or any(bound.row.unordered not in ("", "rows") for bound in active):
         made = Items("list", Data(returns[5:-1]) if returns[5:-1] in _KINDS else UNKNOWN)
         if kind := next((bound.row.unordered for bound in active if bound.row.unordered), ""):
             made.slots[ORDER] = Disorder(kind, site, name, is_written=arguments.node is site.node)

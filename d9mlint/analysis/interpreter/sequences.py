@@ -93,7 +93,9 @@ def get_item(vm: Machine, container: Value, key: Value, site: Site) -> Value:
     if type(container) is Ref and container.name == _ENVIRON:
         return options.variable_that_is_set(vm, key)
     if type(container) is Thing:
-        is_table = container.type.startswith("pandas.") or (container.type.startswith("datasets.") and text_of(key))
+        is_table = container.type.startswith(("pandas.", "polars.")) or (
+            container.type.startswith("datasets.") and text_of(key)
+        )
         return container if is_table else usage.item_of(vm, container, site)
     return STR if kind_of(container) == "str" else UNKNOWN
 

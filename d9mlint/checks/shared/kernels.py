@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from d9mlint.analysis.effects import Mendable, Op, Switch
@@ -19,7 +20,7 @@ from d9mlint.tables.schema import Row
 
 _TO_CPU = re.compile(r"""\.cpu\(\)|\.to\(["']cpu["']\)""")
 _BACK = re.compile(r"""\.cuda\(|\.to\((?!["']cpu)""")
-TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow"}
+TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "jax": "JAX"}
 
 
 def uses_gpu(facts: Facts, run: Run, framework: str) -> bool:
@@ -27,6 +28,8 @@ def uses_gpu(facts: Facts, run: Run, framework: str) -> bool:
         return facts.settings.device == "cuda"
     if any(not mark.context.arms for mark in run.trace.marks("no-gpu")):
         return False
+    if framework == "jax" or framework == keras_backend(facts, run) == "torch":  # They take a GPU unasked.
+        return True
     if framework == "tensorflow":  # It takes a GPU unasked.
         builds = {name for name in facts.program.project.requirements if name in ("tensorflow", "tensorflow-gpu")}
         return "tensorflow-cpu" not in facts.program.project.requirements or bool(builds)
@@ -56,7 +59,7 @@ def _is_substituted(facts: Facts, run: Run, op: Visit[Op]) -> bool:
 def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
     trains = any(other.trace.marks("gradient") for other in ([run] if run.entry else facts.runs))
     on_gpu = {framework: uses_gpu(facts, run, framework) for framework in TITLES}
-    is_keras_elsewhere = _runs_keras_elsewhere(facts, run)
+    backend = keras_backend(facts, run)
     found = []
     for visit in run.trace.of(Op):
         row, scopes = visit.effect.row, visit.context.scopes
@@ -64,7 +67,8 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
             not trains or "pipeline" in scopes or ("no-grad" in scopes and not is_layer(visit))
         ):
             continue
-        if (row.unless and run.trace.marks(row.unless)) or (row.library.library == "keras" and is_keras_elsewhere):
+        is_for_another_backend = row.library.library == "keras" and row.library.framework != backend
+        if is_for_another_backend or (row.unless and run.trace.marks(row.unless)):
             continue
         gpu = on_gpu.get(row.library.framework, False) and not _is_in_pipeline(visit)
         gpu = gpu and not _is_moved_to_cpu(visit.effect.site)
@@ -75,12 +79,15 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
     return found + [op for op in assumed_ops(facts.program, run) if on_gpu[op.effect.row.library.framework]]
 
 
-def _runs_keras_elsewhere(facts: Facts, run: Run) -> bool:
-    """Whether Keras has a backend other than TensorFlow, whose kernels the table describes."""
+def keras_backend(facts: Facts, run: Run) -> str:
+    """The framework whose kernels Keras runs. The empty string for one that has no GPU kernels."""
+    for other in [run] if run.entry else facts.runs:
+        for mark in other.trace.marks("keras-backend"):
+            return mark.effect.detail * (mark.effect.detail != "tensorflow")
     declared = facts.program.project.requirements
-    if "keras" in declared and {"jax", "torch"} & {*declared} and not any("tensorflow" in name for name in declared):
-        return True
-    return any(other.trace.marks("keras-backend") for other in ([run] if run.entry else facts.runs))
+    if "keras" in declared and not any("tensorflow" in name for name in declared):
+        return next((name for name in ("jax", "torch") if name in declared), "tensorflow")
+    return "tensorflow"
 
 
 def is_layer(op: Visit[Op]) -> bool:
@@ -108,7 +115,8 @@ def is_ever_on(run: Run, switch: str) -> bool:
 
 def settings_of(effect: Mendable) -> str:
     """The row's `mend`, for a message."""
-    return ", ".join(f"`{text}`" if name == "value" else f"`{name}={text}`" for name, text in effect.row.mend.items())
+    settings = ((name.rpartition(".")[2], text) for name, text in effect.row.mend.items())
+    return ", ".join(f"`{text}`" if name == "value" else f"`{name}={text}`" for name, text in settings)
 
 
 def mend(effect: Mendable, note: str = "", *, risk: str = "") -> Fix | None:
@@ -120,9 +128,25 @@ def mend(effect: Mendable, note: str = "", *, risk: str = "") -> Fix | None:
                 edits.append(set_argument(site, effect.row, name, text))
             elif literal := effect.literals.get(name):  # It comes through `**settings`.
                 edits.append(Replace(literal, text))
+        edits = edits or list(_added(site, effect.row))
     elif isinstance(statement, ast.Assign) and statement.targets == [site.node] and "value" in effect.row.mend:
         edits.append(Replace(site.at(statement.value), effect.row.mend["value"]))
     return Fix(f"Use {settings_of(effect)}", tuple(edits), note, risk) if edits else None
+
+
+def _added(site: Site, row: Row) -> Iterator[Edit]:
+    """The row's `mend` for a call that leaves it to a default. `params.key` is an entry of a dict that is passed."""
+    call = site.node
+    if row.sets or not isinstance(call, ast.Call) or any(keyword.arg is None for keyword in call.keywords):
+        return
+    for name, text in row.mend.items():
+        parameter, _, key = name.partition(".")
+        if not key:
+            yield set_argument(site, row, name, text)
+        elif given := argument_of(site, row, [parameter]):
+            entries = zip(given.node.keys, given.node.values, strict=True) if isinstance(given.node, ast.Dict) else ()
+            old = next((value for k, value in entries if isinstance(k, ast.Constant) and k.value == key), None)
+            yield Replace(site.at(old), text) if old else Replace(given, f'{{**{given.text}, "{key}": {text}}}')
 
 
 def _is_moved_to_cpu(site: Site) -> bool:

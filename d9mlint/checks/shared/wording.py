@@ -17,5 +17,10 @@ def called(effect: LibraryEffect) -> str:
     return f"`{name}()`" if name and not name.endswith("__init__") else f"`{effect.name.removeprefix('?.')}`"
 
 
+def draws_from(effect: LibraryEffect) -> str:
+    may = effect.row.may
+    return f"may draw, {may}, from" if isinstance(may, str) else "may draw from" if may else "draws from"
+
+
 def seed_call(stream: Stream) -> str:
     return f"`{shown(code(stream.seed_code, seed='seed'))}`" if stream.seed_code else "its seed function"

@@ -1,0 +1,1 @@
+"""Deriving rows of the library tables by inspecting and running each library."""
