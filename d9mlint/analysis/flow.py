@@ -77,15 +77,17 @@ class Context(NamedTuple):
 
     @property
     def process(self) -> Worker | None:
-        return next((worker for worker in self.workers() if worker.spawn.kind in PROCESSES), None)
+        return self.worker and next((worker for worker in self.workers() if worker.spawn.kind in PROCESSES), None)
 
     def implies(self, other: Context) -> bool:
         """Whether coming here means taking every branch that leads to the other."""
         return self.arms[: len(other.arms)] == other.arms
 
     def excludes(self, other: Context) -> bool:
-        mine = dict(self.arms)
-        return any(mine.get(branch, arm) != arm for branch, arm in other.arms)
+        """Branches nest, so two ways part at one of them or not at all."""
+        size = min(len(self.arms), len(other.arms))
+        fork = bisect(range(size), False, key=lambda depth: self.arms[depth] != other.arms[depth])
+        return fork < size and self.arms[fork][0] == other.arms[fork][0]
 
 
 class Status(NamedTuple):
@@ -123,6 +125,7 @@ class Trace:
     workers: list[Worker] = field(default_factory=list)
     tracked: dict[ast.AST, bool] = field(default_factory=dict)  # For each layer that runs: ever outside `no_grad`?
     _marks: dict[str, list[Visit[Mark]]] = field(default_factory=dict)
+    _by_process: dict[tuple[str, Worker | None], list[Visit[Mark]]] = field(default_factory=dict)
 
     def of(self, kind: type[E]) -> list[Visit[E]]:
         return self.visits.get(kind, [])
@@ -135,10 +138,16 @@ class Trace:
         start = bisect(marks, visit.index, key=lambda mark: mark.index)
         return marks[start : start + most]
 
+    def next_in_process(self, name: str, visit: Visit[Any]) -> Visit[Mark] | None:
+        marks = self._by_process.get((name, visit.context.process), [])
+        start = bisect(marks, visit.index, key=lambda mark: mark.index)
+        return marks[start] if start < len(marks) else None
+
     def add(self, visit: Visit[Any]) -> None:
         self.visits.setdefault(type(visit.effect), []).append(visit)
         if type(visit.effect) is Mark:
             self._marks.setdefault(visit.effect.name, []).append(visit)
+            self._by_process.setdefault((visit.effect.name, visit.context.process), []).append(visit)
 
 
 def entropy_in(source: Value) -> Entropy | None:

@@ -42,6 +42,7 @@ class Tables:
         self.short_names: dict[str, str] = {}
         self._entries: dict[Library, Entries] = {}
         self._by_name: dict[str, list[Entries]] = {}
+        self._replaceable: dict[str, bool] = {}
         self._found: dict[str, tuple[Row, ...]] = {}
         for library in self._all:
             self._read_head(library)
@@ -102,7 +103,9 @@ class Tables:
         return next((entries.originals[name] for entries in self._sources(name) if name in entries.originals), "")
 
     def has_equivalent(self, name: str) -> bool:
-        return any(name in entries.replaceable for entries in self._sources(name))
+        if name not in self._replaceable:
+            self._replaceable[name] = any(name in entries.replaceable for entries in self._sources(name))
+        return self._replaceable[name]
 
     def provides(self, name: str) -> bool:
         """Whether the name is a known function, or a module that holds one."""

@@ -15,7 +15,7 @@ from d9mlint.checks.shared.burden import assumed_ops
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import is_harmless
 from d9mlint.checks.shared.seeding import argument_of, set_argument
-from d9mlint.source.files import Site
+from d9mlint.source.files import Site, SourceFile
 from d9mlint.tables.schema import Row
 
 _TO_CPU = re.compile(r"""\.cpu\(\)|\.to\(["']cpu["']\)""")
@@ -71,7 +71,8 @@ def _on_their_device(facts: Facts, run: Run) -> list[Visit[Op]]:
         if is_for_another_backend or (row.unless and run.trace.marks(row.unless)):
             continue
         gpu = on_gpu.get(row.library.framework, False) and not _is_in_pipeline(visit)
-        gpu = gpu and not _is_moved_to_cpu(visit.effect.site)
+        site = visit.effect.site
+        gpu = gpu and not (facts.once(_mentions_cpu, site.file) and facts.once(_is_moved_to_cpu, site))
         threads = visit.state.get("torch.threads", Status(""))
         if row.device == "any" or (gpu if row.device == "cuda" else not gpu and threads.kind != "off"):
             if not is_harmless(facts, run, visit):
@@ -101,8 +102,7 @@ def switch_at(run: Run, op: Visit[Any], switch: str) -> Status:
     """A switch as it stands when the op runs: for a layer or a backward kernel, at the next gradient."""
     state = op.state
     if isinstance(op.effect, Op) and (op.effect.row.phase == "backward" or is_layer(op)):
-        later = (mark for mark in run.trace.marks("gradient") if mark.index > op.index)
-        gradient = next((mark for mark in later if mark.context.process is op.context.process), None)
+        gradient = run.trace.next_in_process("gradient", op)
         if gradient is None and switch.endswith(("mode", SUBSTITUTE)) and is_ever_on(run, switch):
             return Status(UNKNOWN)
         state = gradient.state if gradient else state
@@ -149,10 +149,14 @@ def _added(site: Site, row: Row) -> Iterator[Edit]:
             yield Replace(site.at(old), text) if old else Replace(given, f'{{**{given.text}, "{key}": {text}}}')
 
 
-def _is_moved_to_cpu(site: Site) -> bool:
+def _mentions_cpu(facts: Facts, file: SourceFile) -> bool:
+    return file in facts.program.modules.matching(_TO_CPU)
+
+
+def _is_moved_to_cpu(facts: Facts, site: Site) -> bool:
     """As in `F.ctc_loss(log_probs.cpu(), ...)`, the usual way round a GPU kernel."""
     node = site.node
-    if not isinstance(node, ast.Call) or not _TO_CPU.search(site.file.text):
+    if not isinstance(node, ast.Call):
         return False
     inputs = [*node.args[:1], *([node.func.value] if isinstance(node.func, ast.Attribute) else [])]
     block = getattr(site.statement.parent, "body", [])
