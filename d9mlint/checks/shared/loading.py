@@ -107,6 +107,8 @@ def _is_optional(facts: Facts, run: Run, module: str) -> bool:
     files = [f for f in facts.files_of(run) if module in loaded_by(facts, [Site(f, n) for n in outline(f).imports])]
     uses: list[Visit[Draw | Op]] = [*run.trace.of(Draw), *run.trace.of(Op)]
     sure = {visit.effect.name.partition(".")[0] for visit in uses if not visit.context.arms}
+    if module == "numpy":  # It is quick to load, and there wherever the project requires anything that is built on it.
+        sure |= set(facts.program.project.requirements)
     if not any(module in with_dependencies(facts.tables, name) for name in sure):
         return bool(files) and module not in _loaded_at_top(facts, run)
     tried = (

@@ -10,7 +10,7 @@ from itertools import count
 from d9mlint.analysis.effects import Draw, Seed, SeedVariable
 from d9mlint.analysis.flow import ENTROPY, SEEDED, UNKNOWN, is_fixed
 from d9mlint.analysis.program import Run
-from d9mlint.analysis.values import Const, Data, taint_of
+from d9mlint.analysis.values import Const, Data
 from d9mlint.checks.finding import Edit, Fix, Insert, SetArgument, texts_of
 from d9mlint.checks.shared import options
 from d9mlint.checks.shared.facts import Facts
@@ -84,6 +84,10 @@ class Roots:
         found = [Root(v.text, v.value, v.site) for v in dict.fromkeys(visit.effect for visit in visits)]
         if self._run.entry:
             found += (Root(*seed) for seed in options.declared_seeds(self._facts, self._run))
+        # `model.random_state` is the seed of that model alone.
+        found = [
+            root for root in found if not re.fullmatch(r"(?!self\b|args\b|opt|c\w*fi?g)\w+\.random_state", root.text)
+        ]
         bound = (root for root in found if is_bound_once(root.site, root.text))
         return sorted(bound, key=lambda root: root.text.isidentifier())
 
@@ -91,10 +95,12 @@ class Roots:
     def is_turned_by_user(self) -> bool:
         """Whether the program already takes a seed from outside, which a second one would not follow."""
         seeds = (seed.effect for seed in self._run.trace.of(Seed) if seed.effect.row.seed and is_fixed(seed.effect))
-        sources = (seed.source for seed in seeds if not seed.row.implicit and not taint_of(seed.source or Data()))
-        is_used = any(source.option if type(source) is Const else type(source) is Data for source in sources)
+        sources = [(seed.source, seed.made) for seed in seeds if seed.source and not seed.row.implicit]
+        is_unread = any(type(source) is Data and not (made or source.taint) for source, made in sources)
+        is_used = is_unread or any(type(source) is Const and source.option for source, _ in sources)
         written = {call.statement for call in self._trainer_calls}
-        return is_used or any(not (root.text.isidentifier() or root.site in written) for root in self.own)
+        given = (root for root in self.own if not (root.text.isidentifier() or root.text.startswith("self.")))
+        return is_used or any(root.site not in written for root in given)
 
     @cached_property
     def _trainer_calls(self) -> dict[Site, int | None]:
