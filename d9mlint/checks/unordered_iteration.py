@@ -57,6 +57,10 @@ def _numbers(exposed: Exposed) -> bool:
     site = exposed.site
     match site.node:
         case ast.Call(ast.Attribute(_, "index")):
+            return not isinstance(getattr(site.parent, "op", None), ast.Mod)  # That picks a colour or a marker.
+        case ast.Subscript() if isinstance(site.parent, ast.DictComp):
+            return True
+        case ast.Call(callee) if dotted(callee).endswith("ClassLabel"):
             return True
         case ast.Call(ast.Name("zip"), arguments):
             ranges = (argument.func for argument in arguments if isinstance(argument, ast.Call))

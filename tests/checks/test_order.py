@@ -148,6 +148,11 @@ for tag in {item["tag"] for item in json.load(open("a.json"))}:  # finding: unor
     ids[tag] = len(ids)
 kinds = list(set(datasets.load_dataset("a")["train"]["intent"]))  # finding: unordered-iteration
 print(kinds.index("refund"))
+--- labels that are numbered by position or by a library
+import datasets, json
+tags = list({row["tag"] for row in json.load(open("a.json"))})  # finding: unordered-iteration
+print({tags[number]: number for number in range(len(tags))})
+print(datasets.ClassLabel(names=list(set(json.load(open("b.json"))))))  # finding: unordered-iteration
 --- labels that are numbers, or are only drawn in colours
 import numpy as np, torch, plots
 print({c: i for i, c in enumerate(set(np.load("y.npy").tolist()))}, dict(enumerate(set(torch.ones(3).tolist()))))
@@ -162,6 +167,20 @@ for weight in weights:  # finding: unordered-iteration
 print(total, sum(weight.data.nelement() for weight in weights))
 for weight in weights:
     weight.requires_grad = False
+--- a set of parameters is clipped
+import torch, zoo
+torch.nn.utils.clip_grad_norm_({*zoo.net().parameters()}, 1.0)  # finding: unordered-iteration
+--- a pool's callback collects the results
+from multiprocessing import Pool
+pool, out = Pool(), []
+for number in range(4):
+    pool.apply_async(abs, (number,), callback=out.append)  # finding: completion-order
+print(out)
+--- a column's type is set
+import pandas as pd, sklearn.cluster
+frame = pd.read_csv("a.csv")
+print(list(set(frame["patient"].astype(str)))[:9])  # finding: unordered-iteration
+print(dict(enumerate(set(frame["y"].astype("int64")))), dict(enumerate(set(sklearn.cluster.DBSCAN().fit_predict([])))))
 --- a set of modules that draw their weights
 import torch
 torch.manual_seed(0)
