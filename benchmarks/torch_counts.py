@@ -5,10 +5,11 @@ python tests/mock_cuda python benchmarks/torch_counts.py [--portable] [WORD ...]
 
 import argparse
 import contextlib
-import sys
-from pathlib import Path
+import warnings
 
+import mock_cuda
 import torch
+from mock_cuda.promises import training
 from torch_cases import cases
 
 from d9m._ops.torch import proofs, routes
@@ -19,12 +20,7 @@ def main() -> None:
     parser.add_argument("--portable", action="store_true", help="leave Triton out")
     parser.add_argument("words", nargs="*", help="count only the cases whose names hold one of these")
     options = parser.parse_args()
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    import mock_cuda
-    from mock_cuda.promises import training
-
-    if not mock_cuda.ACTIVE:
-        parser.error("only the mock driver counts: run this through `python tests/mock_cuda python`")
+    warnings.simplefilter("ignore", UserWarning)
     routes.USE_TRITON = not options.portable
     for name in proofs.NAMES:  # The mock has no values to prove a kernel with, and a cache of its own.
         proofs.record(name, torch.device("cuda", 0))

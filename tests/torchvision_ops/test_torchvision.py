@@ -118,6 +118,14 @@ def test_many_boxes_and_channels_with_gradients_of_very_different_sizes(triton, 
     torch.testing.assert_close(ours.double(), exact, rtol=1e-5, atol=0)
 
 
+def test_a_large_roi_pool_takes_a_channel_at_a_time(monkeypatch):
+    monkeypatch.setattr("d9m._ops.torch.regions._SORTED", 1)
+    arguments = (floats(2, 3, 6, 7), torch.tensor([[1, 1, 1, 5, 4], [0, 0, 2, 3, 9.0]]), 3), {}
+    with our_code():
+        ours = outcome(d9m.torchvision.ops.roi_pool, arguments, torch.float64)
+    assert_same(ours, outcome(ops.roi_pool, arguments, torch.float64))
+
+
 @each_path
 def test_a_large_deformable_convolution_takes_an_image_at_a_time(triton, monkeypatch):
     monkeypatch.setattr("d9m._ops.torch.convolution._COLUMNS", 1)

@@ -18,7 +18,9 @@ from d9m._ops.torch.sums import scatter_sum
 # Where a box sets the number of samples, they lie over half a cell apart. A cell is within reach of this many at most.
 NEAR_SAMPLES = 5
 _FEW_SAMPLES = 4
+# The portable path works in parts of this many elements.
 _SCRATCH = 2**24
+_SORTED = 2**22
 
 
 class Bins(NamedTuple):
@@ -69,15 +71,19 @@ def cells_chosen(rois: Tensor, chosen: Tensor, shape: list[int]) -> Tensor:
     lambda grad, rois, chosen, shape, _: grad.new_empty(shape),
 )
 def add_chosen(grad: Tensor, rois: Tensor, chosen: Tensor, shape: list[int], scale: float) -> Tensor:
+    result = grad.new_empty(shape)
+    if not grad.numel() or not result.numel():
+        return result.zero_()
     # In 16 bits, rounding can move a bin too far for the kernel to find it.
-    if grad.dtype == torch.float32 and (kernels := routes.triton_kernels("regions", grad, math.prod(shape))):
-        result = grad.new_empty(shape)
-        kernels.spread_bins(
-            result, grad.contiguous(), rois.contiguous(), Bins(scale, 0, False, True), chosen.contiguous()
-        )
+    if grad.dtype == torch.float32 and (kernels := routes.triton_kernels("regions", grad, result.numel())):
+        bins = Bins(scale, 0, aligned=False, whole=True)
+        kernels.spread_bins(result, grad.contiguous(), rois.contiguous(), bins, chosen.contiguous())
         return result
-    cells = cells_chosen(rois, chosen, shape).reshape(1, 1, -1)
-    return scatter_sum(grad.reshape(1, 1, -1), 2, cells, math.prod(shape)).view(shape)
+    share = max(_SORTED // grad[:, 0].numel(), 1)
+    for total, values, places in zip(*[each.split(share, 1) for each in (result, grad, chosen)], strict=True):
+        cells = cells_chosen(rois, places, total.shape).reshape(1, 1, -1)
+        total.copy_(scatter_sum(values.reshape(1, 1, -1), 2, cells, total.numel()).view(total.shape))
+    return result
 
 
 @opaque(

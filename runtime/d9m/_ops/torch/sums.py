@@ -38,14 +38,19 @@ def scatter_sum(values: Tensor, dim: int, index: Tensor, size: int) -> Tensor:
     if is_crowded(cells, values.numel()) and (kernels := routes.triton_kernels("sums", values, cells)):
         return kernels.scatter_sum(values, dim, index, shape)
 
-    places = [
-        torch.arange(length, device=values.device).view([-1 if other == axis else 1 for other in range(3)])
-        for axis, length in enumerate(values.shape)
-    ]
     # What is left out becomes a zero, and the zeros go to different cells: each cell is summed by one warp.
-    places[dim] = index.where(index >= 0, places[dim] % size)
-    kept = torch.where(index >= 0, values, values.new_zeros(()))
-    return accumulate(shape, tuple(places), kept).to(values.dtype)
+    kept, inner = index >= 0, math.prod(shape[dim + 1 :])
+
+    def along(axis: int, step: int) -> Tensor:
+        steps = torch.arange(0, values.shape[axis] * step, step, device=values.device)
+        return steps.view(-1, *[1] * (2 - axis))
+
+    places = index.long().where(kept, along(dim, 1) % size) * inner
+    for axis in range(3):  # Torch checks each tensor of indices with several launches, so it gets only one.
+        if axis != dim and shape[axis] > 1:
+            places = places + along(axis, math.prod(shape[axis + 1 :]))
+    places, values = places.expand(values.shape).flatten(), values.masked_fill(~kept, 0).flatten()
+    return accumulate([cells], (places,), values).to(values.dtype).view(shape)
 
 
 def accumulate(shape: list[int], places: tuple[Tensor, ...], values: Tensor) -> Tensor:

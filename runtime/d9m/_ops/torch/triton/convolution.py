@@ -57,12 +57,12 @@ def _corners(
     return plane, point, shift, scale, y * width + x, inside_y & inside_x, weight_y, weight_x
 
 
-@triton.jit(do_not_specialize=["bits"])
+@triton.jit(do_not_specialize=["bits", "measure"])
 def _deposit(
     cells: tl.tensor,
     peaks: tl.tensor,
     bits: tl.tensor,
-    MEASURE: tl.constexpr,
+    measure: tl.tensor,
     columns: tl.tensor,
     offset: tl.tensor,
     mask: tl.tensor,
@@ -80,7 +80,7 @@ def _deposit(
     weight = weight_y * weight_x
     for channel in range(plane * depth + first, plane * depth + tl.minimum(first + CHANNELS, depth)):
         value = tl.load(columns + channel * points + point, point < points, 0.0).to(tl.float32) * scale
-        deposit(cells, peaks, bits, MEASURE, channel * height * width + cell, value[None, :] * weight, weight != 0)
+        deposit(cells, peaks, bits, measure, channel * height * width + cell, value[None, :] * weight, weight != 0)
 
 
 @triton.jit

@@ -17,7 +17,7 @@ from d9m._ops.torch.triton.launcher import blocks, launch
 _BLOCK = 1024
 
 
-def passes(results: Sequence[Tensor], terms: int) -> Iterator[tuple[int, tuple[Tensor, Tensor, int, bool]]]:
+def passes(results: Sequence[Tensor], terms: int) -> Iterator[tuple[int, tuple[Tensor, Tensor, int, int]]]:
     """Fill each of `results` in turn with sums of at most `terms` terms. None may be larger than the first.
 
     Each step gives the number of a result and the first arguments of `deposit`. The caller deposits all its terms.
@@ -26,8 +26,8 @@ def passes(results: Sequence[Tensor], terms: int) -> Iterator[tuple[int, tuple[T
     cells = results[0].new_zeros(count + blocks(count, 2), dtype=torch.int64)
     peaks = cells[count:].view(torch.int32)
     for part, result in enumerate(results):
-        yield part, (cells, peaks, bits, True)
-        yield part, (cells, peaks, bits, False)
+        yield part, (cells, peaks, bits, 1)
+        yield part, (cells, peaks, bits, 0)
         count = result.numel()
         launch(_withdraw, blocks(count, _BLOCK), result, cells, peaks, count, bits, part + 1 < len(results), _BLOCK)
 
@@ -42,14 +42,15 @@ def deposit(
     cells: tl.tensor,
     peaks: tl.tensor,
     bits: tl.tensor,
-    MEASURE: tl.constexpr,
+    measure: tl.tensor,
     at: tl.tensor,
     value: tl.tensor,
     live: tl.tensor,
 ) -> None:
+    """Both passes run the same machine code, so that they round a term alike."""
     exponent, peak = (value.to(tl.int32, bitcast=True) >> 23) & 0xFF, tl.load(peaks + at, live, 0)
     finite = exponent < 0xFF
-    if MEASURE:
+    if measure != 0:
         # A stale peak is too small, never too large, so the test only spares atomics that would change nothing.
         tl.atomic_max(peaks + at, exponent, live & finite & (exponent > peak), sem="relaxed")
     else:

@@ -122,12 +122,12 @@ def _corners(
         return cell, inside, weight, by_x, by_y, 0.0
 
 
-@triton.jit(do_not_specialize=["bits", "first"])
+@triton.jit(do_not_specialize=["bits", "measure", "first"])
 def _splat(
     cells: tl.tensor,
     peaks: tl.tensor,
     bits: tl.tensor,
-    MEASURE: tl.constexpr,
+    measure: tl.tensor,
     grad: tl.tensor,
     grid: tl.tensor,
     first: tl.tensor,
@@ -154,7 +154,7 @@ def _splat(
         at = grid + (plane // channels * points + point) * AXES
         cell, inside, weight, _, _, _ = _corners(at, live, depth, height, width, AXES, CUBIC, PADDING, ALIGN, CORNERS)
     value = tl.load(grad + plane * points + point, live, 0.0).to(tl.float32)[None, :] * weight
-    deposit(cells, peaks, bits, MEASURE, (plane - first) * depth * height * width + cell, value, inside)
+    deposit(cells, peaks, bits, measure, (plane - first) * depth * height * width + cell, value, inside)
 
 
 @triton.jit

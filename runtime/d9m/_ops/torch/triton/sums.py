@@ -22,12 +22,12 @@ def scatter_sum(values: Tensor, dim: int, index: Tensor, shape: list[int], check
     return result
 
 
-@triton.jit(do_not_specialize=["bits"])
+@triton.jit(do_not_specialize=["bits", "measure"])
 def _scatter(
     cells: tl.tensor,
     peaks: tl.tensor,
     bits: tl.tensor,
-    MEASURE: tl.constexpr,
+    measure: tl.tensor,
     values: tl.tensor,
     index: tl.tensor,
     count: tl.tensor,
@@ -53,4 +53,4 @@ def _scatter(
         tl.device_assert((place >= 0) & (place < size), "an index is out of range")
     live = (at < count) & (place >= 0) & (place < size)
     cell = z * step_z + y * step_y + x * step_x + place.to(tl.int32) * step
-    deposit(cells, peaks, bits, MEASURE, cell, tl.load(values + at, live, 0.0).to(tl.float32), live)
+    deposit(cells, peaks, bits, measure, cell, tl.load(values + at, live, 0.0).to(tl.float32), live)
