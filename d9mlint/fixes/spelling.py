@@ -21,6 +21,7 @@ from d9mlint.tables.index import Tables
 IMPORTS = (ast.Import, ast.ImportFrom)
 # These paths lead to the same functions for the analyzer, but not every function is there.
 _PARTIAL_ALIASES = ("compat", ".python.")
+_IN_ANY_TENSORFLOW = {"tensorflow.random.set_seed": "tensorflow.compat.v1.set_random_seed"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Speller:
         row = (site.node.end_lineno or 0) + 1 if after else site.statement.node.lineno
         for index in range(1, len(parts), 2):
             name = parts[index]
+            if "tensorflow.compat.v1" in self._file.text:  # The file may run on either version.
+                name = _IN_ANY_TENSORFLOW.get(name, name)
             known = [spelled for spelled in self._spellings(name, site, row) if spelled]
             module = max((m for m in self._tables.short_names if name.startswith(f"{m}.")), key=len, default="")
             if module:  # A longer path serves only if the author writes it too.

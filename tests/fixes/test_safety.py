@@ -122,6 +122,16 @@ print(np.random.rand())
 >>>
 +SEED = 42
 +np.random.seed(SEED)
+--- a file that runs on either TensorFlow
+import tensorflow.compat.v1 as tf
+print(tf.random.uniform([2]))
+>>>
++import random
++import numpy as np
++SEED = 42
++random.seed(SEED)
++np.random.seed(SEED)
++tf.set_random_seed(SEED)
 --- a star has taken the library's name
 from net import *
 print(make().get_weights())

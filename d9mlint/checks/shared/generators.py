@@ -84,7 +84,9 @@ def drawn_seed(facts: Facts, run: Run, context: Context, state: State, stream: S
     status = state.get(stream)
     if status and status.kind == SEEDED and status.cause:
         cause, process = status.cause.effect, context.process
-        if type(cause.source) is Const and not facts.is_once(cause.site.node):
+        there = status.cause.context
+        functions = (frame.function.node for frame in there.stack if isinstance(frame, Call))
+        if type(cause.source) is Const and (there.loops or there.worker or not all(map(facts.is_once, functions))):
             return None  # The stream is rewound.
         has_ranks = process.spawn.kind == "rank" if process else ranks.is_distributed(facts, run)
         if has_ranks and taint_of(cause.source) is not PER_WORKER and not ranks.is_read_in(cause.site):
@@ -222,5 +224,5 @@ def seed_each(facts: Facts, run: Run, seed: Visit[Seed]) -> tuple[Edit, ...]:
     visits = [s for s in run.trace.of(Seed) if s.effect.site == effect.site and s.effect.attribute == effect.attribute]
     drawn = {draw.status.cause for draw in facts.draws(run)}
     texts = [(visit, seed_for(facts, run, visit)) for visit in visits if visit in drawn]
-    edits = [text and give_seed(visit, text) for visit, text in texts]
+    edits = [give_seed(visit, text) if text else None for visit, text in texts]
     return tuple(dict.fromkeys(filter(None, edits))) if all(edits) else ()

@@ -82,8 +82,8 @@ def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream]
             risk = "" if later else f"`{rank}` is the same on several nodes, and would give them the same noise"
     elif not any(seed.effect.row.implicit for seed in run.trace.of(Seed)):  # Such a library seeds all ranks alike.
         place, rank = _with_rank(facts, run, place, visits)
-    if run.entry and run.entry.file.path in facts.tables.vintage.old_files:
-        streams = [stream.base for stream in streams]  # Its Keras has no seed function, and draws from NumPy.
+    if _may_be_old(facts, place):
+        streams = [stream.base for stream in streams]  # Its Keras may have no seed function.
     wanted = [*streams, *other_streams(facts, run, place, streams, process)]
     lines = _lines(facts, run, place, wanted, root, rank, process)
     if not lines:
@@ -140,7 +140,7 @@ def other_streams(
     frameworks &= loaded
     if "torch" in frameworks:
         names.append("torch")
-    if "tensorflow" in frameworks and facts.tables.version("tensorflow") >= (2,) and not facts.tables.vintage.old_files:
+    if "tensorflow" in frameworks and facts.tables.version("tensorflow") >= (2,) and not _may_be_old(facts, place):
         names.append("keras" if "keras" in facts.program.modules.imported_names else "tensorflow")
     seeds = (s.effect for s in run.trace.of(Seed) if s.context.process is process and not s.effect.row.implicit)
     settled = {stream.base for seed in seeds for stream in seed.streams}
@@ -335,6 +335,12 @@ def _risk_at(facts: Facts, run: Run, place: Place, rank: str, lines: list[str]) 
 
 def _draws_of(gaps: list[Gap]) -> list[Visit[Any]]:
     return sorted((draw for gap in gaps for draw in gap.draws), key=lambda draw: draw.index)
+
+
+def _may_be_old(facts: Facts, place: Place) -> bool:
+    """Whether the program may run on TensorFlow 1, though nothing pins it."""
+    file = place.site.file
+    return file.path in facts.tables.vintage.old_files or "tensorflow.compat.v1" in file.text
 
 
 def _is_installed(*modules: str) -> bool:
