@@ -211,3 +211,8 @@ def test_the_mode_is_not_turned_on_where_it_would_stop_the_program(tmp_path):
 def test_the_summary_says_to_declare_d9mlint(tmp_path, declared, is_told):
     write(tmp_path, f"{TORCH}nn.Conv2d(1, 1, 1).cuda()(0).backward()\n# file: requirements.txt\n{declared}\n")
     assert ("add d9mlint to the project's dependencies" in d9mlint(tmp_path, "--fix").out) == is_told
+
+
+def test_the_help_for_an_old_torch_names_the_switch_that_works(tmp_path):
+    write(tmp_path, f"{TORCH}nn.Conv2d(1, 1, 1).cuda()(0).backward()\n# file: requirements.txt\ntorch==1.6.0\n")
+    assert "`torch.backends.cudnn.deterministic = True`" in d9mlint(tmp_path).out
