@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Draw, Seed
 from d9mlint.analysis.flow import PROCESSES, SEEDED, Visit, Worker
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, FunctionNode
-from d9mlint.checks.finding import REPEATS, Finding, Fix, Replace, code
+from d9mlint.checks.finding import REPEATS, Finding, Fix, Insert, Replace, code
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
 from d9mlint.checks.shared.generators import drawn_seed
 from d9mlint.checks.shared.roots import roots_of
@@ -98,7 +99,8 @@ def _in_loader(draw: Visit[Draw], seed: Visit[Seed], loader: Worker, subject: st
         if effect.made and effect.row.draws:
             return None
         message = f"{subject}, which each DataLoader worker copies, so workers and epochs repeat the same numbers"
-        return Finding(draw.effect.site, message, f"{_IN_LOADER}, or reseed it from `get_worker_info().seed`")
+        advice = f"{_IN_LOADER}, or reseed it from `get_worker_info().seed`"
+        return Finding(draw.effect.site, message, advice, _reseed_pipeline(draw))
     if "initializer" not in seed.context.scopes or type(effect.source) is not Const:
         return None
     argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
@@ -109,6 +111,21 @@ def _in_loader(draw: Visit[Draw], seed: Visit[Seed], loader: Worker, subject: st
         f"{_IN_LOADER}, or seed with `torch.initial_seed() % 2**32`",
         [Fix("Use the worker's own seed", (edit,), risk="it changes results that already repeat") for edit in edits],
     )
+
+
+def _reseed_pipeline(draw: Visit[Draw]) -> list[Fix]:
+    """The loader gives each worker its own `random`. The same line may also be given another kind of transform."""
+    site, row = draw.effect.site, draw.effect.row
+    callee = dotted(site.node.func) if isinstance(site.node, ast.Call) else ""
+    is_plain = isinstance(site.statement.node, ast.Assign | ast.Return | ast.Expr) and callee[:1] not in ("", ".")
+    is_nested = any(isinstance(node, (*_LOOPS[2:], ast.Lambda)) for node in site.file.ancestors(site.node))
+    if row.library.library != "albumentations" or not is_plain or is_nested:
+        return []
+    test = code(
+        "if isinstance({target}, ({albumentations.BaseCompose}, {albumentations.BasicTransform})):", target=callee
+    )
+    seeding = code("    {target}.set_random_seed({random.getrandbits}(32))", target=callee)
+    return [Fix("Reseed it for each item", (Insert(site.statement, (f"{test}\n{seeding}",)),), REPEATS)]
 
 
 def _in_process(facts: Facts, gap: Gap, message: str) -> Finding:

@@ -49,6 +49,7 @@ class Splicer:
             lines = [syntax.statement(spell(line)) for line in edit.lines]
             if lines[0].startswith("def "):
                 return [self._define(edit.site, lines[0])]
+            lines = [line for statement in lines for line in statement.splitlines()]
             rank = _DEFINES if edit.defines else _SEEDS if seeds else _OTHERS
             return [self._insert(edit.site, lines, edit.after, rank, is_paragraph=seeds and len(lines) > 1)]
         if isinstance(edit, Remove):

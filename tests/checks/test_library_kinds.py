@@ -1,7 +1,7 @@
 """What derived rows, inherited rows and the tables of further libraries make the rules report."""
 
 import pytest
-from harness import assert_findings, cases, d9mlint, fix, write
+from harness import assert_findings, cases, d9mlint, fix, output, write
 
 from d9mlint.tables import loading
 
@@ -117,6 +117,22 @@ keras.utils.set_random_seed(0)
 torch.use_deterministic_algorithms(True)
 keras.Sequential([keras.layers.Conv2D(1, 3)]).fit(x, y)
 """
+IN_WORKERS = """
+import os
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+import albumentations as A
+import numpy as np
+import torch
+class Images(torch.utils.data.Dataset):
+    def __init__(self, transform):
+        self.transform = transform
+    def __len__(self):
+        return 4
+    def __getitem__(self, index):
+        return self.transform(image=np.full((8, 8, 1), 0.5, "float32"))["image"]
+for batch in torch.utils.data.DataLoader(Images(A.Compose([A.GaussNoise(p=1)])), num_workers=2):
+    print(batch.sum().item())
+"""
 MENDED = [
     ("gensim", "gensim.models.Word2Vec(text)", "gensim.models.Word2Vec(text, workers=1)"),
     ("polars", "fit(polars.read_csv('a').unique().to_numpy())", ".unique(maintain_order=True)"),
@@ -137,6 +153,17 @@ def test_findings(tmp_path, program):
 def test_fix(tmp_path, module, code, fixed):
     write(tmp_path, f"import {module}\n{code}\n")
     assert fixed in "\n".join(fix(tmp_path))
+    assert d9mlint(tmp_path).status == 0
+
+
+def test_a_pipeline_in_workers_gets_a_seed_for_each_item(tmp_path):
+    pytest.importorskip("albumentations")
+    write(tmp_path, IN_WORKERS)
+    assert len(set(output(tmp_path).split())) < 4  # Each worker has a copy of one generator.
+    fix(tmp_path)
+    first = output(tmp_path)
+    assert len(set(first.split())) == 4
+    assert output(tmp_path) == first
     assert d9mlint(tmp_path).status == 0
 
 

@@ -63,7 +63,8 @@ SUBJECTS = {
         Subject("torch_geometric", "torch", r"datasets|graphgym|llm|profile|io|visualization"),
         Subject("torchdata", "torch"),
         Subject("torchmetrics", "torch",
-                r"(functional\.)?(multimodal|video|text\.(bert|infolm)|audio\.(dnsmos|nisqa))"),
+                r"(?i:(\w+\.)*\w*(multimodal|video|bert|infolm|dnsmos|nisqa|arniqa|lpip|dists|deep_?image|perceptual"
+                r"|fid|frechet)\w*)"),
         Subject("torchvision", "torch", r"datasets\.(?!samplers\b)\w+|io|models\.quantization", versions=">=0.8"),
         Subject("transformers", "torch",
                 r"models|pipelines?|integrations|quantizers|utils|kernels|generation\.continuous_batching|convert\w+"),

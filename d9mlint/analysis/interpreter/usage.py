@@ -116,7 +116,8 @@ def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
         if row.at == "use":
             handled += emitting.apply(vm, bound, bound.verdict(), thing.name, thing, thing.site)
         if row.does in ON_USE:
-            ON_USE[row.does](Invocation(vm, thing.name, arguments, thing.site, thing, bound))
+            where = site if row.does == "pipeline" else thing.site  # A fix reseeds a pipeline where it is called.
+            ON_USE[row.does](Invocation(vm, thing.name, arguments, where, thing, bound))
             return
     # An environment may be seeded by whoever receives it, and a function's result, such as a JAX key, has no state.
     if thing.stream and not any(row.seed_with.get("after") or row.draws == "self" for row in thing.rows):

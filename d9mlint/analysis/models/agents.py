@@ -16,7 +16,7 @@ def _agent(call: Invocation) -> Value:
     parts = (attributes.get(call.vm, call.get("env"), name, call.site) for name in ("np_random", "action_space"))
     streams = tuple(o.stream for part in parts for o in spread(part) if type(o) is Thing and o.stream)
     if streams and not is_none(seed):
-        call.vm.emit(Seed(call.site, call.name, call.bound.row, False, streams, seed))
+        call.vm.emit(Seed(usage.keyword_site(agent, "seed"), call.name, call.bound.row, False, streams, seed))
     return agent
 
 
