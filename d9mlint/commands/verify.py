@@ -54,7 +54,10 @@ def _verify(options: argparse.Namespace) -> Verdict:
         with Workspace(_root(), scratch) as workspace:
             runner = Runner(job, workspace, scratch, Progress(sys.stderr))
             if options.resume_at:
-                return verify_resume(runner, options.resume_at, options.resume_with or ())
+                try:
+                    return verify_resume(runner, options.resume_at, options.resume_with or ())
+                finally:
+                    runner.start_over()  # Or the next test would resume from this one's checkpoints.
             verification = Verification(runner, options.runs or (1 if saved else 2), steps, saved)
             if options.fix:
                 from d9mlint.verify.proving import Proof  # libcst is slow to import.

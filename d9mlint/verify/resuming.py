@@ -17,6 +17,10 @@ from d9mlint.verify.verifying import about, settled
 # Keras reports a running mean as the loss, which a resume starts anew with no harm.
 _RESULTS = ("gradients", "weights", "buffers", "state")
 _RUNS = "the unbroken run", "the resumed run"
+_FOUND_ANOTHER = (
+    "the second start went on from a later step than the stop, or took none",
+    "It may have found an older checkpoint. Remove that, or write `{run}` where the command names its output folder.",
+)
 _NAMES = {
     "weights": "the weights",
     "optimizer": "the optimizer's state",
@@ -99,12 +103,13 @@ def verify_resume(runner: Runner, step: int, arguments: Sequence[str]) -> Verdic
         if start == 0:
             verdict.name, verdict.blindness = "nothing-to-compare", _not_resumed(stopped, step, bool(arguments))
             return verdict
+        began = next(again.steps(), {}).get("initial")
+        if start is None and (not again.length or any(each["weights"] == began for each in track.steps())):
+            verdict.name, verdict.blindness = "nothing-to-compare", _FOUND_ANOTHER
+            return verdict
         verdict.resumed_from = start
-        breaks.append(
-            _Break(step + 1, "initial", track.rank, ["weights"], []) if start is None else _break(track, again, start)
-        )
-        if not again.length:
-            breaks[-1] = _Break(step + 1, "steps", track.rank, ["progress"], [], "The resumed run takes no step.")
+        lacks_weights = _Break(step + 1, "initial", track.rank, ["weights"], [])
+        breaks.append(lacks_weights if start is None else _break(track, again, start))
     if found := [each for each in breaks if each is not None]:
         verdict.difference = _explained(min(found, key=lambda each: each.step), found, stopped, resumed)
     return settled(verdict, whole)

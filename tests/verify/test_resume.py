@@ -62,10 +62,17 @@ def test_a_checkpoint_in_mid_epoch_lacks_the_place_in_the_data(warm):
 def test_a_run_that_does_not_resume_is_no_pass(warm):
     source = loop(resumes='"--resume" in sys.argv')
     assert "began from the initial weights" in warm.verdict(source, "--resume-at", "4")["message"]
-    (warm.folder / "last.pt").unlink()
+    assert not (warm.folder / "last.pt").exists()
     assert warm.identical(None, "--resume-at", "4", "--resume-with", "--resume")["resumed_from"] == 4
     assert "no checkpoint was seen by step 2" in warm.verdict(None, "--resume-at", "2")["message"]
     assert "takes only 12 steps" in warm.run(None, "--resume-at", "12").err
+
+
+def test_an_older_checkpoint_is_not_taken_for_a_fault(warm):
+    source = loop(resumes='"--resume" in sys.argv').replace('load("last.pt")', 'load("old.pt")')
+    warm.identical(source)
+    (warm.folder / "last.pt").rename(warm.folder / "old.pt")
+    assert "a later step" in warm.verdict(None, "--resume-at", "4", "--resume-with", "--resume")["message"]
 
 
 def test_under_torchrun_each_rank_needs_its_own_generator_back(warm, monkeypatch):
