@@ -1,8 +1,9 @@
 """Measure what `d9mlint verify` adds to the training steps of a small convolutional network, and to its memory.
 
-python benchmarks/recording.py [--batch N] [--rounds N] [torch] [keras]
+python benchmarks/recording.py [--batch N] [--rounds N] [--verdict EPOCHS] [torch] [keras]
 
 One process trains with the recorder and one without. They take turns, an epoch at a time, so both meet the same load.
+With `--verdict`, it compares a whole `d9mlint verify` with one plain run of so many epochs.
 """
 
 import argparse
@@ -113,17 +114,44 @@ def measure(framework: str, batch: int, rounds: int) -> None:
     )
 
 
+def measure_verdict(framework: str, batch: int, epochs: int) -> None:
+    """In CPU time, with a plain run on either side."""
+
+    def seconds(*command: str) -> float:
+        before = sum(os.times()[2:4])
+        subprocess.run(command, cwd=project, check=True, capture_output=True)
+        return sum(os.times()[2:4]) - before
+
+    train = sys.executable, os.path.abspath(__file__), "--train", framework, f"--batch={batch}", f"--verdict={epochs}"
+    os.environ.update(STEADY_HEAP | dict(os.environ))
+    with tempfile.TemporaryDirectory() as project:
+        first, whole = seconds(*train), seconds(sys.executable, "-m", "d9mlint", "verify", "--", *train)
+        plain = statistics.mean([first, seconds(*train)])
+    print(
+        f"{framework}: a run of {epochs * STEPS} steps takes {plain:.1f} s, a verdict {whole / plain:.2f} times that."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("frameworks", nargs="*", metavar="torch|keras")
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=31)
+    parser.add_argument("--verdict", type=int, metavar="EPOCHS")
+    parser.add_argument("--train", help=argparse.SUPPRESS)
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.rounds < 2 or not set(options.frameworks) <= set(EPOCHS):
         parser.error("give at least 2 rounds, and `torch` or `keras`")
     if options.serve:
         serve(options.serve, options.batch)
+    elif options.train:
+        epoch = EPOCHS[options.train](options.batch)
+        for _ in range(options.verdict):
+            epoch()
+    elif options.verdict:
+        for framework in options.frameworks or EPOCHS:
+            measure_verdict(framework, options.batch, options.verdict)
     else:
         for framework in options.frameworks or EPOCHS:
             measure(framework, options.batch, options.rounds)
