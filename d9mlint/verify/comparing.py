@@ -38,7 +38,9 @@ def compare(
         found = outputs.change(first.stored, first.seconds, second.outputs, forgiven)
     else:
         found = outputs.mismatch(first.outputs, second.outputs, forgiven, is_lenient=is_lenient)
-    return found and Parting(found.kind, lines=found.lines, file=found.name if found.kind == "file" else None)
+    if found is None:
+        return None
+    return Parting(found.kind, lines=found.lines, file=found.name if found.kind == "file" else None)
 
 
 def _in_version_1(saved: Version1, now: Version1, *, has_steps: bool) -> Mismatch | None:

@@ -33,7 +33,8 @@ class Harvest:
         starts: dict[Path, int] = {}
         for each in details.files:
             if "start" in each:
-                starts[path] = min(each["start"], starts.get(path := Path(each["path"]), each["start"]))
+                path, start = Path(each["path"]), int(each["start"])
+                starts[path] = min(start, starts.get(path, start))
         details.elsewhere = [str(path) for path in starts if path not in files and self._may_be_a_result(path)]
         details.written = {name: path for path in sorted(files) if trace.outputs.wants(name := self._name(path))}
 

@@ -219,7 +219,8 @@ def _first_unlike(one: Output, other: Output, masks: Masks, forgiven: Forgiven) 
         pairs = itertools.zip_longest(*(sorted(_read(each), key=masks.apply) for each in (one, other)))
     else:
         pairs = itertools.zip_longest(_read(one), _read(other))
-    return next((pair for pair in pairs if None in pair or not _are_alike(*pair, masks, forgiven)), None)
+    unlike = ((a, b) for a, b in pairs if a is None or b is None or not _are_alike(a, b, masks, forgiven))
+    return next(unlike, None)
 
 
 def _other_numbers(one: Output, other: Output, masks: Masks, _: Forgiven) -> tuple[str | None, str | None] | None:

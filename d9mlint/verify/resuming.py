@@ -202,7 +202,7 @@ def _explained(first: _Break, breaks: list[_Break], stopped: Run, resumed: Run) 
         first.step,
         first.rank,
         site=_saving_line(stopped, file),
-        file=file and file["file"],
+        file=file["file"] if file else None,
         lacks=first.lacks,
     )
 

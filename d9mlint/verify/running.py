@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from d9m import _startup
+from d9m import _host
 from d9mlint.verify import logs, processes, sources
 from d9mlint.verify.harvest import Harvest
 from d9mlint.verify.isolation import isolated
@@ -116,7 +116,7 @@ class Runner:
             self._first_began = began
         elif replay is None:
             settings["earlier"] = [self._first_began, began + 1]
-        environment = _startup.environment(environment, "d9m._record:start", settings)
+        environment = _host.environment(environment, "d9m._record:start", settings)
         if hash_seed is not None:
             environment["PYTHONHASHSEED"] = str(hash_seed)
         command = [each.replace("{run}", str(self.own)) for each in [*self.job.command, *(resuming or ())]]

@@ -16,6 +16,7 @@ from typing import Any
 
 from d9m._core.digests import Digest, stream_states
 from d9m._core.log import Log, Place
+from d9m._core.patches import wrap
 
 _LONGEST_WAIT = 900  # Seconds.
 _MOST_LOSSES = 1024
@@ -75,7 +76,7 @@ class Recorder:
         self._track = _Track()
         self._endings: weakref.WeakSet[Ending] = weakref.WeakSet()
         self._births: dict[int, tuple[weakref.ref[Any], str, Place | None]] = {}
-        atexit.register(lambda: [ending() for ending in list(self._endings)])
+        atexit.register(self._end_all)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: self._track.begin(1))
 
@@ -164,11 +165,16 @@ class Recorder:
             record["thread"] = thread.name
         return record | track.extras | {"generators": stream_states(), "sites": track.sites}
 
+    def _end_all(self) -> None:
+        for ending in list(self._endings):
+            ending()
+
     def _stop(self) -> None:
         """Wait to be ended. To exit would break the ranks that are behind, and to raise would run the program's
         handlers, which may save a half-trained model."""
-        for listener in [*self.before_stop, *self._endings]:
+        for listener in self.before_stop:
             listener()
+        self._end_all()
         with contextlib.suppress(ValueError):  # Only the main thread may.
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         self.log.write("stopped")
@@ -195,14 +201,6 @@ class Passes:
 
 
 def patch(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """Send calls to `around(original, *args, **kwargs)`. A guard wraps and unwraps on top of this."""
-    original = getattr(owner, name, None)
-    if original is None:
-        return
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    vars(wrapper)["autograph_info__"] = None  # TensorFlow then calls it as it is, and does not rewrite it.
-    setattr(owner, name, wrapper)
+    """Send calls to `around(original, *args, **kwargs)` for the life of the process, if this release has the name."""
+    if hasattr(owner, name):
+        wrap(owner, name, lambda original: functools.partial(around, original), contextlib.ExitStack())

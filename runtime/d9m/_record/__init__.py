@@ -5,17 +5,15 @@ steps. Neither draws from the program's generators, and neither imports a framew
 """
 
 import atexit
-import contextlib
 import functools
 import os
-import re
 import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from d9m._core import digests
-from d9m._core.imports import ImportWatcher
+from d9m._core.imports import ImportWatcher, release
 from d9m._core.log import Log
 from d9m._core.recorder import Recorder
 from d9m._record import surroundings
@@ -63,7 +61,7 @@ def start(settings: Mapping[str, Any]) -> None:
         elif "__version__" in vars(module):  # Without one it is a namesake of the user's.
             _attach(name, module, recorder)
 
-    ImportWatcher([*_OLDEST, "pathlib", "uuid"], log.careful(attach), lambda name: contextlib.nullcontext()).start()
+    ImportWatcher([*_OLDEST, "pathlib", "uuid"], log.careful(attach)).start()
     if recorder.replay:
         from d9m._record.tracer import Tracer
 
@@ -71,8 +69,8 @@ def start(settings: Mapping[str, Any]) -> None:
 
 
 def _attach(name: str, module: ModuleType, recorder: Recorder) -> None:
-    if (release := tuple(map(int, re.findall(r"\d+", module.__version__)[:2]))) < _OLDEST[name]:
-        shown = {"release": "{}.{}".format(*release), "oldest": "{}.{}".format(*_OLDEST[name])}
+    if release(module) < _OLDEST[name]:
+        shown = {"release": "{}.{}".format(*release(module)), "oldest": "{}.{}".format(*_OLDEST[name])}
         recorder.log.write("uncovered", library=name, **shown)
     elif name == "torch":
         from d9m._adapters.torch import steps as torch_steps

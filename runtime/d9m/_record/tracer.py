@@ -75,7 +75,7 @@ class Tracer:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: vars(self._local).clear())
         # NumPy imports this at its first use, so the statement that imports it may also draw from it.
-        ImportWatcher(["numpy.random"], self._on_import, lambda name: contextlib.nullcontext()).start()
+        ImportWatcher(["numpy.random"], self._on_import).start()
         patch(random.Random, "seed", self._seed)
         patch(threading.Thread, "start", functools.partial(self._starting, "threads"))
         sys.addaudithook(self._on_audit)

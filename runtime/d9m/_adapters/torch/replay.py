@@ -55,7 +55,7 @@ def _read_value(value: Any) -> str | None:
         return digests.DATA + Digest(value).hex()
 
 
-class _Ops(TorchDispatchMode):  # type: ignore[misc]
+class _Ops(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, recorder: Recorder) -> None:
