@@ -36,7 +36,7 @@ COMMANDS = {
     "ruff": ["-m", "ruff", "check", "--isolated", "--no-cache", "--exit-zero", "--silent"],
     "check": ["-m", "d9mlint"],
 }
-WARM_TARGET = 0.25
+WARM_TARGET = 0.5
 
 
 class Cost(NamedTuple):

@@ -192,7 +192,7 @@ class _Walker:
             elif type(effect) is Join:
                 self._running = ()
             elif type(effect) is Doubt:
-                anything = (*self._globals, "torch.mode", "tensorflow.mode", "jax.mode")
+                anything: tuple[Stream | str, ...] = (*self._globals, "torch.mode", "tensorflow.mode", "jax.mode")
                 visit = self._visit(effect, context, state)
                 state = self._doubt(state, anything if effect.seeds is True else effect.seeds or (), visit)
             else:

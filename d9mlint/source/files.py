@@ -4,11 +4,11 @@ import ast
 import os
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from d9mlint.source.errors import InputError
 from d9mlint.source.parsing import Unparsable, parse
@@ -98,7 +98,7 @@ class SourceFile:
             node = pending.pop()
             for field in node._fields:
                 value = getattr(node, field, None)
-                children = value if isinstance(value, list) else (value,)
+                children: Sequence[Any] = value if isinstance(value, list) else (value,)
                 if children and isinstance(children[0], ast.stmt):
                     start = bisect_left(children, row, key=lambda statement: statement.end_lineno or 0)
                     children = children[start : bisect_right(children, row, start, key=first_row)]

@@ -20,7 +20,7 @@ def _train(call: Invocation) -> Value:
                 usage.use(vm, part, call.site)
         effects = flatten(graph.body[1:])
         draws = any(type(effect) is Draw and effect.stream.base is stream for effect in effects)
-        seeds = (e.streams if type(e) is Seed else e.seeds for e in effects if isinstance(e, Seed | Doubt))
+        seeds = (e.streams if isinstance(e, Seed) else e.seeds for e in effects if isinstance(e, Seed | Doubt))
         if draws and not any(seeded is True or any(s.base is stream for s in seeded or ()) for seeded in seeds):
             config = estimator.arguments.get(2, "config")
             for owner in spread(estimator if config is None or is_none(config) else config):
