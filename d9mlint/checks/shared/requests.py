@@ -11,7 +11,7 @@ from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Replace, SetArgu
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.availability import can_import_d9m, with_reminder
 from d9mlint.checks.shared.exposure import is_builtin
-from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.facts import Cause, Facts
 from d9mlint.checks.shared.generators import drawn_seed, give_seed, seed_for
 from d9mlint.checks.shared.placement import runs_at_most_once, start_of_program
 from d9mlint.checks.shared.roots import roots_of
@@ -33,16 +33,19 @@ class Made(NamedTuple):
 def for_entry(facts: Facts, run: Run) -> Finding:
     """Seed every global stream that nothing seeds."""
     visits = [draw for draw in facts.draws(run) if not draw.context.process][:1]
-    return _asked(run, None, "Seed the global streams", some(seed_entry(facts, run, visits)))
+    gaps = (gap for gap in facts.gaps(*Cause) if gap.run is run and not gap.first.context.process)
+    streams = list({gap.seeder.base: gap.seeder for gap in gaps}.values())  # Their own findings had no safe fix.
+    return _asked(run, None, "Seed the global streams", some(seed_entry(facts, run, visits, streams)))
 
 
 def for_guard(facts: Facts, run: Run) -> Finding:
-    """A seeded guard reaches the generators that a library makes for itself. It tells ranks apart on its own."""
+    """A seeded guard reaches the generators that a library makes for itself. Each rank needs its own seed."""
     visits = [draw for draw in facts.draws(run) if not draw.context.process][:1]
     start = start_of_program(facts, run, visits)
     fixes = []
     if start and (found := roots_of(facts, run).for_start(start, visits)):
-        line = code("{d9m.enable}(seed={seed})", seed=found[1].text)
+        rank = facts.once(ranks.rank_code, run)
+        line = code("{d9m.enable}(seed={seed})", seed=f"{found[1].text} + {rank}" if rank else found[1].text)
         is_found = any(can_import_d9m(facts, framework) for framework in ("torch", "tensorflow"))
         risk = "" if is_found or facts.settings.plain_fixes is None else "`plain-fixes` rules out `d9m`"
         fixes.append(Fix(f"Add `{shown(line)}`", (found[0].insert(line),), with_reminder(facts, REPEATS), risk))
