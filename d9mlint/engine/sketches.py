@@ -30,7 +30,7 @@ class Sketcher:
         if read is not None or not facts[0]:
             outline = self._modules.outline(file)
             facts += [*map(ast.dump, outline.imports), sorted(outline.changing), sorted(outline.seeders)]
-            facts.append(self._leads.in_file(file))
+            facts += [self._leads.in_file(file), bool(outline.functions)]
         if read is not None:
             unread = [span for number, span in enumerate(outline.functions.values()) if number not in read]
             if self._leads.in_file(file):
