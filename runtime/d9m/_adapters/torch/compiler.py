@@ -17,6 +17,7 @@ from d9m._ops.torch import routes, scans
 from d9m._ops.torch.dropin import Op
 from d9m._ops.torch.registry import opaque
 
+_GENERATION = 2  # Raise it with any change to what the compiler makes under a guard.
 _MULTIPROCESSORS = 132  # An H100's. Inductor splits a scan when there are too few rows to keep them busy.
 
 
@@ -27,7 +28,7 @@ def key_cache(codecache: ModuleType, undo: ExitStack) -> None:
         def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
             initialise(self, *args, **kwargs)
             policy = checks.policy()
-            self.d9m = policy and (policy.substitute, policy.preview)
+            self.d9m = policy and (_GENERATION, policy.substitute, policy.preview)
 
         return __init__
 
