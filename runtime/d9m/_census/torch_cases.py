@@ -320,6 +320,7 @@ def other_libraries() -> Iterator[Case]:
         vision.ops.roi_align(features, boxes, 6, sampling_ratio=2),
         vision.ops.roi_align(features, boxes, 6, aligned=True),
         vision.ops.RoIAlign(6, 0.5, 2)(features, boxes),
+        vision.ops.MultiScaleRoIAlign(["0"], 6, 2)({"0": features}, [data(Scaled(320), 4, low=0, high=56)], [(56, 56)]),
         vision.ops.roi_pool(features, boxes, 6),
         vision.ops.ps_roi_align(features, boxes, 6),
         vision.ops.ps_roi_pool(features, boxes, 6),
