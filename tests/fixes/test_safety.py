@@ -6,6 +6,9 @@ import json
 import pytest
 from harness import cases, d9mlint, fix, output, write
 
+from d9mlint.checks.shared.requests import Made
+from d9mlint.engine.repairs import repair
+
 FIXED = """
 --- a new option in the parser's manner, through the function that parses
 import argparse
@@ -384,3 +387,14 @@ def test_the_summary_names_each_change_and_what_it_costs(tmp_path):
         assert word in text[row - 1]
     assert f"note: This work is no longer done in parallel, so it may take longer (main.py:{rows[2]})." in lines
     assert lines[-1].endswith("`d9mlint verify -- python main.py`.")
+
+
+def test_a_generator_of_a_library_with_no_table_is_seeded_on_request(tmp_path):
+    write(tmp_path, "import dice\nfor _ in range(2):\n    print(dice.Die(6).roll())\n")
+    script = tmp_path / "main.py"
+    repaired = repair(script, generators=[Made(script, 3)])
+    assert not repaired.after and "no edit" in repaired.refused[0]  # Which of the calls makes it is not known.
+    write(tmp_path, "import dice\nfor _ in range(2):\n    die = dice.Die(6)\n    print(die.roll())\n")
+    text = repair(script, generators=[Made(script, 3, "seed")]).after[script.resolve()].text
+    assert "dice.Die(6, seed=random.getrandbits(32))" in text and "random.seed(SEED)" in text
+    assert "seed" not in script.read_text()

@@ -4,7 +4,7 @@ import re
 from functools import cache, partial
 from importlib.util import find_spec
 
-from d9mlint.checks.finding import NAME_MARK, Finding, Fix
+from d9mlint.checks.finding import NAME_MARK, Finding, Fix, texts_of
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.requirements import Version, parse_version
 from d9mlint.tables.index import Tables
@@ -37,8 +37,7 @@ def runnable_fixes(facts: Facts, finding: Finding) -> list[Fix]:
 
 
 def _code_of(fix: Fix) -> str:
-    texts = (text for edit in fix.edits for text in (*getattr(edit, "lines", ()), getattr(edit, "code", "")))
-    return " ".join((*texts, *(getattr(edit, "callee", "") for edit in fix.edits), *map(_code_of, fix.also)))
+    return " ".join((*(text for edit in fix.edits for text in texts_of(edit)), *map(_code_of, fix.also)))
 
 
 def with_reminder(facts: Facts, note: str) -> str:

@@ -205,7 +205,7 @@ class Roots:
 def _work_together(facts: Facts, run: Run, other: Run) -> bool:
     """Whether two scripts that draw data share a folder or that code, or are close and one may feed the other."""
     if run.entry is None or other.entry is None:
-        return True
+        return run.entry is None
     mine, theirs = facts.once(_files_that_draw_data, run), facts.once(_files_that_draw_data, other)
     here, there = run.entry.file.path.parent, other.entry.file.path.parent
     is_near = not {here, here.parent}.isdisjoint({there, there.parent}) or facts.program.project.root in (here, there)
