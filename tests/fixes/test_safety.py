@@ -175,6 +175,25 @@ if __name__ == "__main__":
 +    seed = SEED + torch.distributed.get_rank()
 +    random.seed(seed)
 +    torch.manual_seed(seed)
+--- ranks that only the world's size shows
+import os
+import random
+print(os.environ["WORLD_SIZE"], random.random())
+>>>
++SEED = 42
++random.seed(SEED + int(os.environ.get("RANK", 0)))
+--- a loop that has ended before the script starts
+import random
+print(random.random())
+# file: run.sh
+for folder in a b; do mkdir $folder; done
+python main.py
+for folder in a b; do
+  ls $folder
+done
+>>>
++SEED = 42
++random.seed(SEED)
 --- an array job
 import os
 import random

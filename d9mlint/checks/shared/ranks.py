@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from d9mlint.analysis.effects import Call, Draw
-from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.flow import PROCESSES, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import code
 from d9mlint.checks.shared.facts import Facts
@@ -15,6 +15,7 @@ _JOBS = ("SLURM_ARRAY_TASK_ID", "PBS_ARRAYID", "SGE_TASK_ID", "JOB_COMPLETION_IN
 _VARIABLES = (*_JOBS, "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 _READ = re.compile("|".join(rf"""[\[(]["']{name}["']""" for name in _VARIABLES))
 _FOR_LIGHTNING = ("RANK", "LOCAL_RANK", "SLURM_PROCID")  # In the order in which it reads them.
+_HAS_RANKS = re.compile(r"""[\[(]["']WORLD_SIZE["'](?!\] *=[^=])|\.get_rank\(""")
 _SPLITS = re.compile(r"split|Fold")
 _REORDERS = re.compile(r"\.(shuffle|permutation|randperm|sample|choice)$")
 _HELD_OUT = re.compile(r"(\b|_)(val|valid|validation|test|eval|dev|held_?out)(_\w+)?\b[\w, ]*=[^=]")
@@ -58,7 +59,18 @@ def variables_read(facts: Facts, run: Run) -> tuple[str, ...]:
                 is_named = function is None or function in called or f"{function.name}(" in run.entry.file.text
                 if is_named and not isinstance(getattr(around[0], "ctx", None), ast.Store):
                     found.add(node.value)
+    if (
+        not (found or rank_mark(run))
+        and run.entry
+        and _HAS_RANKS.search(run.entry.file.text)
+        and not _spawns_ranks(run)
+    ):
+        found.add("RANK")  # It joins a group through a call that no table lists.
     return tuple(name for name in _VARIABLES if name in found)
+
+
+def _spawns_ranks(run: Run) -> bool:
+    return any(worker.spawn.kind in PROCESSES for worker in run.trace.workers)
 
 
 def is_array_job(facts: Facts, run: Run) -> bool:

@@ -17,7 +17,7 @@ _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.D
 _UNSEEN_RANKS = re.compile(r"(launch(er)?|spawn|launch_job)$")
 _SHELL = (".sh", ".bash", ".slurm", ".sbatch")
 _SHELL_FOLDERS = ("scripts", "slurm", "jobs")
-_SHELL_LOOP = re.compile(r"^\s*(for|while|until)\b.*?^\s*done\b|^\s*(for|while)\b[^\n]*\bdone\b", re.M | re.S)
+_SHELL_LOOP = re.compile(r"^[ \t]*(for|while|until)\b[^\n]*[;\n]\s*do\b.*?[;&\n]\s*done\b", re.M | re.S)
 _ARRAY = re.compile(r"^#\s*(SBATCH\s+(--array|-a)|PBS\s+-[Jt]|\$\s+-t)\b", re.M)
 _MEMBER = re.compile(r"--((job|task|worker|array|run)[-_](id|idx|index)|(shard|trial|member|replica)([-_]idx?)?)")
 
@@ -86,6 +86,7 @@ def _launches_in_shell(facts: Facts, script: Path) -> Iterator[str]:
             for path in (folder / name for name in disk.names(folder) if name.endswith(_SHELL)):
                 text = (disk.text(path) or "").replace("\\\n", " ")
                 repeated = [text] if _ARRAY.search(text) else [loop[0] for loop in _SHELL_LOOP.finditer(text)]
-                is_meant = top == script.parent or script.parent.name in text
-                if is_meant and any(not SEED.search(line) for part in repeated for line in command.findall(part)):
+                # From above, the script is meant only where its folder is named too.
+                parts = (part for part in repeated if top == script.parent or script.parent.name in part)
+                if any(not SEED.search(line) for part in parts for line in command.findall(part)):
                     yield display(path)
