@@ -1,6 +1,7 @@
 """Wrap the functions that run or trace a hazardous op, and find other ways to run one that is excused."""
 
 import functools
+import importlib
 import inspect
 import secrets
 import time
@@ -12,7 +13,6 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry, random_seed
 from tensorflow.python.ops import image_ops_impl, nn_ops, stateful_random_ops
-from tensorflow.python.ops.parallel_for import pfor
 from tensorflow.python.util import _pywrap_determinism
 
 from d9m._adapters.tf import graphs, origins, streams, verdicts
@@ -110,6 +110,7 @@ def check_ops(undo: ExitStack) -> None:
     for op, listed in BY_OP.items():
         if listed[0].watched:
             patch_op(op, functools.partial(_checking, listed), undo, innermost=True)
+    pfor = importlib.import_module("tensorflow.python.ops.parallel_for.pfor")  # In 2.8 a function hides its name.
     wrap(pfor, "_create_op", _checking_copies, undo)
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+_NOTEBOOK_RUNNER = os.path.join("d9mlint", "commands", "notebook.py")  # It only passes cells on to the kernel.
 
 
 class _Borrowed:
@@ -80,9 +81,7 @@ def _arrive():
 try:
     _run_the_hidden_one()
 finally:
-    if "D9M_STARTUP" not in os.environ or sys.argv[0].endswith(os.path.join("d9mlint", "commands", "notebook.py")):
-        pass  # The second only passes a notebook's cells to the process that matters.
-    elif sys.version_info[:2] < (3, 10):  # noqa: UP036
+    if "D9M_STARTUP" in os.environ and sys.version_info[:2] < (3, 10):
         sys.stderr.write("d9m needs Python 3.10 or later, and does not cover " + sys.executable + "\n")
-    else:
+    elif "D9M_STARTUP" in os.environ and not sys.argv[0].endswith(_NOTEBOOK_RUNNER):
         _arrive()
