@@ -4,7 +4,7 @@ from collections import Counter
 
 from d9mlint.tables.index import Tables
 from tools.derive.notes import MAKE, USE, Note
-from tools.derive.rows import ENTROPY, is_about_chance
+from tools.derive.rows import ENTROPY, is_about_chance, is_blank
 
 KINDS = RUN, READ, SIGNATURE, MISSING = "run", "read", "signature", "missing"
 
@@ -15,7 +15,9 @@ def matters(note: Note) -> bool:
 
 def is_covered(note: Note, tables: Tables) -> bool:
     """Whether a row speaks of its chance, and names each global stream that a run with its defaults drew from."""
-    rows = [row for row in tables.rows(spelled(note, tables)) if is_about_chance(row) or row.does == "use"]
+    rows = [
+        row for row in tables.rows(spelled(note, tables)) if is_about_chance(row) or row.does == "use" or is_blank(row)
+    ]
     streams = {name for row in rows for name in (row.draws, row.stream, *row.seeds)}
     drawn = {draw.stream for draw in note.draws if draw.basis == "measured" and not draw.given} - {ENTROPY}
     return bool(rows) and (drawn <= streams or any(row.generator or row.does for row in rows))

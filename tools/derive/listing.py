@@ -78,8 +78,8 @@ def is_suspect(public: Public, package: str) -> bool:
         return True
     if functions := list(_functions_of(target, package)):
         return any(_mentions_chance(function, package, _DEEPEST) for function in functions)
-    summary = (getattr(target, "__doc__", None) or "")[:400]
-    return bool(re.search(r"(?i)\b(random\w*|generator=|draws?)", str(summary)))
+    summary = str(getattr(target, "__doc__", ""))[:400]
+    return bool(re.search(r"(?i)\b(random\w*|generator=|draws?)", summary))
 
 
 def fetches(public: Public, package: str) -> bool:

@@ -34,6 +34,11 @@ def is_about_chance(row: Row) -> bool:
     return bool(row.draws or row.generator or row.seeds or row.seed or row.stream)
 
 
+def is_blank(row: Row) -> bool:
+    """A row that says nothing of a callable says that it draws nothing."""
+    return vars(Row(row.library, row.names, row.basis)).items() <= vars(row).items()
+
+
 class Deriver:
     def __init__(self, subject: Subject, notes: list[Note], by_hand: Tables) -> None:
         self._subject, self._notes, self._hand = subject, notes, by_hand
@@ -256,6 +261,8 @@ def _has_say(row: Row, note: Note) -> bool:
 
 
 def _is_news(draw: Draw, own: tuple[Row, ...], said: list[Row]) -> bool:
+    if any(map(is_blank, own)):
+        return False
     if draw.basis != "measured":
         return not said and (draw.purpose == "weights" or not own)
     if draw.stream == ENTROPY:

@@ -161,8 +161,11 @@ class Trial:
             for s in first.touched
             if _may_differ(first.digest, (self._run(plan, {s: n}).digest for n in _OTHER_SEEDS))
         }
-        if len(found) > 1 and self._run(plan).digest not in ("", first.digest):  # Some of them may only seem to matter.
-            found = {source for source in found if source[1] != ENTROPY} or found
+        if any(stream == ENTROPY for _, stream in found) and self._run(plan).digest not in (
+            "",
+            first.digest,
+        ):  # Some of them may only seem to matter.
+            found = {source for source in found if source[1] != ENTROPY or self._public.seeds}
         # An object that cannot be used shows no result.
         is_hidden = plan.use is None and inspect.isclass(self._public.target) and bool(self._public.seeds)
         return found or set(first.touched) if is_hidden else found
