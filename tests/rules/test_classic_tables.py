@@ -43,8 +43,7 @@ def expand(name):
 def rows_for_installed_versions():
     for stem in ("sklearn", "scipy", "pandas", "optuna", "jax"):
         table = tomllib.loads((TABLES / f"{stem}.toml").read_text())
-        paths = (TABLES / "derived").glob(f"{stem}.toml")
-        derived = [row for path in paths for row in tomllib.loads(path.read_text()).get("call", [])]
+        derived = tomllib.loads((TABLES / "derived" / f"{stem}.toml").read_text()).get("call", [])
         measured = [row for row in derived if row["basis"] == "measured" and "may" not in row]
         for row in (*table["call"], *measured):
             if version(table["library"]) in SpecifierSet(row.get("versions", "")):
@@ -64,7 +63,7 @@ def applying(name, keywords):
     for pattern, row in ROWS:
         if fnmatchcase(name, pattern) and not any(fnmatchcase(name, left) for left in row.get("except", [])):
             defaults = {key: p.default for key, p in parameters(row).items()}
-            if eval(row.get("when", "True"), {}, defaultdict(lambda: None, defaults | keywords)):
+            if eval(row.get("when", "True"), {}, defaultdict(lambda: None, {"type": type} | defaults | keywords)):
                 yield row
 
 
@@ -72,7 +71,7 @@ def claimed(name, keywords):
     for row in applying(name, keywords):
         if row.get("generator") is True:
             return "entropy"
-        if row.get("draws") == "numpy":
+        if row.get("draws") == "numpy" and "may" not in row:
             return "global"
     return "fixed"
 
@@ -109,6 +108,7 @@ def test_row_matches_signature(name, row):
     seeds = row.get("seed", [])
     used = {*([seeds] if isinstance(seeds, str) else seeds), *row.get("sends", []), *row.get("mend", {})}
     used |= {node.id for node in ast.walk(ast.parse(row.get("when", "True"))) if isinstance(node, ast.Name)}
+    used -= {"type"}
     if inspect.isclass(owner := pkgutil.resolve_name(name.rpartition(".")[0])):  # A method sees its constructor's.
         used -= set(inspect.signature(owner).parameters)
     assert used <= set(real) or any(p.kind is p.VAR_KEYWORD for p in real.values())
@@ -223,7 +223,7 @@ CALLS = [
     ("sklearn.metrics.silhouette_score", [X, Y], {}),
     ("sklearn.metrics.silhouette_score", [X, Y], {"sample_size": 30}),
     ("sklearn.utils.resample", [X], {}),
-    ("sklearn.utils.extmath.randomized_svd", [X, 2], {}),
+    ("sklearn.decomposition.randomized_svd", [X, 2], {}),
     ("scipy.stats.norm.rvs", [], {}),
     ("scipy.stats.ortho_group.rvs", [3], {}),
     ("scipy.stats.bootstrap", [[X[:, 0]], np.mean], {"n_resamples": 20}),

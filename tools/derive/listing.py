@@ -145,9 +145,10 @@ def _modules(subject: Subject) -> Iterator[tuple[str, ModuleType]]:
 
 
 def _is_public_module(value: Any, name: str, subject: Subject) -> bool:
-    if not isinstance(value, ModuleType) or not value.__name__.startswith(f"{subject.module}."):
+    if not isinstance(value, ModuleType) or not vars(value).get("__name__", "").startswith(f"{subject.module}."):
         return False
-    return value.__name__.endswith(f".{name}") and not _is_skipped(subject, _plain(value.__name__))
+    real = vars(value)["__name__"]  # A lazy module may refuse to be asked.
+    return real.endswith(f".{name}") and not _is_skipped(subject, _plain(real))
 
 
 def _plain(name: str) -> str:
