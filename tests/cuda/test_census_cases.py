@@ -26,6 +26,14 @@ BUDGETS = {
     "reduce='multiply'": Budget(more_launches=18, memory=6),
     r"index_reduce\(.*'mean'": Budget(memory=2.5),
 }
+# In deterministic mode the compiler sorts for each scatter, where it would add with atomics. Strict mode gives no
+# measure for these families, as it refuses some of their ops. A long scan also takes several launches in place of one.
+COMPILED_BUDGETS = {
+    "pooling": Budget(launches=3.2, memory=3),
+    "indexing": Budget(launches=7),
+    "statistics": Budget(launches=3.3),
+}
+BREAKS = re.compile("bincount|ctc_loss")  # They end a graph, and the calls after them would run uncompiled.
 
 CASES = [case for case in torch_cases.CASES if not ABSENT.search(case.name)]
 each_case = pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
@@ -78,9 +86,12 @@ def test_compiled_code_keeps_the_promises(family):
         words = [each for each in (*case.call.args, *case.call.kwargs.values()) if isinstance(each, str | bool)]
         if (case.racy or case.on_cuda is not Outcome.STABLE) and not ABSENT.search(case.name):
             calls.setdefault((case.call.name.rpartition(".")[2], *words), case)
-    built = [parts(case) for case in calls.values() if isinstance(case.call.callee, str)]
+    built = [
+        parts(case) for case in calls.values() if isinstance(case.call.callee, str) and not BREAKS.search(case.name)
+    ]
     built = [each for each in built if not promises.original(promises.with_gradients(*each))[1]]
     torch.compiler.reset()
+    allowed = COMPILED_BUDGETS.get(family.__name__, Budget())
     functions = [function for function, _ in built]
-    compiled = torch.compile(lambda: [function() for function in functions])
-    assert promises.broken(promises.with_gradients(compiled, [leaves for _, leaves in built])) == []
+    compiled = torch.compile(lambda: [function() for function in functions], fullgraph=True)
+    assert promises.broken(promises.with_gradients(compiled, [leaves for _, leaves in built]), allowed) == []

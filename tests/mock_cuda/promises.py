@@ -134,7 +134,8 @@ def faults(step, native, ours, budget, needs_values):
             for name in over
             if getattr(ours.eager, name) > getattr(theirs, name)
         ]
-    if ours.graph and ours.graph.launches > ours.eager.launches + 2:  # A capture may set up the generator.
+    # A capture may set up the generator, and each pooling or resizing op builds its table with one launch.
+    if ours.graph and ours.graph.launches - ours.graph.compiled.count("_tabulate") > ours.eager.launches + 2:
         found.append(f"a graph holds {ours.graph.launches} launches, against {ours.eager.launches} in eager code")
     return found
 
