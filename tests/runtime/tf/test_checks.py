@@ -527,15 +527,13 @@ def test_a_watched_function_keeps_the_arguments_that_keras_2_reads():
         assert inspect.getfullargspec(tf.quantization.fake_quant_with_min_max_vars) == before
 
 
-def test_a_version_that_lacks_a_private_name_gets_a_warning_and_still_runs(monkeypatch):
+def test_a_private_name_that_fails_in_use_gets_a_warning_and_still_runs(monkeypatch):
     function = traced(lambda x: tf.cond(x[0, 0, 0, 0] > 0, lambda: x, lambda: x)).get_concrete_function(IMAGES)
-    monkeypatch.delattr(tf.compat.v1.Session.__base__, "_do_run")
     monkeypatch.setattr(tf.Graph, "_get_function", property())
     with pytest.warns(d9m.NondeterminismWarning, match="does not check") as caught, d9m.guard():
         assert_close([function(IMAGES)], [IMAGES])
     assert [str(each.message).partition(":")[0] for each in caught] == [
-        "d9m does not check all of this release of `tensorflow`",
-        "d9m does not check the ops in TensorFlow's graphs",
+        "d9m does not check the ops in TensorFlow's graphs"
     ]
 
 
