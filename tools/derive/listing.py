@@ -129,10 +129,14 @@ def _modules(subject: Subject) -> Iterator[tuple[str, ModuleType]]:
     """Breadth first. One that another package has imported is met under that name too."""
     roots = ((subject.module, subject.module), *subject.extras)
     pending = [(shown, importlib.import_module(real), True) for real, shown in roots]
+    entered: set[tuple[int, bool]] = set()
     for path, module, is_own_name in pending:
         yield path, module
         if not (hasattr(module, "__path__") and (is_own_name or path.count(".") == 1)):
             continue
+        if (key := (id(module), is_own_name)) in entered:
+            continue
+        entered.add(key)
         children = {name: value for name, value in vars(module).items() if _is_public_module(value, name, subject)}
         for found in pkgutil.iter_modules(list(module.__path__)):
             if found.name not in children and not _is_skipped(subject, f"{path}.{found.name}"):

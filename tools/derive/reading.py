@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from d9mlint.analysis.modules import statements
+from d9mlint.source.files import first_row
 from d9mlint.tables.index import Tables
 from tools.derive.listing import SEED, USES, Public, belongs, unwrapped
 from tools.derive.notes import MAKE, USE, Draw
@@ -137,7 +138,7 @@ def _name_of(target: Any) -> str:
 def _definitions(file: str) -> dict[int, ast.FunctionDef]:
     """By the row that each starts on, its decorators included."""
     nodes = (node for node in statements(ast.parse(Path(file).read_bytes()).body) if isinstance(node, ast.FunctionDef))
-    return {(node.decorator_list or [node])[0].lineno: node for node in nodes}
+    return {first_row(node): node for node in nodes}
 
 
 @cache

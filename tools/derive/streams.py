@@ -31,7 +31,7 @@ class Streams:
         }
         if torch := sys.modules.get("torch"):
             self._all["torch"] = _Stream(torch.default_generator.manual_seed, lambda: torch.rand(()).item())
-        if subject.module in ("tensorflow", "keras"):
+        if subject.module == "keras":
             context = sys.modules["tensorflow.python.eager.context"]
             self._all["tensorflow"] = _Stream(
                 sys.modules["tensorflow"].random.set_seed, context.internal_operation_seed

@@ -51,10 +51,6 @@ SUBJECTS = {
         Subject("scipy", skip="datasets|io", versions=">=1.15"),
         Subject("sklearn", skip=r"utils\.estimator_checks"),
         Subject("stable_baselines3", "torch", r"common\.env_checker"),
-        Subject("tensorflow", "tensorflow",
-                r"python|core|compiler|compat|tools|lite|keras|raw_ops|dtensor|tpu|security|include|tsl|xla|train"
-                r"|summary|saved_model|debugging|config|io|autograph|mlir|initializers|losses|metrics|optimizers",
-                versions=">=2", extras=(("tensorflow._api.v2.data.experimental", "tensorflow.data.experimental"),)),
         Subject("timm", "torch", r"data\.(readers|dataset_factory)|models\.(layers|factory|helpers|registry|features)"),
         Subject("torch", "torch",
                 r"ao|quantization|quantized|nn\.(quantized|quantizable|qat|intrinsic)|fx|jit|export|compiler|package"
