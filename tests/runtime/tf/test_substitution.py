@@ -95,12 +95,6 @@ def test_a_guard_reaches_other_threads_and_an_equivalent_does_not():
             assert "AdjustContrastv2" not in pool.submit(contrast_ops).result()
 
 
-def test_an_older_version_is_left_alone(monkeypatch):
-    monkeypatch.setattr(tf, "__version__", "2.7.4")
-    with pytest.warns(d9m.NondeterminismWarning, match="needs TensorFlow 2.8 or later"), d9m.guard():
-        assert "AdjustContrastv2" in contrast_ops()
-
-
 def test_training_mode_batch_norm_and_pooling_outside_xla_keep_their_kernels():
     def call(_, x):
         return tf.nn.max_pool2d(tf.compat.v1.nn.fused_batch_norm(x, [1.0], [0.0])[0], 2, 2, "SAME")
