@@ -8,6 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _STACK_BYTES, _RECURSION_LIMIT = 255 * 2**20, 30_000
+_FRAME_WORDS = 2**17
 
 
 def with_deep_stack(action: Callable[[], T]) -> T:
@@ -21,6 +22,9 @@ def with_deep_stack(action: Callable[[], T]) -> T:
         except BaseException as error:
             errors.append(error)
 
+    # CPython keeps frames in chunks of 16 KiB, and maps and unmaps one each time the calls cross an end. A large frame
+    # gets a chunk of twice its size, and the frames above it have the other half.
+    work.__code__ = work.__code__.replace(co_stacksize=_FRAME_WORDS)
     limit, size, was_collecting = sys.getrecursionlimit(), threading.stack_size(_STACK_BYTES), gc.isenabled()
     sys.setrecursionlimit(_RECURSION_LIMIT)
     gc.disable()
