@@ -1,4 +1,4 @@
-"""Jobs shared between this process and a pool. What passes between them is this run's own data, never the cache's."""
+"""Jobs shared between this process and workers. What passes between them is this run's own data, never the cache's."""
 
 import contextlib
 import gc
@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, Any
 from d9mlint.engine.stack import with_deep_stack
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor, Future
+    from multiprocessing.connection import Connection
 
 PER_WORKER = 2**19  # Characters of code that repay a worker's start.
 START = "fork" if hasattr(os, "fork") else "spawn"
 _MOST_WORKERS = 7
 _BETWEEN_COLLECTIONS = 2**22
+
+Flags = Any  # A byte for each job, which may be in shared memory.
 
 _uncollected = 0
 
@@ -38,22 +40,24 @@ class Job:
 
 
 def run(jobs: Sequence[Job]) -> None:
-    """This process does the largest job, those that no worker has begun, and those that fail in one."""
+    """This process does the largest job, those that no worker has begun, and those that a worker does not deliver."""
     ordered = sorted(jobs, key=lambda job: -job.size)
-    futures: dict[Job, Future[Any]] = {}
-    with contextlib.ExitStack() as stack:
-        if count := count_for(jobs):
-            with contextlib.suppress(OSError, ImportError, RuntimeError):  # The system may allow no pool.
-                pool = stack.enter_context(_pool(count))
-                futures.update((job, pool.submit(_in_worker, job)) for job in ordered[1:])
-        for job in ordered:
-            if job not in futures or futures[job].cancel():
-                _run_here(job)
-        for job, future in futures.items():
-            if not future.cancelled() and future.exception():
-                _run_here(job)
-            elif not future.cancelled():
-                job.result = future.result()
+    taken: Flags = bytearray(len(ordered))
+    pipes: list[Connection] = []
+    if count := count_for(jobs):
+        with contextlib.suppress(OSError, ImportError):  # The system may allow no more processes.
+            taken = _shared_flags(len(ordered))
+            pipes.extend(_start(dict(enumerate(ordered[1:], 1)), taken) for _ in range(count))
+    done = _take(dict(enumerate(ordered)), taken)
+    delivered: dict[int, Any] = {}
+    for pipe in pipes:
+        with pipe, contextlib.suppress(EOFError, OSError):  # The worker has died.
+            delivered |= pipe.recv()
+    for number, job in enumerate(ordered):
+        if number in delivered:
+            job.result, job.error = delivered[number], None
+        elif number not in done:
+            _run_here(job)
 
 
 def count_for(jobs: Sequence[Job]) -> int:
@@ -68,30 +72,48 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _pool(count: int) -> "Executor":
-    import multiprocessing  # Most runs have no need of these.
-    from concurrent.futures import ProcessPoolExecutor
+def _shared_flags(count: int) -> Flags:
+    import multiprocessing  # Most runs have no need of it.
+
+    return multiprocessing.RawArray("b", count)
+
+
+def _start(jobs: dict[int, Job], taken: Flags) -> "Connection":
+    """Start a worker. Its results all come at its end, so that it never waits for this process."""
+    import multiprocessing
 
     if START == "spawn":
         os.environ["PYTHONSAFEPATH"] = "1"
-    return ProcessPoolExecutor(count, multiprocessing.get_context(START), _end_with_parent)
+    context: Any = multiprocessing.get_context(START)
+    results, sender = multiprocessing.Pipe(duplex=False)
+    with sender:
+        context.Process(target=_work, args=(jobs, taken, sender), daemon=True).start()
+    return results
 
 
-def _end_with_parent() -> None:
+def _work(jobs: dict[int, Job], taken: Flags, sender: "Connection") -> None:
     import multiprocessing
 
-    def wait() -> None:
+    def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    done = with_deep_stack(lambda: _take(jobs, taken))
+    sender.send({number: job.result for number, job in done.items() if not job.error})
 
 
-def _in_worker(job: Job) -> Any:
-    with_deep_stack(lambda: _run_here(job))
-    return job.outcome()
+def _take(jobs: dict[int, Job], taken: Flags) -> dict[int, Job]:
+    """Do the jobs that nobody has begun. A worker could die holding a lock; with none, a job is at worst done twice."""
+    done = {}
+    for number, job in jobs.items():
+        if not taken[number]:
+            taken[number] = 1
+            _run_here(job)
+            done[number] = job
+    return done
 
 
 def _run_here(job: Job) -> None:

@@ -5,6 +5,8 @@ import re
 import sys
 from functools import partial
 from pathlib import Path
+from types import ModuleType
+from unittest.mock import Mock
 
 import pytest
 from check_shapes import call_lattice, import_cycle
@@ -98,14 +100,19 @@ def test_a_worker_finds_what_one_process_does(tmp_path, monkeypatch, start):
     write(tmp_path, f"{THREE}{others}# file: f/pickle.py\nopen('ran', 'w')\n")
     serial = d9mlint(tmp_path / "f", "..", "--no-cache", "--output-format", "json")
     assert serial.out.count('"unseeded-rng"') == 4 and serial.err.count("syntax error") == 2
-    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
+    # A new Python would take `pickle.py` from a relative entry, and would run pytest's own script again.
+    monkeypatch.setattr(sys, "path", list(filter(os.path.isabs, sys.path)))
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setitem(sys.modules, "__main__", ModuleType("__main__"))
     monkeypatch.setattr(workers, "START", start)
     monkeypatch.setenv("PYTHONSAFEPATH", "")
 
     def run_all_in_a_worker(jobs):
-        with workers._pool(1) as pool:
-            for job in jobs:
-                job.result = pool.submit(workers._in_worker, job).result(timeout=120)
+        taken = workers._shared_flags(len(jobs))
+        with workers._start(dict(enumerate(jobs)), taken) as pipe:
+            assert pipe.poll(120)
+            for number, result in pipe.recv().items():
+                jobs[number].result = result
 
     monkeypatch.setattr(workers, "run", run_all_in_a_worker)
     assert d9mlint(tmp_path / "f", "..", "--output-format", "json") == serial
@@ -122,6 +129,31 @@ def test_a_job_that_fails_in_a_worker_is_done_here(monkeypatch, tmp_path, fault)
     jobs = [Job(partial(exec, wait, {}), 2), Job(partial(eval, f"exec({code!r}) or 'done'", {}), 1)]
     workers.run(jobs)
     assert (mark.exists(), jobs[1].result, jobs[1].error) == (True, "done", None)
+
+
+@pytest.mark.parametrize("step", ["_shared_flags", "_start"])
+def test_jobs_are_done_here_if_no_worker_can_start(monkeypatch, step):
+    monkeypatch.setattr(workers, "count_for", lambda _: 2)
+    monkeypatch.setattr(workers, step, Mock(side_effect=OSError))
+    jobs = [Job(partial(str, size), size) for size in range(3)]
+    workers.run(jobs)
+    assert [job.outcome() for job in jobs] == ["0", "1", "2"]
+
+
+def test_the_results_that_die_with_a_worker_are_made_again(monkeypatch):
+    parent = os.getpid()
+
+    def action(size):
+        if size % 5 == 0 and os.getpid() != parent:
+            os._exit(1)
+        return size
+
+    monkeypatch.setattr(workers, "count_for", lambda _: 3 * (workers.START == "fork"))
+    start = workers._start
+    monkeypatch.setattr(workers, "_start", lambda *given: (pipe := start(*given)).poll(60) and pipe)
+    jobs = [Job(partial(action, size), size) for size in range(20)]
+    workers.run(jobs)
+    assert [job.outcome() for job in jobs] == list(range(20))
 
 
 @pytest.mark.parametrize(("shape", "size"), [(call_lattice, 150), (import_cycle, 200)])
@@ -153,6 +185,6 @@ def test_the_quick_test_before_a_search_loses_no_match(pattern, text):
 def test_a_small_project_starts_no_worker(tmp_path, monkeypatch):
     started = []
     monkeypatch.setattr(workers, "cores", lambda: 8)
-    monkeypatch.setattr(workers, "_pool", lambda *_: started.append(1))
+    monkeypatch.setattr(workers, "_start", lambda *_: started.append(1))
     assert write(tmp_path, THREE) == findings(tmp_path)
     assert not started
