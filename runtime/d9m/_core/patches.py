@@ -125,7 +125,7 @@ def lacking(module: str, needs: str) -> str | None:
                     found = sys.modules.get(path) or importlib.import_module(path)
                 else:
                     found = getattr(found, part[:-2])() if part.endswith("()") else getattr(found, part)
-        except _BUGS:
+        except Exception:  # A library's `__getattr__` may raise anything.
             return name
     return None
 

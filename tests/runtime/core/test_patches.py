@@ -4,6 +4,7 @@ import importlib
 import sys
 import warnings
 from contextlib import ExitStack
+from types import ModuleType
 
 import pytest
 import tensorflow as tf
@@ -113,6 +114,8 @@ def remove(name, monkeypatch):
         owner = sys.modules.get(path) or (getattr(owner, part[:-2])() if part.endswith("()") else getattr(owner, part))
     if last in getattr(owner, "__dict__", ()):
         monkeypatch.delattr(owner, last) if isinstance(owner, type) else monkeypatch.delitem(vars(owner), last)
+    elif path in sys.modules:  # It looks its names up elsewhere.
+        monkeypatch.setitem(sys.modules, path, ModuleType(path))
     else:
         remove(path, monkeypatch)
 

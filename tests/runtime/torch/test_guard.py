@@ -86,7 +86,7 @@ def test_a_refusal_names_the_op_the_line_and_the_remedy():
         unpool(torch.ones(1, 1, 1, 1), indices)
     assert re.fullmatch(
         r"`max_unpool(2d)?` has no deterministic implementation\n\n"
-        r"  \S*test_torch.py:\d+, in test_a_refusal_names_the_op_the_line_and_the_remedy \(module `MaxUnpool2d`\)\n"
+        r"  \S*test_guard.py:\d+, in test_a_refusal_names_the_op_the_line_and_the_remedy \(module `MaxUnpool2d`\)\n"
         r"    unpool\(torch.ones\(1, 1, 1, 1\), indices\)\n\n"
         r"  why:  .+(\n {8}.+)*\n  help: .+(\n {8}.+)*",
         str(caught.value),
