@@ -33,9 +33,10 @@ def check(facts: Facts) -> Iterator[Finding]:
         if gate.seed.value != 0:
             default = fixed_default(facts, gap.run, gate.seed) if facts.is_once(gate.site.node) else None
             message = f"The seed {_default(gate.seed)}, so seeding is skipped and {called(gap.first.effect)} varies"
+            skipped = [other for other in facts.gaps(Cause.SKIPPED) if other.evidence is gap.evidence]
             fixes = some(default) if default and default.path in facts.program.project.named else []
             if not (written_at(gate.seed) or (fixes and not fixes[0].risk)):  # A second seed would hide the setting.
-                fixes += some(at_start(facts, [gap]))
+                fixes += some(at_start(facts, skipped))
             finding = _at_setting(facts, gate.seed, Finding(gate.site, message, _HELP, fixes), "seeding is skipped")
             yield finding.concerning(gap.run, gap.first, gap.evidence)
     for gap in facts.gaps(Cause.DRAWN_SEED):

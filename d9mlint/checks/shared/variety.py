@@ -53,12 +53,16 @@ def with_ids_set_apart(facts: Facts, run: Run, fix: Fix) -> Fix:
     """Ids and pauses that share a global stream with the results move to a generator of their own, in any file."""
     draws = [d for d in facts.draws(run) if d.effect.direct and d.stream and d.status.kind not in (SEEDED, UNKNOWN)]
     text = " ".join(text for edit in fix.edits for text in texts_of(edit))
+    # A seed that becomes a number may wake a seed call that was skipped.
+    seeds_any = re.search(r"seed\w*\0\(", text) or any(
+        getattr(edit, "code", "").strip('"').isdigit() for edit in fix.edits
+    )
     results = [draw for draw in draws if not facts.is_incidental(draw)]
     pinned = {draw.stream for draw in results if draw.stream and draw.stream.name}
     sites, edits = {draw.effect.site for draw in results}, dict[SourceFile, list[Edit]]()
     for draw in {draw.effect.site: draw for draw in draws if draw.effect.site not in sites}.values():
         site, stream = draw.effect.site, draw.effect.stream
-        if draw.stream in pinned or (stream.name and re.search(r"seed\w*\0\(", text)):
+        if draw.stream in pinned or (stream.name and seeds_any):
             module, _, method = draw.effect.name.rpartition(".")
             if not (stream.unseeded and isinstance(site.node, ast.Call) and module.endswith("random")):
                 return replace(fix, risk=f"the id or pause drawn at {site.place} would repeat too")
