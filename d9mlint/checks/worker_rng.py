@@ -80,7 +80,7 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
 def _is_keyed_by_task(seed: Visit[Seed], draw: Visit[Draw], worker: Worker) -> bool:
     """The task's own function makes the generator from the task's number, though an earlier call may have kept it."""
     site = seed.effect.site
-    is_beside = site.statement.parent in draw.effect.site.file.ancestors(draw.effect.site.node)
+    is_beside = site.statement.parent in list(draw.effect.site.file.ancestors(draw.effect.site.node))
     return is_beside and any(isinstance(n, ast.Name) and n.id == worker.spawn.number for n in ast.walk(site.node))
 
 
