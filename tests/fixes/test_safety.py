@@ -290,6 +290,26 @@ parser.add_argument("--shard", type=int, default=0)
 print(parser.parse_args().shard, random.random())
 >>>
 jobs that differ only in `--shard`
+--- trials whose number is declared as text
+import argparse, random
+parser = argparse.ArgumentParser()
+parser.add_argument("--trial", type=str, default="0")
+print(parser.parse_args().trial, random.random())
+>>>
+jobs that differ only in `--trial`
+--- jobs that an argument numbers
+import random, sys
+run = int(sys.argv[1])
+print(run, random.random())
+>>>
+jobs that differ only in `run`
+--- a process that is forked by hand
+import os
+import numpy as np
+os.fork()
+print(np.random.default_rng().random())
+>>>
+the process that main.py:3 forks
 --- a seed that names the folder
 import os, time
 import numpy as np

@@ -15,11 +15,13 @@ _LAUNCHERS = re.compile(r"subprocess|os\.system|os\.popen|os\.spawn|os\.exec")
 _STARTS = re.compile(r"(^|\.)(run|call|check_call|check_output|Popen|popen|system|spawn[lv]\w*|exec[lv]\w*)$")
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 _UNSEEN_RANKS = re.compile(r"(launch(er)?|spawn|launch_job)$")
+_FORKS = re.compile(r"\bos\.fork\(")
 _SHELL = (".sh", ".bash", ".slurm", ".sbatch")
 _SHELL_FOLDERS = ("scripts", "slurm", "jobs")
 _SHELL_LOOP = re.compile(r"^[ \t]*(for|while|until)\b[^\n]*[;\n]\s*do\b.*?[;&\n]\s*done\b", re.M | re.S)
 _ARRAY = re.compile(r"^#\s*(SBATCH\s+(--array|-a)|PBS\s+-[Jt]|\$\s+-t)\b", re.M)
-_MEMBER = re.compile(r"--((job|task|worker|array|run)[-_](id|idx|index)|(shard|trial|member|replica)([-_]idx?)?)")
+_INDEX = r"[-_](id|idx|index|num|number|no)"
+_MEMBER = re.compile(rf"(task|worker|array|repeat){_INDEX}|(job|run|rep|repetition|shard|trial|member|replica)({_INDEX})?")
 
 
 def launched_alike(facts: Facts, run: Run) -> str:
@@ -33,12 +35,27 @@ def launched_alike(facts: Facts, run: Run) -> str:
         launcher = dotted(getattr(visit.effect.site.node, "func", visit.effect.site.node))
         if _UNSEEN_RANKS.search(launcher) and not launcher.endswith(visit.effect.function.name):
             return f"`{launcher}()` may run `{visit.effect.function.name}` once for each rank"
-    for call in (node for node in file.nodes_near("add_argument", "option(") if isinstance(node, ast.Call)):
-        flags = [a.value for a in call.args if isinstance(a, ast.Constant) and isinstance(a.value, str)]
-        is_number = any(k.arg == "type" and dotted(k.value) == "int" for k in call.keywords)
-        if is_number and (flag := next(filter(_MEMBER.fullmatch, flags), "")) and not SEED.search(file.text):
-            return f"jobs that differ only in `{flag}` would share their random numbers"
+    if not SEED.search(file.text) and (number := next(_job_numbers(file), "")):
+        return f"jobs that differ only in `{number}` would share their random numbers"
+    for other in (other for other in facts.program.modules.matching(_FORKS) if other in facts.files_of(run)):
+        for node in other.nodes_near("fork("):
+            if isinstance(node, ast.Call) and dotted(node.func) == "os.fork":
+                return f"the process that {other.place(node.lineno)} forks would get its parent's seed"
     return ""
+
+
+def _job_numbers(file: SourceFile) -> Iterator[str]:
+    """The options and arguments that number a script's launches. A number may be declared as text."""
+    for node in file.nodes_near("add_argument", "option(", "argv["):
+        match node:
+            case ast.Call(_, arguments, keywords):
+                given = {keyword.arg: file.segment(keyword.value) for keyword in keywords}
+                if given.get("type") == "int" or given.get("default", "").strip("'\"").isdigit():
+                    flags = (a.value for a in arguments if isinstance(a, ast.Constant) and isinstance(a.value, str))
+                    yield from (flag for flag in flags if _MEMBER.fullmatch(flag.lstrip("-")))
+            case ast.Assign([ast.Name(name)], value) if _MEMBER.fullmatch(name.lower()):
+                if re.search(r"\bint\((sys\.)?argv\[", file.segment(value)):
+                    yield name
 
 
 def _launches_in_python(facts: Facts, script: SourceFile) -> Iterator[str]:
