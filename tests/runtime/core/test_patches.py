@@ -112,10 +112,10 @@ def remove(name, monkeypatch):
     for part in parts:
         path += f".{part}"
         owner = sys.modules.get(path) or (getattr(owner, part[:-2])() if part.endswith("()") else getattr(owner, part))
-    if last in getattr(owner, "__dict__", ()):
+    if path.startswith("torch.") and path in sys.modules and hasattr(type(owner), "__getattr__"):
+        monkeypatch.setitem(sys.modules, path, ModuleType(path))  # It looks its names up elsewhere.
+    elif last in getattr(owner, "__dict__", ()):
         monkeypatch.delattr(owner, last) if isinstance(owner, type) else monkeypatch.delitem(vars(owner), last)
-    elif path in sys.modules:  # It looks its names up elsewhere.
-        monkeypatch.setitem(sys.modules, path, ModuleType(path))
     else:
         remove(path, monkeypatch)
 
