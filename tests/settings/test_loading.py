@@ -408,3 +408,38 @@ def test_the_library_gives_the_seed_that_the_fix_wrote(tmp_path, monkeypatch, te
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["main.py", *(["--config", name] if "required" in text else [])])
     assert runpy.run_path(str(tmp_path / "main.py"))["seed"] == 42
+
+
+CANDIDATES = """\
+import argparse, random, yaml
+parser = argparse.ArgumentParser()
+parser.add_argument("--config")
+settings = yaml.safe_load(open(parser.parse_args().config))
+{seeding}
+print(random.random() * settings["size"], settings.get("palette"))
+# file: configs/a.yaml
+size: 1
+seed: 7
+# file: configs/b.yaml
+size: 2
+# file: configs/c.yaml
+size: 3
+# file: configs/plots.yaml
+palette: dark
+"""
+
+
+@pytest.mark.parametrize(
+    "seeding", ['random.seed(settings.get("seed"))', 'if "seed" in settings:\n    random.seed(settings["seed"])']
+)
+def test_a_seed_that_only_some_files_have(tmp_path, seeding):
+    write(tmp_path, CANDIDATES.format(seeding=seeding))
+    assert findings(tmp_path) == [("configs/b.yaml", 1, "entropy-seed"), ("configs/c.yaml", 1, "entropy-seed")]
+    assert d9mlint(tmp_path, "--fix").status == 0
+    seeds = [re.findall(r"^seed: (\d+)$", path.read_text(), re.M) for path in sorted(tmp_path.glob("configs/*"))]
+    assert seeds == [["7"], ["42"], ["43"], []]
+
+
+def test_a_default_stands_in_where_a_file_has_no_seed(tmp_path):
+    write(tmp_path, CANDIDATES.format(seeding='random.seed(settings.get("seed", 0))'))
+    assert findings(tmp_path, "--strict") == []

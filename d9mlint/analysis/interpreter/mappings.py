@@ -74,6 +74,7 @@ class Origin(Value):
     path: KeyPath = ()
     is_soft: bool = False  # Its values can be overridden.
     others: Callable[[], Sequence[Node]] | None = None
+    nodes: Sequence[Node] = ()  # The mapping in each of those files.
 
 
 def setting(key: str, value: object, site: Site | None, *, soft: bool) -> Const:
@@ -146,11 +147,23 @@ def is_open(mapping: Items) -> bool:
 def missing_seed(vm: Machine, value: Value, key: Value) -> Const | None:
     """The None that stands for a seed which the file leaves out. A fix adds it there."""
     mapping, origin = mapping_of(value), origin_of(value)
-    if not (mapping and origin and origin.site and type(key) is Const and A_SEED.search(str(key.value))):
+    if not (mapping and origin and type(key) is Const and A_SEED.search(str(key.value))) or is_open(mapping):
         return None
-    if is_open(mapping) or mapping.slots.get((key.value,), ABSENT) is not ABSENT:
+    found = spread(mapping.slots.get((key.value,), ABSENT))
+    if ABSENT not in found or any(map(is_none, found)):  # A null seed is reported first.
         return None
-    return Const(None, None, True, Option(key.value, origin.site, key.value))
+    sites = [origin.site] if origin.site and len(found) == 1 else _lacking(origin.nodes, key.value)
+    if not sites:
+        return None
+    vm.alike[sites[0].node] = sites[1:]
+    return Const(None, None, True, Option(key.value, sites[0], key.value))
+
+
+def _lacking(nodes: Sequence[Node], key: object) -> list[Site]:
+    """The files without a key. One that shares little with those that have it is for something else."""
+    having = [node.children.keys() - {key} for node in nodes if key in node.children]
+    without = [node for node in nodes if key not in node.children]
+    return [node.site for node in without if any(2 * len(keys & node.children.keys()) >= len(keys) for keys in having)]
 
 
 def contains(vm: Machine, value: Value, key: Value) -> Const | None:
@@ -168,8 +181,6 @@ def contains(vm: Machine, value: Value, key: Value) -> Const | None:
 
 def default_for(vm: Machine, value: Value, key: Value, default: Value) -> Value:
     """What `get` gives where the key is missing."""
-    if is_none(default) and (missing := missing_seed(vm, value, key)):
-        return missing
     if type(default) is Const and type(key) is Const and _may_be_added(vm, value, key):
         return setting(str(key.value), default.value, default.site, soft=True)
     return default

@@ -18,6 +18,7 @@ from d9mlint.analysis.values import (
     Const,
     Items,
     Value,
+    is_none,
     join,
     present,
     spread,
@@ -97,13 +98,14 @@ def _of_dict(vm: Machine, items: Items, name: str, arguments: Arguments, site: S
         return NONE
     if name in ("get", "pop", "setdefault"):
         key, default = arguments.first, arguments.get(1, "default") or NONE
-        default = mappings.default_for(vm, items, key, default)
+        missing = mappings.missing_seed(vm, items, key) if is_none(default) else None
+        default = missing or mappings.default_for(vm, items, key, default)
         found = sequences.entry(items, key)
         if name == "setdefault" and ABSENT in spread(found):
             sequences.adopt(vm, items, key, present(found, default))
         elif name == "pop" and found is not ABSENT and (slot := (getattr(key, "value", None),)) in items.slots:
             vm.heap.store(items, slot, ABSENT)
-        return present(found, default)
+        return missing or present(found, default)
     if name == "update":
         if "<counter>" in items.slots:
             iterables.count_into(vm, items, arguments, site)

@@ -83,7 +83,8 @@ class Converter:
             for key, child in node.children.items():
                 by_key.setdefault(key, []).append(child)
         made = Items("dict")
-        made.slots[ORIGIN] = replace(self._origin, site=nodes[0].site if len(nodes) == 1 else None, path=path)
+        site = nodes[0].site if len(nodes) == 1 else None
+        made.slots[ORIGIN] = replace(self._origin, site=site, path=path, nodes=nodes)
         for key, children in by_key.items():
             value = self.value(children, (*path, key))
             made.slots[(key,)] = value if len(children) == len(nodes) else _or_absent(value)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from d9mlint.analysis.program import Program
 from d9mlint.analysis.values import Const, Value
-from d9mlint.checks.finding import Finding, Fix, Replace
+from d9mlint.checks.finding import Finding, Fix, Replace, SetArgument
 from d9mlint.source.documents import Document
 from d9mlint.source.files import Site
 
@@ -34,6 +34,6 @@ def in_each_file(program: Program, findings: Iterable[Finding]) -> Iterator[Find
 def _moved(fix: Fix, site: Site, count: int) -> Fix:
     """Each file gets a seed of its own: they may be the repeats of one experiment."""
     (edit,) = fix.edits
-    assert isinstance(edit, Replace)
+    assert isinstance(edit, Replace | SetArgument)
     text = str(int(edit.code) + count) if edit.code.isdecimal() else edit.code
-    return replace(fix, title=fix.title.replace(edit.code, text), edits=(Replace(site, text),))
+    return replace(fix, title=fix.title.replace(edit.code, text), edits=(replace(edit, site=site, code=text),))
