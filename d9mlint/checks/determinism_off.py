@@ -49,7 +49,10 @@ def _for_framework(facts: Facts, run: Run, framework: str, ops: list[Visit[Op]])
         if is_mended or (row.cudnn and switch_at(run, op, "torch.cudnn").kind in ("on", UNKNOWN)):
             continue
         if status.cause and status.cause.effect.row.mend:
-            yield _weakened(status.cause.effect, op, stops).concerning(run, op, status.cause)
+            finding = _weakened(status.cause.effect, op, stops)
+            if not finding.fixes and can_import_d9m(facts, framework):  # It keeps the mode on.
+                finding.fixes += some(enable(facts, run, op.context.process))
+            yield finding.concerning(run, op, status.cause)
         elif row.strict == "mends":
             varying.append(op)
     if framework == "tensorflow" and not is_ever_on(run, mode):

@@ -12,12 +12,12 @@ from d9mlint.checks.finding import Finding, Fix, some
 from d9mlint.checks.shared.availability import can_import_d9m, is_supported
 from d9mlint.checks.shared.enabling import enable, lacks_tensorflow_seed
 from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.gradients import mode_raises
 from d9mlint.checks.shared.kernels import can_substitute, is_ever_on, is_layer, live_ops, mend, switch_at, uses_gpu
 from d9mlint.checks.shared.rewriting import rewrite
 from d9mlint.checks.shared.wording import called
 
 _DEVICES = {"cuda": " on a GPU", "cpu": " on the CPU", "any": ""}
-_FIRST_TORCH_TO_RAISE = (1, 7)
 
 
 class _Use(NamedTuple):
@@ -75,10 +75,7 @@ def _message(facts: Facts, op: Op) -> str:
     row = op.row
     if not row.library.framework:  # There is no mode to speak of.
         return f"{called(op)} may vary between runs" + (f": {row.why}" if row.why else "")
-    raises = row.strict == "raises" and not (
-        row.library.framework == "torch" and facts.tables.version("torch") < _FIRST_TORCH_TO_RAISE
-    )
-    outcome = "deterministic mode raises" if raises else "it may vary even in deterministic mode"
+    outcome = "deterministic mode raises" if mode_raises(facts, op) else "it may vary even in deterministic mode"
     return f"{called(op)} has no deterministic {row.phase} kernel{_DEVICES[row.device]}, so {outcome}"
 
 

@@ -216,3 +216,32 @@ def test_the_summary_says_to_declare_d9mlint(tmp_path, declared, is_told):
 def test_the_help_for_an_old_torch_names_the_switch_that_works(tmp_path):
     write(tmp_path, f"{TORCH}nn.Conv2d(1, 1, 1).cuda()(0).backward()\n# file: requirements.txt\ntorch==1.6.0\n")
     assert "`torch.backends.cudnn.deterministic = True`" in d9mlint(tmp_path).out
+
+
+def test_the_switch_of_an_old_torch_does_not_wait_for_an_op_that_it_never_refuses(tmp_path):
+    program = "F.adaptive_avg_pool2d(nn.Conv2d(1, 1, 1).cuda()(torch.ones(1)), 3).backward()\n"
+    write(tmp_path, f"{TORCH}{program}# file: requirements.txt\ntorch==1.4.0\n")
+    assert "+torch.backends.cudnn.deterministic = True" in fix(tmp_path)
+
+
+OLD_LIGHTNING = """\
+import pytorch_lightning as pl
+class Net(pl.LightningModule):
+    def training_step(self, batch, index):
+        return nn.Conv2d(1, 1, 1)(batch).sum()
+{start}
+pl.Trainer(gpus=1{more}).fit(Net())  # finding: determinism-off
+# file: requirements.txt
+pytorch-lightning==1.9.5
+"""
+
+
+def test_an_old_trainer_turns_the_mode_off_by_default(tmp_path):
+    assert_findings(tmp_path, TORCH + OLD_LIGHTNING.format(start="torch.use_deterministic_algorithms(True)", more=""))
+    assert fix(tmp_path)[1:] == ["+pl.Trainer(gpus=1, deterministic=True).fit(Net())"]
+
+
+def test_an_old_trainer_that_takes_its_arguments_from_a_dict_is_guarded(tmp_path):
+    assert_findings(tmp_path, TORCH + OLD_LIGHTNING.format(start="more = {'max_epochs': 1}", more=", **more"))
+    assert fix(tmp_path) == ["+import d9m", "+d9m.enable()"]
+    assert d9mlint(tmp_path).status == 0

@@ -12,6 +12,7 @@ from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Fix, code
 from d9mlint.checks.shared.availability import with_reminder
 from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.gradients import mode_raises
 from d9mlint.checks.shared.kernels import can_substitute, is_ever_on, live_ops, switch_at
 from d9mlint.checks.shared.placement import Place, start_of_program
 
@@ -33,7 +34,7 @@ def refused(facts: Facts, run: Run) -> list[Op]:
     imported = [op for op in untraced if op.effect.site.file.path in files]
     if is_ever_on(run, SUBSTITUTE):
         imported = [op for op in imported if not can_substitute(facts, op.effect.row)]
-    return [op.effect for op in (*live_ops(facts, run), *imported) if op.effect.row.strict == "raises"]
+    return [op.effect for op in (*live_ops(facts, run), *imported) if mode_raises(facts, op.effect)]
 
 
 def awaiting(fix: Fix, ops: Iterable[Op]) -> Fix:

@@ -36,6 +36,12 @@ def is_harmless(facts: Facts, run: Run, visit: Visit[Op]) -> bool:
     return function is not None and facts.once(_only_adapts_checkpoints, function)
 
 
+def mode_raises(facts: Facts, op: Op) -> bool:
+    """An old PyTorch has only cuDNN's switches, which refuse nothing."""
+    is_old = op.row.library.framework == "torch" and facts.tables.version("torch") < _FIRST_TORCH_TO_RAISE
+    return op.row.strict == "raises" and not is_old
+
+
 def is_frozen(run: Run, op: Op) -> bool:
     """Whether a layer only ever runs under `no_grad`, in a program whose training could be followed to other layers."""
     tracked = run.trace.tracked
@@ -84,8 +90,7 @@ def _gathers_each_cell_once(facts: Facts, op: Op) -> bool:
     index = next(named, None) or next(iter(_inputs(op)[2:]), None) if op.short_name == "gather" else None
     if _loses_an_axis(op.site) or (index and is_column(op.site.at(index))):
         return True
-    is_refused = op.row.strict == "raises" and facts.tables.version("torch") >= _FIRST_TORCH_TO_RAISE
-    return index is not None and not is_refused and is_distinct(op.site.at(index))
+    return index is not None and not mode_raises(facts, op) and is_distinct(op.site.at(index))
 
 
 def _loses_an_axis(result: Site) -> bool:

@@ -104,7 +104,9 @@ def switch_at(run: Run, op: Visit[Any], switch: str) -> Status:
     if isinstance(op.effect, Op) and (op.effect.row.phase == "backward" or is_layer(op)):
         gradient = run.trace.next_in_process("gradient", op)
         if gradient is None and switch.endswith(("mode", SUBSTITUTE)) and is_ever_on(run, switch):
-            return Status(UNKNOWN)
+            callers = {frame.site for frame in op.context.stack}  # A trainer's `fit` runs the op and its gradient.
+            if not any(mark.effect.site in callers for mark in run.trace.marks("gradient")):
+                return Status(UNKNOWN)
         state = gradient.state if gradient else state
     return state.get(switch, Status(""))
 
@@ -137,7 +139,7 @@ def mend(effect: Mendable, note: str = "", *, risk: str = "") -> Fix | None:
 def _added(site: Site, row: Row) -> Iterator[Edit]:
     """The row's `mend` for a call that leaves it to a default. `params.key` is an entry of a dict that is passed."""
     call = site.node
-    if row.sets or not isinstance(call, ast.Call) or any(keyword.arg is None for keyword in call.keywords):
+    if not isinstance(call, ast.Call) or any(keyword.arg is None for keyword in call.keywords):
         return
     for name, text in row.mend.items():
         parameter, _, key = name.partition(".")
