@@ -1,5 +1,6 @@
 """Why the analysis could not see something, and the libraries that are not worth a word."""
 
+import re
 from enum import Enum
 from functools import cache
 
@@ -12,9 +13,15 @@ class Reason(Enum):
     SETTINGS = "settings that could not be read"
     SEED = "seeds that could not be traced"
     OPTION = "options that could not be read"
+    ORDER = "sets whose order varies if they hold strings"
     BUDGET = "code beyond the analysis's bounds"
 
 
+# Calls that take in settings of a format that is not read.
+UNREAD_SETTINGS = re.compile(
+    r"configparser\.\w*ConfigParser|configobj\.ConfigObj|pyhocon\.ConfigFactory\.parse_\w+"
+    r"|gin\.(config\.)?parse_config\w*|(mmengine|mmcv)\.[\w.]*Config\.fromfile"
+)
 _REPORTING = """
     aim alive_progress altair bokeh clearml codecarbon colorama coloredlogs colorlog comet_ml dllogger dvclive
     fastprogress folium gradio graphviz hiddenlayer humanize icecream IPython ipywidgets livelossplot loguru logzero

@@ -14,6 +14,7 @@ from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Data, Method, spread
 from d9mlint.checks.finding import Finding
 from d9mlint.checks.shared.burden import lost_model, trains
+from d9mlint.checks.shared.exposure import exposures, fixes_hash_seed
 from d9mlint.checks.shared.facts import Cause, Facts, counts
 from d9mlint.checks.shared.kernels import live_ops, switch_at, uses_gpu
 from d9mlint.source.files import Site, display
@@ -27,6 +28,7 @@ _MESSAGES = {
     Reason.SETTINGS: "The settings in `{}` could not be read",
     Reason.SEED: "Whether `{}` gives a fixed seed could not be traced",
     Reason.OPTION: "`{}` could not be read, and decides whether a result varies",
+    Reason.ORDER: "`{}` is shuffled or split, and its order varies between runs if its items are strings",
     Reason.BUDGET: "`{}` was not followed here, since the analysis had reached one of its bounds",
 }
 
@@ -43,13 +45,14 @@ def check(facts: Facts) -> Iterator[Finding]:
     blind = [
         (run, spot) for run in programs for spot in (*_unseen(facts, run), *_seeds(facts, run), *_modes(facts, run))
     ]
+    blind += _orders(facts)
     if programs and not trains(programs[0]):
         unreached = (mark for run in facts.runs if not run.entry for mark in run.trace.marks("gradient")[:1])
         blind += [(programs[0], _Blind(mark, Reason.CODE)) for mark in unreached if _is_imported(facts, programs, mark)]
     sites: dict[object, Site] = {}
     for run, (visit, reason, subject) in blind:
         assert run.entry is not None
-        site = visit.effect.site
+        site = visit.effect.disorder.site if reason is Reason.ORDER else visit.effect.site
         subject = subject or _short(site)
         key = (reason, subject, site.file)
         if key in sites or not facts.is_suppressed(site, UNCHECKED):
@@ -146,6 +149,17 @@ def _modes(facts: Facts, run: Run) -> Iterator[_Blind]:
                     yield _of_doubt(cause)
                 elif type(cause.effect) is Switch and cause.effect.is_unread:
                     yield _Blind(cause, Reason.OPTION)
+
+
+def _orders(facts: Facts) -> Iterator[tuple[Run, _Blind]]:
+    """A set whose items are not known decides a split. It repeats if they are numbers."""
+    drawn = {(run, draw.effect.site.node) for run in facts.runs for draw in run.trace.of(Draw)}
+    for run, visit in exposures(facts, "set"):
+        disorder, node = visit.effect.disorder, visit.effect.site.node
+        is_cut = isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Slice)
+        if run.entry and disorder.name == "unknown" and (is_cut or (run, node) in drawn):
+            if not (fixes_hash_seed(run) or facts.is_suppressed(disorder.site, "unordered-iteration")):
+                yield run, _Blind(visit, Reason.ORDER)
 
 
 def _of_doubt(visit: Visit[Doubt]) -> _Blind:

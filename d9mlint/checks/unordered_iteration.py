@@ -10,7 +10,7 @@ from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Disorder, Items, Value, kind_of, spread
 from d9mlint.checks.finding import Edit, Finding, Fix, Replace, Wrap, some
-from d9mlint.checks.shared.exposure import exposures, is_builtin, list_call_around, reaching
+from d9mlint.checks.shared.exposure import exposures, fixes_hash_seed, is_builtin, list_call_around, reaching
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.kernels import mend, settings_of
@@ -31,7 +31,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     numberings = {(r, v.context.stack, v.effect.disorder.site) for r, v in found if v.effect.disorder.name == "unknown"}
     for run, visit in found:
         disorder = visit.effect.disorder
-        if disorder.name == "address" or not _fixes_hash_seed(run):
+        if disorder.name == "address" or not fixes_hash_seed(run):
             # Two sets of the same labels are numbered alike within a run, and two dicts need not be.
             is_alone = len(numberings) == 1 and run.entry is not None and not visit.context.loops
             advice, fix = _remedy(disorder, is_alone)
@@ -49,7 +49,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         finding = Finding(disorder.site, message, f"Pass {settings_of(call)}, or sort the rows", some(mend(call)))
         yield finding.concerning(run, visit)
     for run in facts.runs:
-        yield from () if _fixes_hash_seed(run) else _hashes(run)
+        yield from () if fixes_hash_seed(run) else _hashes(run)
 
 
 def _numbers(exposed: Exposed) -> bool:
@@ -106,11 +106,6 @@ def _hashes(run: Run) -> Iterator[Finding]:
         fixes = [Fix("Use a checksum, which is not salted", (Replace(site, stable),))] if stable else []
         message = "`hash()` of text differs between runs, as Python salts it"
         yield Finding(site, message, "Use a digest from `hashlib`" + _too_late(run), fixes).concerning(run, visit)
-
-
-def _fixes_hash_seed(run: Run) -> bool:
-    """The program starts itself again with `PYTHONHASHSEED` set."""
-    return bool(run.entry and run.trace.marks("restarts") and "PYTHONHASHSEED" in run.entry.file.text)
 
 
 def _too_late(run: Run) -> str:

@@ -34,7 +34,38 @@ import pickle, numpy as np
 state = pickle.load(open("state", "rb"))
 np.random.seed(state["seed"])  # finding: unchecked
 print(np.random.rand())
---- the same, with no draw that depends on it
+--- settings in INI
+import configparser, random
+settings = configparser.ConfigParser()  # finding: unchecked
+settings.read("a.ini")
+random.seed(int(settings["run"]["seed"]))
+print(random.random())
+--- settings in gin
+import gin, random
+@gin.configurable
+def run(seed=0):
+    random.seed(seed)
+    print(random.random())
+gin.parse_config_file("a.gin")  # finding: unchecked
+run()
+--- a set of unknown items that is shuffled
+import random, pandas as pd
+ids = list(set(pd.read_csv("a.csv")["patient"]))  # finding: unchecked
+random.Random(0).shuffle(ids)
+print(ids)
+--- a set of unknown items that a library splits
+import pandas as pd
+from sklearn.model_selection import train_test_split
+print(train_test_split(list(set(pd.read_csv("a.csv")["patient"])), random_state=0))  # finding: unchecked
+--- a set of unknown items that is cut
+import pandas as pd
+ids = list(set(pd.read_csv("a.csv")["patient"]))  # finding: unchecked
+print(ids[:80])
+--- a set of unknown items that is sorted first, and one of numbers
+import random, pandas as pd
+column = pd.read_csv("a.csv")["patient"]
+print(random.Random(0).sample(sorted(set(column)), 3), list({int(each) for each in column})[:3])
+--- an unread seed with no draw that depends on it
 import pickle, numpy as np
 np.random.seed(pickle.load(open("state", "rb"))["seed"])
 --- a test of a seed that cannot be decided

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from itertools import islice
 
-from d9mlint.analysis.doubts import Reason, is_inert
+from d9mlint.analysis.doubts import UNREAD_SETTINGS, Reason, is_inert
 from d9mlint.analysis.effects import Doubt, Mark
 from d9mlint.analysis.interpreter import usage
 from d9mlint.analysis.interpreter.machine import Machine
@@ -36,6 +36,8 @@ def call_unlisted(vm: Machine, name: str, arguments: Arguments, site: Site) -> V
     # Something that is named for reporting, and gives nothing back to the program, has no part in its result.
     only_reports = _REPORTS.match(last) and (is_class or isinstance(site.parent, ast.Expr))
     is_unseen = not (is_standard or is_inert(name) or only_reports)
+    if UNREAD_SETTINGS.fullmatch(name):
+        vm.doubt(site, Reason.SETTINGS)
     if is_unseen:
         given = (key for key, value in arguments.keywords.items() if not _is_off(value))
         takes_seed = any(map(SEEDING.search, given)) and not _KEEPS_ITS_SEED.search(last)

@@ -40,6 +40,11 @@ def _is_harmless(site: Site) -> bool:
     return False
 
 
+def fixes_hash_seed(run: Run) -> bool:
+    """The program starts itself again with `PYTHONHASHSEED` set."""
+    return bool(run.entry and run.trace.marks("restarts") and "PYTHONHASHSEED" in run.entry.file.text)
+
+
 def reaching(exposed: Exposed) -> str:
     """Where the order comes to matter, if that is not where it arises."""
     origin = exposed.disorder.site
