@@ -130,9 +130,12 @@ class Log:
 
 
 def _process_name() -> str:
-    """The one that `multiprocessing` gave it."""
-    current = getattr(sys.modules.get("multiprocessing.process"), "_current_process", None)
-    return "" if current is None or current.name == "MainProcess" else current.name
+    """The one that `multiprocessing` gave it, or the fork of that which `datasets` uses."""
+    for module in "multiprocessing.process", "multiprocess.process":
+        current = getattr(sys.modules.get(module), "_current_process", None)
+        if current is not None and current.name != "MainProcess":
+            return str(current.name)
+    return ""
 
 
 @functools.cache
