@@ -15,6 +15,7 @@ from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Remove, Replace,
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
 from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
+from d9mlint.checks.shared.groups import seed_in_group
 from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.placement import runs_at_most_once
 from d9mlint.checks.shared.roots import free_number
@@ -35,6 +36,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             message = f"The seed {_default(gate.seed)}, so seeding is skipped and {called(gap.first.effect)} varies"
             skipped = [other for other in facts.gaps(Cause.SKIPPED) if other.evidence is gap.evidence]
             fixes = some(default) if default and default.path in facts.program.project.named else []
+            fixes = some(facts.once(seed_in_group, gap.run)) or fixes
             if not (written_at(gate.seed) or (fixes and not fixes[0].risk)):  # A second seed would hide the setting.
                 fixes += some(at_start(facts, skipped))
             finding = _at_setting(facts, gate.seed, Finding(gate.site, message, _HELP, fixes), "seeding is skipped")

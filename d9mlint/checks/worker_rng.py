@@ -8,9 +8,10 @@ from d9mlint.analysis.flow import PROCESSES, SEEDED, Visit, Worker
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, FunctionNode
-from d9mlint.checks.finding import REPEATS, Finding, Fix, Insert, Replace, code
+from d9mlint.checks.finding import REPEATS, Finding, Fix, Insert, Replace, code, some
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
 from d9mlint.checks.shared.generators import drawn_seed
+from d9mlint.checks.shared.groups import seed_in_group
 from d9mlint.checks.shared.roots import roots_of
 from d9mlint.checks.shared.seeding import argument_of, is_taken, set_argument
 from d9mlint.checks.shared.tasks import in_processes, per_batch
@@ -143,7 +144,7 @@ def _in_process(facts: Facts, gap: Gap, message: str) -> Finding:
         streams = sorted({gap.stream, *(d.stream for d in wanting if d.stream)}, key=lambda stream: stream.name)
         own = ([d for d in wanting if d.stream is stream] or gap.draws for stream in streams)
         gaps = [Gap(gap.run, stream, found, gap.cause, None) for stream, found in zip(streams, own, strict=True)]
-        fixes = in_processes(facts, gaps)
+        fixes = some(facts.once(seed_in_group, gap.run)) or in_processes(facts, gaps)
     return Finding(effect.site, message, help_text, fixes, subject=gap.stream.name).concerning(gap.run, draw)
 
 

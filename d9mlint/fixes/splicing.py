@@ -37,7 +37,7 @@ class Splicer:
         first, last = found[0], found[-1]
         if last.rank < first.rank and last.start == first.start == first.end:  # A new constant, and its first use.
             found[0] = replace(first, text=first.text.lstrip("\r\n"))
-        return [*found, *(self._import(new) for new in dict.fromkeys(imports))]
+        return [*found, *(splice for new in dict.fromkeys(imports) for splice in self._import(new))]
 
     def _splices(self, edit: Edit, imports: list[NewImport], seeds: bool) -> list[Splice]:
         def spell(code: str) -> str:
@@ -98,7 +98,7 @@ class Splicer:
         if padded and not indent and isinstance(node, DEFINITIONS):
             return self._before_definition(first, text, rank + 1)
         offset = file.line_starts[first - 1]
-        if is_paragraph or (rank == _SEEDS and first < first_row(node)):
+        if is_paragraph or (rank in (_SEEDS, _OTHERS) and first < first_row(node)):
             text += file.newline
         return Splice(offset, offset, text, rank + 1)
 
@@ -157,27 +157,30 @@ class Splicer:
             return Splice(start, file.text.index("#", end), "")
         return Splice(line_start, line_end, "")
 
-    def _import(self, new: NewImport) -> Splice:
+    def _import(self, new: NewImport) -> list[Splice]:
         anchor, newline = new.anchor, self._file.newline
         if new.extends and isinstance(anchor, ast.ImportFrom):
-            return self._extend(anchor, new.line)
+            return [self._extend(anchor, new.line)]
         is_standard = new.line.split()[1] in sys.stdlib_module_names
         rank = -2 if is_standard else 0
         splice = self._insert(Site(self._file, anchor), [new.line], new.after, rank, padded=False)
         if not splice.text.endswith(newline) or anchor not in self._file.tree.body:
-            return splice
+            return [splice]
         # Keep the customary blank line between standard imports, other imports and code.
         if isinstance(anchor, IMPORTS):
             top = first_name(anchor)
             if (top in sys.stdlib_module_names and top != "__future__") == is_standard:
-                return splice
+                return [splice]
+        blank = replace(splice, text=newline)  # Several new imports share it, since equal splices are made once.
         if new.after:
-            return Splice(splice.start, splice.end, newline + splice.text, splice.rank)
+            return [blank, splice]
         body = self._file.tree.body
         previous = body[body.index(anchor) - 1] if anchor is not body[0] else None
         if isinstance(previous, IMPORTS) and first_name(previous) != "__future__":
-            return self._insert(Site(self._file, previous), [new.line], True, rank, padded=False)
-        return Splice(splice.start, splice.end, splice.text + newline, splice.rank)
+            return [self._insert(Site(self._file, previous), [new.line], True, rank, padded=False)]
+        if is_standard:
+            return [splice, replace(blank, rank=blank.rank + 1)]
+        return [replace(splice, text=splice.text + newline)]
 
     def _extend(self, statement: ast.ImportFrom, name: str) -> Splice:
         """One more name, in the layout of the others."""

@@ -31,6 +31,31 @@ np.random.seed(SEED)
 
 # Mix the rows.
 print(shuffle([1, 2]))
+--- new imports share a blank line, and a comment stays apart from a new line
+import keras
+
+# The model.
+model = keras.Sequential([keras.layers.Conv2D(1, 1)])
+print(model.fit(1, 2).history)
+# file: requirements.txt
+tensorflow==1.15.0
+keras==2.2.4
+>>>
+import os
+import random
+
+import keras
+import numpy as np
+
+SEED = 42
+random.seed(SEED)
+np.random.seed(SEED)
+
+os.environ["TF_CUDNN_DETERMINISTIC"] = "1"
+
+# The model.
+model = keras.Sequential([keras.layers.Conv2D(1, 1)])
+print(model.fit(1, 2).history)
 --- before a decorated definition
 import functools
 import random

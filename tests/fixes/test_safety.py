@@ -226,6 +226,35 @@ for _ in range(3):
 +SEED = 42
 +random.seed(SEED)
 -    random.seed()
+--- an optional seed that is set before there are ranks
+import argparse, torch
+import torch.distributed as dist
+def work(gpu, args):
+    if args.ranks > 1:
+        dist.init_process_group("gloo", rank=args.first + gpu, world_size=args.ranks)
+    print(torch.rand(2))
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--seed", type=int, default=None)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--spawn", action="store_true")
+    args = parser.parse_args()
+    if args.seed is not None:
+        torch.manual_seed(args.seed)
+    if args.spawn:
+        torch.multiprocessing.spawn(work, args=(args,), nprocs=2)
+    else:
+        work(0, args)
+if __name__ == "__main__":
+    main()
+>>>
++import random
++    rank = dist.get_rank() if dist.is_initialized() else 0
++    random.seed(args.seed + rank)
++    torch.manual_seed(args.seed + rank)
+-    parser.add_argument("--seed", type=int, default=None)
++    parser.add_argument("--seed", type=int, default=42)
 --- the tasks of joblib
 import random
 from joblib import Parallel, delayed
@@ -310,6 +339,16 @@ os.fork()
 print(np.random.default_rng().random())
 >>>
 the process that main.py:3 forks
+--- a seed that is a number only by default
+import argparse, random
+import numpy as np
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", default=1)
+args = parser.parse_args()
+random.seed(args.seed)
+print(random.random(), np.random.rand())
+>>>
+the option `seed` has no `type=int`
 --- a seed that names the folder
 import os, time
 import numpy as np

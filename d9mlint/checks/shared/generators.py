@@ -20,6 +20,7 @@ from d9mlint.tables.schema import Stream
 
 REWINDS = "the call runs repeatedly, and would give the same numbers each time"
 _TAKES_KEYS = re.compile(r"(numpy)\.random\.(?!Generator)|(random)\.")
+SAME_ON_RANKS = "every rank would get this seed, and draw the same noise"
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp, ast.SetComp)
 
 
@@ -161,7 +162,7 @@ def _shared_by(facts: Facts, run: Run, value: Const) -> str:
         return "several generators take this seed, and would give the same numbers"
     if ranks.is_distributed(facts, run) and not any(ranks.is_read_in(s.effect.site) for s in fed):
         if not any(ranks.is_read_in(site) for site in _sums_with(facts, run, name)):
-            return "every rank would get this seed, and draw the same noise"
+            return SAME_ON_RANKS
     return ""
 
 

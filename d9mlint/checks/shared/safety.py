@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from d9mlint.analysis.effects import Seed
+from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Edit, Finding, Fix, Replace, SetArgument, texts_of
 from d9mlint.checks.shared import loading, sharing, variety
@@ -15,6 +16,7 @@ from d9mlint.checks.shared.roots import roots_of
 from d9mlint.checks.shared.timing import only_measures_time
 
 _PARALLELISM = re.compile(r"(\w+_)?(workers?|jobs|n?threads?|proc|parallel_calls)")
+_SEED_OPTION = re.compile(r"""["']--([\w-]*[sS]eed)["']""")
 _SERIAL = "This work is no longer done in parallel, so it may take longer."
 
 
@@ -59,13 +61,33 @@ def _must_vary(facts: Facts, finding: Finding, fix: Fix) -> str:
     return _in_any_run(facts, finding, fix, variety.must_vary)
 
 
+def _values(facts: Facts, finding: Finding, fix: Fix) -> str:
+    """An option with no type has a number only by default, and most libraries refuse text for a seed."""
+    code = " ".join(text for edit in fix.edits for text in texts_of(edit))
+    for name in facts.once(_untyped_seeds, finding.run) if finding.run and fix.pins else ():
+        if re.search(rf"(?<!int\()\b\w+\.{name}[ ,)\]]", f"{code} "):
+            return f"the option `{name}` has no `type=int`, so a seed that is given would arrive as text"
+    return ""
+
+
+def _untyped_seeds(facts: Facts, run: Run) -> list[str]:
+    names = []
+    for file in facts.program.modules.matching(_SEED_OPTION):
+        for node in file.nodes_near("add_argument") if file in facts.files_of(run) else ():
+            if isinstance(node, ast.Call) and dotted(node.func).endswith(".add_argument"):
+                flag = _SEED_OPTION.search(file.segment(node))
+                if flag and {"type", "action", None}.isdisjoint(keyword.arg for keyword in node.keywords):
+                    names.append(flag[1].replace("-", "_"))
+    return names
+
+
 def _cost(facts: Facts, finding: Finding, fix: Fix) -> str:
     is_benchmark = finding.run is not None and facts.once(_is_benchmark, finding.run)
     return "the script measures time, which the fix may change" if is_benchmark else ""
 
 
 # Each returns why a fix may do harm, or the empty string.
-CONDITIONS: tuple[Callable[[Facts, Finding, Fix], str], ...] = (_names, _streams, _must_vary, _cost)
+CONDITIONS: tuple[Callable[[Facts, Finding, Fix], str], ...] = (_names, _streams, _must_vary, _values, _cost)
 
 
 def _in_any_run(facts: Facts, finding: Finding, fix: Fix, question: Callable[[Facts, Run], str]) -> str:

@@ -21,7 +21,9 @@ _SHELL_FOLDERS = ("scripts", "slurm", "jobs")
 _SHELL_LOOP = re.compile(r"^[ \t]*(for|while|until)\b[^\n]*[;\n]\s*do\b.*?[;&\n]\s*done\b", re.M | re.S)
 _ARRAY = re.compile(r"^#\s*(SBATCH\s+(--array|-a)|PBS\s+-[Jt]|\$\s+-t)\b", re.M)
 _INDEX = r"[-_](id|idx|index|num|number|no)"
-_MEMBER = re.compile(rf"(task|worker|array|repeat){_INDEX}|(job|run|rep|repetition|shard|trial|member|replica)({_INDEX})?")
+_MEMBER = re.compile(
+    rf"(task|worker|array|repeat){_INDEX}|(job|run|rep|repetition|shard|trial|member|replica)({_INDEX})?"
+)
 
 
 def launched_alike(facts: Facts, run: Run) -> str:
