@@ -266,13 +266,13 @@ class _Walker:
             return self.walk(block.body, inner, state)
         if type(block) is Call:
             visit = self._visit(block, context, state)
-            recurs = any(type(effect) is Loop and effect.is_recursion for effect in block.body[:1])
+            recurs = block.body and type(first := block.body[0]) is Loop and first.is_recursion
             self._count(block.function.node, context._replace(loops=1) if recurs else context)
             key = (id(block.body), "no-grad" in context.scopes)
             self._walks[key] += 1
             if self._is_spent(key, state):
                 return self._doubt(state, self._seeded(block.body), visit)
-            return self.walk(block.body, context._replace(stack=(*context.stack, block)), state)
+            return self.walk(block.body, Context((*context.stack, block), *context[1:]), state)
         if type(block) is Loop:
             before = self._running
             state = self.walk(block.body, context._replace(loops=context.loops + 1), state)
@@ -347,7 +347,8 @@ class _Walker:
             after = state
             if arm.body:
                 conditions = context.conditions | {arm.condition} if arm.condition else context.conditions
-                inner = context._replace(arms=(*context.arms, (number, position)), conditions=conditions)
+                arms = (*context.arms, (number, position))
+                inner = Context(context.stack, context.loops, arms, conditions, context.scopes, context.worker)
                 started, self._running = self._running, running
                 after = self.walk(arm.body, inner, state)
                 self._running = tuple(dict.fromkeys((*started, *self._running))) if position else self._running

@@ -24,8 +24,6 @@ LOGGING = re.compile(
 
 def dotted(node: ast.AST) -> str:
     """`a.b.c` for a name or an attribute. A part that is no name is left empty."""
-    parts = []
-    while isinstance(node, ast.Attribute):
-        parts.append(node.attr)
-        node = node.value
-    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
+    if type(node) is ast.Attribute:
+        return f"{dotted(node.value)}.{node.attr}"
+    return node.id if type(node) is ast.Name else ""

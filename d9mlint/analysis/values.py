@@ -256,7 +256,10 @@ class Class(Cell):
 
     def find(self, name: str, after: Class | None = None) -> Value | None:
         start = self.lineage.index(after) + 1 if after in self.lineage else 0
-        return next((cls.slots[name] for cls in self.lineage[start:] if name in cls.slots), None)
+        for cls in self.lineage[start:]:
+            if name in cls.slots:
+                return cls.slots[name]
+        return None
 
 
 class Instance(Cell):
@@ -355,13 +358,14 @@ def spread(value: Value) -> tuple[Value, ...]:
 def crowd_of(value: Value) -> list[Value]:
     """The options that `spread` leaves in crowds."""
     found: dict[Value, None] = {}
-    pending: list[Value] = [option for option in spread(value) if type(option) is Crowd]
+    options = spread(value)
+    pending: list[Value] = [option for option in options if type(option) is Crowd]
     while pending:
         member = pending.pop()
         if member not in found:
             found[member] = None
             pending += reversed(member.members) if type(member) is Crowd else ()
-    return [member for member in found if type(member) is not Crowd and member not in spread(value)]
+    return [member for member in found if type(member) is not Crowd and member not in options]
 
 
 def present(value: Value, otherwise: Value = NOTHING) -> Value:

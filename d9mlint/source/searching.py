@@ -9,7 +9,8 @@ SEED = re.compile(r"seed|random_?state", re.IGNORECASE)
 DETERMINISM = re.compile(r"determin(ism|istic)|reproduc", re.IGNORECASE)
 SEEDING = re.compile(f"{SEED.pattern}|{DETERMINISM.pattern}", re.IGNORECASE)
 
-_DOT = "\u02bc"  # A letter that stands for an escaped dot, which is part of a word here.
+_LETTERS = {r"\.": "\u02bc", r"\(": "\u02bb"}  # They stand for these marks, which are part of a word here.
+_MARKS = {ord(letter): escaped[1] for escaped, letter in _LETTERS.items()}
 
 
 def unwatched(file: SourceFile) -> SourceFile:
@@ -26,10 +27,10 @@ def matches(pattern: re.Pattern[str], file: SourceFile) -> bool:
 def _words_of(pattern: re.Pattern[str]) -> list[str]:
     """A match holds one of these words. Looking for them is many times faster than a search that starts with `\\b`."""
     special = r"\\[bBwWsSdDn\W]|\[\^?\]?(?:\\.|[^]\\])*\]"
-    bare, count = re.sub(special, lambda found: _DOT if found[0] == r"\." else "#", pattern.pattern), 1
+    bare, count = re.sub(special, lambda found: _LETTERS.get(found[0], "#"), pattern.pattern), 1
     while count:
         bare, count = re.subn(r"\([^()]*\)", "#", bare)
     if pattern.flags & (re.IGNORECASE | re.VERBOSE) or "\\" in bare:
         return [""]
     options = re.sub(r".(?:[?*]|\{[\d,]*\})", "#", bare).split("|")
-    return [max(re.findall(r"\w+", option), key=len, default="").replace(_DOT, ".") for option in options]
+    return [max(re.findall(r"\w+", option), key=len, default="").translate(_MARKS) for option in options]

@@ -18,7 +18,6 @@ from d9mlint.tables.vintage import Vintage
 
 _STANDARD = "python"
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
-_IMPORTS_KERAS = re.compile(r"^\s*(from|import) keras\b", re.MULTILINE)
 _FIRST_TENSORFLOW_WITH_KERAS_3 = (2, 16)
 _LAST_TENSORFLOW_1 = (1, 15)
 
@@ -176,8 +175,7 @@ class Tables:
             pins["tensorflow"] = _LAST_TENSORFLOW_1
         if "keras" not in pins and (tensorflow := pins.get("tensorflow", (99,))) < _FIRST_TENSORFLOW_WITH_KERAS_3:
             # Until then Keras took TensorFlow's version number, and `tf.keras` always behaved as 2.4 does.
-            is_standalone = any(_IMPORTS_KERAS.search(file.text) for file in project.files.values())
-            pins["keras"] = max(tensorflow, (2, 2) if is_standalone else (2, 4))
+            pins["keras"] = max(tensorflow, (2, 2) if self.vintage.imports_keras() else (2, 4))
         return pins
 
     def _read_head(self, library: Library) -> None:

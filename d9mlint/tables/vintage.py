@@ -18,7 +18,6 @@ _OLD_KERAS = re.compile(
     r"\.fit_generator\(|\bnb_epoch *=|\bborder_mode *=|\bModel\(input *=|\bkeras\.engine\b|\bnp_utils\b"
     r"|\bkeras\.layers\.(core|convolutional|normalization|recurrent|advanced_activations)\b"
 )
-_SUSPECT = re.compile(f"{_OLD_TENSORFLOW.pattern}|{_OLD_KERAS.pattern}")
 _IMPORTS_KERAS = re.compile(r"^\s*(from|import) keras\b", re.MULTILINE)
 _NEW = re.compile(
     r"\btf\.random\.set_seed\(|\btf\.GradientTape\(|@tf\.function\b|\btf\.data\.AUTOTUNE\b|\btensorflow\.compat\.v2\b"
@@ -33,17 +32,23 @@ class Vintage:
     """`searches` are for `Modules.searches`, through which the cache learns of them."""
 
     def __init__(self, project: Project) -> None:
-        suspects = [file for file in project.files.values() if matches(_SUSPECT, file)]
-        self.searches = {_SUSPECT: suspects}
-        self.old_files = {file.path for file in suspects if _is_old(file)}
+        self.searches: dict[re.Pattern[str], list[SourceFile]] = {}
         self._project = project
+        suspects = {*self._search(_OLD_TENSORFLOW), *self._search(_OLD_KERAS)}
+        self.old_files = {file.path for file in suspects if _is_old(file)}
 
     def is_all_old(self) -> bool:
         """Whether some files need TensorFlow 1, and none needs a later one."""
         if not self.old_files:
             return False
-        self.searches[_NEW] = [file for file in self._project.files.values() if matches(_NEW, file)]
-        return not self.searches[_NEW]
+        return not self._search(_NEW)
+
+    def imports_keras(self) -> bool:
+        return bool(self._search(_IMPORTS_KERAS))
+
+    def _search(self, pattern: re.Pattern[str]) -> list[SourceFile]:
+        self.searches[pattern] = [file for file in self._project.files.values() if matches(pattern, file)]
+        return self.searches[pattern]
 
 
 def _is_old(file: SourceFile) -> bool:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from d9mlint.analysis.effects import Call, Mark
 from d9mlint.analysis.flow import Visit
+from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import FunctionNode
@@ -203,7 +204,7 @@ def _is_never_called(facts: Facts, site: Site) -> bool:
 def _fills_all_weights(facts: Facts, _: None) -> bool:
     """Whether the project has a loop that may initialise whatever parameters a model has."""
     for file in facts.program.modules.matching(_FILLS_ALL):
-        for loop in file.nodes:
+        for loop in statements(file.tree.body):
             if isinstance(loop, ast.For) and _FILLS_ALL.search(Site(file, loop.iter).text):
                 callees = (dotted(node.func) for node in ast.walk(loop) if isinstance(node, ast.Call))
                 if any(map(_initialises, callees)) or any(map(_replaces_data, ast.walk(loop))):

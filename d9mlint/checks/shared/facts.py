@@ -94,6 +94,11 @@ class Facts:
         paths = self.program.files_of(run.entry) if run.entry else ()
         return list(filter(None, map(self.program.project.files.get, sorted(paths))))
 
+    def files_with(self, run: Run, pattern: re.Pattern[str]) -> list[SourceFile]:
+        """Those of them whose text matches. The others stay unread, so that an edit to one can keep the result."""
+        paths = self.program.files_of(run.entry) if run.entry else ()
+        return [file for file in self.program.modules.matching(pattern) if file.path in paths]
+
     def mentions(self, pattern: re.Pattern[str]) -> bool:
         """Whether the text of any file matches. For doubts that must take in code which is never traced."""
         return bool(self.program.modules.matching(pattern))

@@ -23,9 +23,9 @@ def risk_of(facts: Facts, run: Run | None, edit: Edit) -> str:
     if not modules or run is None or run.entry is None:
         return ""
     after = isinstance(edit, Insert) and edit.after
-    before, files = list(statements_before(edit.site, inclusive=after)), facts.files_of(run)
+    before = list(statements_before(edit.site, inclusive=after))
     for module in sorted(modules - loaded_at(facts, run, edit.site, after=after)):
-        for file in (file for file in facts.program.modules.matching(CONFIGURES) if file in files):
+        for file in facts.files_with(run, CONFIGURES):
             rows = [row for row, line in enumerate(file.lines, 1) if CONFIGURES.search(line)]
             spans = [(site.node.lineno, site.node.end_lineno or 0) for site in before if site.file is file]
             if late := [row for row in rows if not any(first <= row <= last for first, last in spans)]:
@@ -39,7 +39,9 @@ def loaded_at(facts: Facts, run: Run, site: Site, *, after: bool = False) -> set
     """A function, and any other file, is taken to run once the script's own top-level imports are done."""
     found = loaded_by(facts, list(statements_before(site, inclusive=after)))
     is_later = any(isinstance(node, ast.FunctionDef) for node in site.file.ancestors(site.node))
-    return found | _loaded_at_top(facts, run) if run.entry and (is_later or site.file is not run.entry.file) else found
+    if run.entry and (is_later or site.file is not run.entry.file):
+        found |= facts.once(_loaded_at_top, run)
+    return found
 
 
 def statements_before(site: Site, *, inclusive: bool = False) -> Iterator[Site]:
@@ -110,7 +112,7 @@ def _is_optional(facts: Facts, run: Run, module: str) -> bool:
     if module == "numpy":  # It is quick to load, and there wherever the project requires anything that is built on it.
         sure |= set(facts.program.project.requirements)
     if not any(module in with_dependencies(facts.tables, name) for name in sure):
-        return bool(files) and module not in _loaded_at_top(facts, run)
+        return bool(files) and module not in facts.once(_loaded_at_top, run)
     tried = (
         Site(file, inner)
         for file in files
@@ -118,4 +120,4 @@ def _is_optional(facts: Facts, run: Run, module: str) -> bool:
         if isinstance(node, ast.Try)
         for inner in node.body
     )
-    return module in loaded_by(facts, list(tried)) - _loaded_at_top(facts, run)
+    return module in loaded_by(facts, list(tried)) - facts.once(_loaded_at_top, run)

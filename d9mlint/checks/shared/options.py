@@ -18,6 +18,7 @@ _FLAG = re.compile(r"""DEFINE_integer\(\s*(?:name=)?["']((?:random_)?seed)["'],\
 _TRAINER_OPTIONS = re.compile(r"TrainingArguments$|^(SFT|DPO|GRPO|PPO|KTO|ORPO|Reward)Config$")
 _TRAINER_SEED = 42
 # Code that takes all of a namespace's options, and so would get one more than it expects.
+_VIEWS = re.compile(r"vars\(|__dict__|seed")
 _WHOLE = re.compile(r"\*\* *(vars\(|[\w.]+\.__dict__)|\._get_(kw)?args\(")
 _NAMESPACES = ("args", "opt", "opts", "config", "self.args")
 _SEEDS_ONCE = re.compile(r"print|([\w.]*random\.(set_)?|torch\.(cuda\.)?manual_|set_)seed\w*")
@@ -185,9 +186,7 @@ def _bindings(parsing: Site, everything: list[ast.stmt]) -> Iterator[Site]:
 
 def _is_passed_whole(facts: Facts, run: Run, name: str) -> bool:
     """Whether the options become keywords, or a mapping that does more than get shown. A file may test for a seed."""
-    for file in facts.files_of(run):
-        if not re.search(r"vars\(|__dict__|seed", file.text):
-            continue
+    for file in facts.files_with(run, _VIEWS):
         if _WHOLE.search(file.text) or re.search(rf"\b({name}|args|opts?)\.seed\b|attr\([\w.]+, *.seed", file.text):
             return True
         for node in file.nodes_near("vars(", "__dict__"):

@@ -48,8 +48,7 @@ def rank_code(facts: Facts, run: Run) -> str:
 def variables_read(facts: Facts, run: Run) -> tuple[str, ...]:
     """Those that name a rank or a job, and that are read at import or in a function which the script calls."""
     found = set()
-    files = set(facts.files_of(run))
-    for file in (file for file in facts.program.modules.matching(_READ) if file in files):
+    for file in facts.files_with(run, _READ):
         assert run.entry is not None
         called = {call.effect.function.node for call in run.trace.of(Call)}
         for node in file.nodes_near(*_VARIABLES):

@@ -40,7 +40,7 @@ def must_vary(facts: Facts, run: Run) -> str:
         if module.partition(".")[0] in _SERVERS or module == "http.server":
             return f"the program serves requests with `{module}`, and would repeat its responses after each restart"
     for site, callers in dict(_origins(facts, run, draws)).items():
-        if output := _Naming(facts.files_of(run)).follow(site, callers, False):
+        if output := _Naming(facts, run).follow(site, callers, False):
             return f"`{site.text}` names what {output.place} writes, so each run would overwrite the last"
     trains = bool(run.trace.marks("gradient"))
     for file in files:
@@ -91,8 +91,9 @@ def _origins(facts: Facts, run: Run, draws: list[Visit[Draw]]) -> Iterator[tuple
 class _Naming:
     """Follows a value to any one use that names an output."""
 
-    def __init__(self, files: list[SourceFile]) -> None:
-        self._files = files
+    def __init__(self, facts: Facts, run: Run) -> None:
+        self._facts = facts
+        self._run = run
         self._seen: set[tuple[ast.AST, bool]] = set()
 
     def follow(self, site: Site, callers: tuple[Site, ...], is_text: bool) -> Site | None:
@@ -147,7 +148,8 @@ class _Naming:
             yield from map(target.at, uses_of(target.file, target.node)[:_STEPS])
         elif isinstance(target.node, ast.Attribute):
             name = target.node.attr
-            for file in [target.file] if dotted(target.node).startswith("self.") else self._files:
+            is_own, use = dotted(target.node).startswith("self."), re.compile(rf"\.{name}")
+            for file in [target.file] if is_own else self._facts.files_with(self._run, use):
                 nodes = (n for n in file.nodes_near(f".{name}") if isinstance(n, ast.Attribute) and n.attr == name)
                 yield from (Site(file, node) for node in nodes if isinstance(node.ctx, ast.Load))
         elif isinstance(target.node, ast.Subscript):
