@@ -169,7 +169,7 @@ def test_an_op_that_varies_forward(warm):
     assert text.startswith("Different at step 3: a kernel.\n\n  main.py:")
     assert all(
         each in text
-        for each in ("y = shaky(y)", "`lab::shaky`, on this line", "d9mlint rule determinism-off", "loss in run 2")
+        for each in ("y = shaky(y)", "`lab::shaky`, on this line", "d9mlint rule nondeterministic-op", "loss in run 2")
     )
 
 
@@ -196,7 +196,7 @@ lstm = nn.LSTM(1, 8)  # Its workspace is never the same twice.
 
 def test_an_evaluation_that_varies_after_identical_training(warm):
     verdict = warm.verdict(training(built=SHAKY) + "print(shaky(x).sum().item())")
-    assert kind(verdict["difference"]) == (None, "stdout", "kernel", "determinism-off")
+    assert kind(verdict["difference"]) == (None, "stdout", "kernel", "nondeterministic-op")
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="the race needs two cores")
