@@ -255,6 +255,28 @@ if __name__ == "__main__":
 +    torch.manual_seed(args.seed + rank)
 -    parser.add_argument("--seed", type=int, default=None)
 +    parser.add_argument("--seed", type=int, default=42)
+--- a port in an option's default, and an id made of random bits
+import argparse, random, uuid
+parser = argparse.ArgumentParser()
+parser.add_argument("--master-port", default=random.randint(10000, 20000))
+key = uuid.UUID(int=random.getrandbits(128))
+print(random.random())
+>>>
++SEED = 42
++random.seed(SEED)
+-parser.add_argument("--master-port", default=random.randint(10000, 20000))
+-key = uuid.UUID(int=random.getrandbits(128))
++parser.add_argument("--master-port", default=random.SystemRandom().randint(10000, 20000))
++key = uuid.UUID(int=random.SystemRandom().getrandbits(128))
+--- a result that is only logged
+import logging, random
+def train():
+    return random.random()
+loss = train()
+logging.warning("loss %s", loss)
+>>>
++SEED = 42
++random.seed(SEED)
 --- the tasks of joblib
 import random
 from joblib import Parallel, delayed
@@ -348,7 +370,15 @@ args = parser.parse_args()
 random.seed(args.seed)
 print(random.random(), np.random.rand())
 >>>
-the option `seed` has no `type=int`
+`--seed` is not read as an `int`
+--- a seed that the environment gives as text
+import os, random
+import numpy as np
+seed = os.environ.get("SEED", 1)
+random.seed(seed)
+print(random.random(), np.random.rand())
+>>>
+`seed` is not read as an `int`
 --- a seed that names the folder
 import os, time
 import numpy as np

@@ -39,9 +39,12 @@ _READS: WeakKeyDictionary[ast.AST, dict[str, list[ast.Name]]] = WeakKeyDictionar
 def is_incidental(site: Site, callers: Sequence[Site], *, is_hash: bool = False) -> bool:
     """Follow a call's value through the statements that use it. A use that is not known to be harmless is a result.
 
-    A hash is also harmless where it only stands for its argument's identity, as in a lookup or an equality test.
+    So is a log, where that is all that becomes of a draw. A hash is also harmless where it only stands for its
+    argument's identity, as in a lookup or an equality test.
     """
-    return not isinstance(site.parent, ast.Expr) and _Tracer().follow(site, tuple(callers), False, is_hash)
+    tracer = _Tracer()
+    is_harmless = not isinstance(site.parent, ast.Expr) and tracer.follow(site, tuple(callers), False, is_hash)
+    return is_harmless and (is_hash or tracer.has_purpose or not tracer.is_logged)
 
 
 def is_in_retry(site: Site) -> bool:
@@ -56,6 +59,14 @@ def is_in_retry(site: Site) -> bool:
 class _Tracer:
     def __init__(self) -> None:
         self._seen: set[tuple[ast.AST, int]] = set()
+        self.is_logged = self.has_purpose = False
+
+    def _ends(self, is_purpose: object, callee: str = "") -> bool:
+        """Whether the value ends here: as an id, a name or a pause, or else in a log."""
+        is_log = bool(callee and LOGGING.search(callee))
+        self.has_purpose |= bool(is_purpose)
+        self.is_logged |= is_log
+        return bool(is_purpose) or is_log
 
     def follow(self, site: Site, callers: tuple[Site, ...], is_text: bool, is_identity: bool) -> bool:
         node, parent = site.node, site.parent
@@ -74,19 +85,22 @@ class _Tracer:
             return onward(parent, is_text or is_format)
         if isinstance(parent, ast.keyword):
             call = site.file.parent(parent)
-            return parent.arg in _INCIDENTAL_KEYWORDS or bool(LOGGING.search(dotted(getattr(call, "func", parent))))
+            callee = dotted(getattr(call, "func", parent))
+            flags = " ".join(site.at(flag).text for flag in getattr(call, "args", ()) if parent.arg == "default")
+            is_id = callee.endswith("UUID") or _INCIDENTAL_NAME.search(flags.replace("-", "_"))
+            return self._ends(is_id or parent.arg in _INCIDENTAL_KEYWORDS, callee)
         if isinstance(parent, ast.Call):
             callee = dotted(parent.func)
             is_name = is_text and bool(_NAMING.search(callee))
             to_stderr = any(keyword.arg == "file" and "stderr" in dotted(keyword.value) for keyword in parent.keywords)
-            if is_name or to_stderr or _is_discarded(site, parent) or _PAUSES.search(callee) or LOGGING.search(callee):
+            if self._ends(is_name or to_stderr or _is_discarded(site, parent) or _PAUSES.search(callee), callee):
                 return True
             if node is parent.func or _PASSES_ON.search(callee):
                 return onward(parent, is_text or callee.endswith(("str", "hex", "format")) or callee == ".join")
             return is_identity and callee.endswith((".add", ".get", ".setdefault", ".discard"))
         if isinstance(parent, ast.Assign | ast.AugAssign | ast.AnnAssign):
             target = parent.targets[0] if isinstance(parent, ast.Assign) else parent.target
-            if _INCIDENTAL_NAME.search(site.at(target).text):
+            if self._ends(_INCIDENTAL_NAME.search(site.at(target).text)):
                 return True
             uses: Sequence[ast.expr] = uses_of(site.file, target) if isinstance(target, ast.Name) else []
             if isinstance(target, ast.Attribute) and target.attr.endswith("_id"):  # Other files seldom read one.
@@ -96,10 +110,10 @@ class _Tracer:
         if isinstance(parent, ast.arguments):
             names = [parameter.arg for parameter in (*parent.posonlyargs, *parent.args)]
             pairs = zip(reversed(names), reversed(parent.defaults), strict=False)
-            return any(default is node and _PAUSE_NAME.search(name) for name, default in pairs)
+            return self._ends(any(default is node and _PAUSE_NAME.search(name) for name, default in pairs))
         if isinstance(parent, ast.Return | ast.Lambda) and callers:
             function = next(n for n in (parent, *site.file.ancestors(parent)) if isinstance(n, (ast.Lambda, *_SCOPES)))
-            if _INCIDENTAL_NAME.search(getattr(function, "name", "")):
+            if self._ends(_INCIDENTAL_NAME.search(getattr(function, "name", ""))):
                 return True
             caller = callers[-1]
             if is_identity and isinstance(caller.node, ast.FunctionDef):

@@ -16,7 +16,7 @@ from d9mlint.checks.shared.roots import roots_of
 from d9mlint.checks.shared.timing import only_measures_time
 
 _PARALLELISM = re.compile(r"(\w+_)?(workers?|jobs|n?threads?|proc|parallel_calls)")
-_SEED_OPTION = re.compile(r"""["']--([\w-]*[sS]eed)["']""")
+_OUTER_SEED = re.compile(r"--[\w-]*[sS]eed|argv\[|environ|getenv")
 _SERIAL = "This work is no longer done in parallel, so it may take longer."
 
 
@@ -62,23 +62,29 @@ def _must_vary(facts: Facts, finding: Finding, fix: Fix) -> str:
 
 
 def _values(facts: Facts, finding: Finding, fix: Fix) -> str:
-    """An option with no type has a number only by default, and most libraries refuse text for a seed."""
+    """A seed from outside may be an integer only by default, and most libraries refuse anything else."""
     code = " ".join(text for edit in fix.edits for text in texts_of(edit))
-    for name in facts.once(_untyped_seeds, finding.run) if finding.run and fix.pins else ():
-        if re.search(rf"(?<!int\()\b\w+\.{name}[ ,)\]]", f"{code} "):
-            return f"the option `{name}` has no `type=int`, so a seed that is given would arrive as text"
+    for name, spelling in facts.once(_unconverted_seeds, finding.run).items() if finding.run and fix.pins else ():
+        if re.search(rf"(?<!int\()(?<![\w.]){spelling}[ ,)\]]", f"{code} ") and not code.startswith(f"{name} = "):
+            return f"`{name}` is not read as an `int`, so a seed that is given would make the new call raise"
     return ""
 
 
-def _untyped_seeds(facts: Facts, run: Run) -> list[str]:
-    names = []
-    for file in facts.program.modules.matching(_SEED_OPTION):
-        for node in file.nodes_near("add_argument") if file in facts.files_of(run) else ():
-            if isinstance(node, ast.Call) and dotted(node.func).endswith(".add_argument"):
-                flag = _SEED_OPTION.search(file.segment(node))
-                if flag and {"type", "action", None}.isdisjoint(keyword.arg for keyword in node.keywords):
-                    names.append(flag[1].replace("-", "_"))
-    return names
+def _unconverted_seeds(facts: Facts, run: Run) -> dict[str, str]:
+    """Each such option or variable, with a pattern for the code that reads it."""
+    found = {}
+    for file in (file for file in facts.program.modules.matching(_OUTER_SEED) if file in facts.files_of(run)):
+        for node in file.nodes_near("seed", "Seed", "SEED"):
+            match node:
+                case ast.Call(ast.Attribute(_, "add_argument"), flags, keywords):
+                    flag = re.search(r"--([\w-]*[sS]eed)[\"']", " ".join(map(file.segment, flags)))
+                    given = {keyword.arg: dotted(keyword.value) for keyword in keywords}
+                    if flag and given.get("type", "str") in ("str", "float") and not given.keys() & {"action", None}:
+                        found[f"--{flag[1]}"] = rf"[\w.]+\.{flag[1].replace('-', '_')}"
+                case ast.Assign([ast.Name(name)], value) if "seed" in name.lower():
+                    if re.search(r"argv\[|environ|getenv", text := file.segment(value)) and "int(" not in text:
+                        found[name] = name
+    return found
 
 
 def _cost(facts: Facts, finding: Finding, fix: Fix) -> str:
