@@ -277,6 +277,20 @@ logging.warning("loss %s", loss)
 >>>
 +SEED = 42
 +random.seed(SEED)
+--- a loader is no id, whatever becomes of the loss
+import time, torch
+def load():
+    loader = torch.utils.data.DataLoader([1, 2], shuffle=True)
+    return loader
+def train(loader):
+    return sum(loader)
+time.sleep(train(load()))
+print(torch.rand(1))
+>>>
++import random
++SEED = 42
++random.seed(SEED)
++torch.manual_seed(SEED)
 --- the tasks of joblib
 import random
 from joblib import Parallel, delayed
@@ -379,6 +393,33 @@ random.seed(seed)
 print(random.random(), np.random.rand())
 >>>
 `seed` is not read as an `int`
+--- a rank that an option may give instead of the environment
+import argparse, os, torch
+parser = argparse.ArgumentParser()
+parser.add_argument("--rank", type=int, default=-1)
+parser.add_argument("--ranks", type=int, default=1)
+args = parser.parse_args()
+if args.ranks > 1:
+    if args.rank < 0:
+        args.rank = int(os.environ["RANK"])
+    torch.distributed.init_process_group("gloo", rank=args.rank)
+print(torch.rand(2))
+>>>
+ranks that only `--rank` tells apart
+--- a picked number that names the folder
+import os
+import numpy as np
+number = np.random.choice(10**9)
+os.mkdir(f"run{number}")
+print(number)
+>>>
+each run would overwrite the last
+--- a job that adds rows to a database
+import random, sqlite3
+with sqlite3.connect("samples.db") as base:
+    base.execute("INSERT INTO samples VALUES (?)", (random.random(),))
+>>>
+main.py:3 adds to the output of earlier runs
 --- a seed that names the folder
 import os, time
 import numpy as np

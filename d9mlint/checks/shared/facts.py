@@ -128,6 +128,8 @@ class Facts:
 
     def is_incidental(self, draw: Visit[Draw]) -> bool:
         """Whether the draw makes an id, a scratch name or a pause, which must go on varying."""
+        if draw.effect.row.at == "use" or draw.effect.row.purpose:  # The call's value is a loader or a layer.
+            return False
         callers = tuple(frame.site for frame in draw.context.stack if isinstance(frame, Call))
         key = (draw.effect.site.node, callers[-3:])
         if key not in self._incidental:

@@ -16,6 +16,7 @@ _VARIABLES = (*_JOBS, "RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"
 _READ = re.compile("|".join(rf"""[\[(]["']{name}["']""" for name in _VARIABLES))
 _FOR_LIGHTNING = ("RANK", "LOCAL_RANK", "SLURM_PROCID")  # In the order in which it reads them.
 _HAS_RANKS = re.compile(r"""[\[(]["']WORLD_SIZE["'](?!\] *=[^=])|\.get_rank\(""")
+_RANK_OPTION = re.compile(r"""["']--rank["']""")
 _SPLITS = re.compile(r"split|Fold")
 _REORDERS = re.compile(r"\.(shuffle|permutation|randperm|sample|choice)$")
 _HELD_OUT = re.compile(r"(\b|_)(val|valid|validation|test|eval|dev|held_?out)(_\w+)?\b[\w, ]*=[^=]")
@@ -83,6 +84,9 @@ def unknown_rank(facts: Facts, run: Run) -> str:
         return "the rank among several nodes is not known this early"
     if mark and re.search(r"\brank=(?!0\b)", mark.effect.site.text) and not facts.once(variables_read, run):
         return f"the rank is not known before {mark.effect.site.place}, so every rank would draw the same noise"
+    if mark and re.search(r"\brank=[\w.]+\.rank\b", mark.effect.site.text):
+        if not set(facts.program.modules.matching(_RANK_OPTION)).isdisjoint(facts.files_of(run)):
+            return "ranks that only `--rank` tells apart would draw the same noise"
     return ""
 
 

@@ -18,6 +18,7 @@ _SERVERS = {"aiohttp", "bottle", "chainlit", "dash", "discord", "django", "fasta
 _SERVERS |= {"socketserver", "starlette", "streamlit", "telegram", "tornado", "uvicorn"}
 _SINGLE = re.compile(r"\.(randint|randrange|getrandbits|integers|random|rand|uniform|randbytes|bytes)$")
 _OF_CHARACTERS = re.compile(r"ascii_|digits|ALPHABET|alphabet|letters|LETTERS|[\"']\w{8,}[\"']")
+_PICK = re.compile(r"\bchoice\((\d|range\()")
 _RUN_NAME = re.compile(
     r"(run|job|exp|experiment|log|save|out|output|checkpoint|ckpt|result|work)s?_?(id|name|dir|path|folder)$", re.I
 )
@@ -26,6 +27,7 @@ _PASSES_ON = re.compile(r"(^|\.)(int|abs|round|item|Path|zfill|lower|upper|strip
 _SPELLS = re.compile(r"(^|\.)(str|hex|format|join)$")
 _VARIES_ANYWAY = re.compile(r"time|now\(|uuid|stamp|date")
 _WRITES = re.compile(r"save|dump|write|to_csv")
+_INSERTS = re.compile(r"""\.execute(many)?\(\s*f?["']+\s*insert +into\b""", re.I)
 _STEPS = 200
 _APART = "Names, ids and pauses take their numbers from a generator of their own, so they go on varying."
 
@@ -80,7 +82,7 @@ def _origins(facts: Facts, run: Run, draws: list[Visit[Draw]]) -> Iterator[tuple
     """The single numbers and strings that vary now, and that a fix would pin."""
     for draw in draws:
         site, name = draw.effect.site, draw.effect.name
-        if draw.effect.direct and (_SINGLE.search(name) or _OF_CHARACTERS.search(site.text)):
+        if draw.effect.direct and (_SINGLE.search(name) or _OF_CHARACTERS.search(site.text) or _PICK.search(site.text)):
             if not (draw.effect.stream.name and facts.is_incidental(draw)):
                 yield site, tuple(frame.site for frame in draw.context.stack if isinstance(frame, Call))
     for seed in run.trace.of(Seed):
@@ -171,6 +173,8 @@ def _mode_of(call: ast.Call) -> str:
 
 def _tops_up(file: SourceFile, *, trains: bool) -> str:
     """Where a file appends to earlier output, or reads it and writes it back. A log or a checkpoint is neither."""
+    if not trains and (insert := _INSERTS.search(file.text)):
+        return file.place(file.text.count("\n", 0, insert.start()) + 1)
     read: set[str] = set()
     calls = [node for node in file.nodes_near("open", "load", "save", "_csv", "_text") if isinstance(node, ast.Call)]
     for call in sorted(calls, key=lambda call: call.lineno):
