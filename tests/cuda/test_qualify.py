@@ -11,7 +11,7 @@ from mock_cuda import needs_mock
 @needs_mock
 def test_every_stage_runs_and_the_mock_is_not_qualified(tmp_path, monkeypatch):
     monkeypatch.setenv("D9M_CACHE_DIR", str(tmp_path))  # The proofs fail, and the other tests need them passed.
-    words = [f"--only={word}" for word in ("U-Net", "writes", "torch.nn.AvgPool3d")]
+    words = [f"--only={word}" for word in ("U-Net", "regions", "torch.nn.AvgPool3d")]
     command = [sys.executable, ROOT / "benchmarks/qualify.py", tmp_path / "gpu.json", "--small", "--seconds=1200"]
     done = subprocess.run([*command, *words], capture_output=True, text=True, timeout=1300)
     report = json.loads((tmp_path / "gpu.json").read_text())
@@ -20,5 +20,6 @@ def test_every_stage_runs_and_the_mock_is_not_qualified(tmp_path, monkeypatch):
     assert (done.returncode, report["qualified"]) == (1, False)
     assert "no GPU" in report["stages"]["machine"]["rows"][0]["name"]
     assert all(faults.values())
-    assert faults["values"] == ["its result is wrong"] * 2 and all(faults["proofs"])
+    assert faults["values"] == ["its result is wrong"] * 2
+    assert faults["proofs"] == ["its result differs from that of `_roi_pool_backward`"]
     assert faults["audit"] == [""] * 5

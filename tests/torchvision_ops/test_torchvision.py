@@ -12,10 +12,21 @@ from unittest import mock
 import pytest
 import torch
 from harness import findings, fix, write
-from runtime.torch.running import DEVICE, assert_same, draw, each_path, error, our_code, outcome, substituted
+from runtime.torch.running import (
+    DEVICE,
+    assert_same,
+    draw,
+    each_path,
+    error,
+    needs_triton,
+    our_code,
+    outcome,
+    substituted,
+)
 from runtime.torch.table import Row, call, flag, floats, ints
 
 import d9m
+from d9m._ops.torch import proofs
 
 ops = pytest.importorskip("torchvision.ops")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -196,6 +207,27 @@ def test_roi_align_takes_a_list_of_boxes_and_computes_in_float32_under_autocast(
 
     with our_code():
         assert_same(pooled(d9m.torchvision.ops.roi_align), pooled(ops.roi_align), 0.01)
+
+
+@each_path
+@each_row
+def test_a_backward_pass_that_starts_under_autocast_keeps_its_precision(row, triton):
+    theirs, ours = pair(row)
+    args, kwargs = draw(row, 1)
+    arguments = args, kwargs | {"sampling_ratio": -1} if "align" in row.path else kwargs
+    with our_code(triton), torch.autocast(DEVICE, torch.bfloat16):
+        found = outcome(ours, arguments, torch.float32)
+    assert_same(found, outcome(theirs, arguments, torch.float32), 1e-4)
+
+
+@needs_triton
+def test_a_proof_does_not_depend_on_the_default_type(monkeypatch, tmp_path, request):
+    """A run that could not prove a kernel would round otherwise than one that finds the verdict on disk."""
+    monkeypatch.setenv("D9M_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(proofs, "_REPEATS", 1)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    assert [proofs.prove(name, torch.device(DEVICE)) for name in ("regions", "convolution")] == ["", ""]
 
 
 LAYERS = {

@@ -1,6 +1,7 @@
 """The equivalents under `torch.compile`, TorchScript, `torch.fx`, `torch.export` and `torch.func`."""
 
 import io
+from unittest import mock
 
 import pytest
 import torch
@@ -161,6 +162,8 @@ def test_the_guard_changes_inductors_scans_and_its_cache_key_and_puts_them_back(
     with d9m.guard():
         assert all(now != then for now, then in zip(state(), before, strict=True))
         substituting = state()[1]
+        with mock.patch("d9m._adapters.torch.compiler.fingerprint", lambda: b"another release"):
+            assert state()[1] != substituting
     with d9m.guard(substitute=False):
         assert state()[1] not in (substituting, before[1])
     assert state() == before

@@ -15,20 +15,20 @@ from d9m._core.errors import Offence
 from d9m._core.patches import set_item, wrap
 from d9m._ops.torch import routes, scans
 from d9m._ops.torch.dropin import Op
-from d9m._ops.torch.registry import opaque
+from d9m._ops.torch.registry import fingerprint, opaque
 
 _GENERATION = 2  # Raise it with any change to what the compiler makes under a guard.
 _MULTIPROCESSORS = 132  # An H100's. Inductor splits a scan when there are too few rows to keep them busy.
 
 
 def key_cache(codecache: ModuleType, undo: ExitStack) -> None:
-    """Otherwise code that was cached without the guard, or with other options, would be loaded."""
+    """Otherwise code that was cached without the guard, with other options or with other ops would be loaded."""
 
     def around(initialise: Op) -> Op:
         def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
             initialise(self, *args, **kwargs)
             policy = checks.policy()
-            self.d9m = policy and (_GENERATION, policy.substitute, policy.preview)
+            self.d9m = policy and (_GENERATION, policy.substitute, policy.preview, fingerprint())
 
         return __init__
 

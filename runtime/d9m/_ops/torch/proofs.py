@@ -4,7 +4,6 @@ The original runs on the CPU in float64, where the deterministic mode does not r
 """
 
 import contextlib
-import functools
 import importlib
 import importlib.util
 import math
@@ -18,7 +17,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from d9m._kernels import cache
 from d9m._ops.torch import routes
-from d9m._ops.torch.registry import replacements
+from d9m._ops.torch.registry import fingerprint, replacements
 
 Call = tuple[Any, ...]  # The name of an op that we replace, and its arguments.
 
@@ -36,6 +35,8 @@ def fault(name: str, device: torch.device) -> str:
 def prove(name: str, device: torch.device) -> str:
     """Try a kernel now. An error is not recorded as a verdict, since its cause may pass."""
     try:
+        if name in _NEED_TORCHVISION:
+            importlib.import_module("torchvision")
         with _apart(device), routes.on_trial(name):
             found = next(filter(None, (_compare(device, *call) for call in _CALLS[name]())), "")
     except torch.OutOfMemoryError:
@@ -48,10 +49,7 @@ def prove(name: str, device: torch.device) -> str:
 
 def prove_all(device: torch.device) -> dict[str, str]:
     """The fault of each kernel, found afresh. Those for torchvision's ops are left out if it is not installed."""
-    names = [name for name in NAMES if name not in _NEED_TORCHVISION]
-    if importlib.util.find_spec("torchvision"):
-        importlib.import_module("torchvision")
-        names += _NEED_TORCHVISION
+    names = [name for name in NAMES if name not in _NEED_TORCHVISION or importlib.util.find_spec("torchvision")]
     return {name: prove(name, device) for name in names}
 
 
@@ -63,18 +61,13 @@ def _key(name: str, device: torch.device) -> bytes:
     gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
     hardware = (gpu.name, gpu.major, gpu.minor, _driver()) if gpu else device.type
     versions = torch.__version__, torch.version.cuda, importlib.import_module("triton").__version__
-    return repr(("proof", name, hardware, versions)).encode() + _source()
+    return repr(("proof", name, hardware, versions)).encode() + fingerprint()
 
 
 def _driver() -> str:
     with contextlib.suppress(OSError):
         return Path("/sys/module/nvidia/version").read_text()
     return ""
-
-
-@functools.cache
-def _source() -> bytes:
-    return b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 
 
 @contextlib.contextmanager
@@ -158,7 +151,8 @@ def _alignment() -> list[Call]:
 
 
 def _regions() -> list[Call]:
-    boxes = torch.tensor([[1, 1.3, 2.2, 19.1, 14.9], [0, -3.4, 0.7, 6.6, 30.2], [1, 4.2, 3.1, 9.3, 8.4]])
+    rows = [[1, 1.3, 2.2, 19.1, 14.9], [0, -3.4, 0.7, 6.6, 30.2], [1, 4.2, 3.1, 9.3, 8.4]]
+    boxes = torch.tensor(rows, dtype=torch.float32)  # The program may have changed the default.
     grad, mapping = _floats(3, 2, 2, 3), torch.arange(12, dtype=torch.int32).view(1, 2, 2, 3).repeat(3, 1, 1, 1)
     chosen = torch.ops.torchvision.roi_pool(_floats(2, 2, 9, 11), boxes, 0.5, 2, 3)[1]
     return [

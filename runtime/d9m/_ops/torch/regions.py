@@ -4,7 +4,6 @@ A bin of a box averages along each axis by itself, so a cell's share of it is a 
 column. In a position-sensitive op, each bin of a box reads channels of its own.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import torch

@@ -1,7 +1,10 @@
 """Our kernels, as torch's dispatcher sees them."""
 
+import functools
+import hashlib
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -33,6 +36,12 @@ def replacements() -> list[Replacement]:
     return _replacements
 
 
+@functools.cache
+def fingerprint() -> bytes:
+    """Of the source of all our ops. What is kept on disk about them must not outlive it."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py"))))).digest()
+
+
 def replaces(*ops: str, layouts: tuple[str, ...] = ("",), cpu_too: bool = False) -> Callable[[Function], Function]:
     """Note that under the guard, a function takes the place of these ops' kernels, by default aten's.
 
@@ -55,9 +64,14 @@ def opaque(schema: str, fake: Callable[..., Any], *, waits: bool = False) -> Cal
     """
 
     def decorate(kernel: Function) -> Function:
+        @uncompiled
+        def exact(*args: Any) -> Any:
+            with torch._C._DisableAutocast():  # A backward pass that is started under autocast runs under it.
+                return kernel(*args)
+
         name = kernel.__name__.lstrip("_")
         _library.define(name + schema, tags=[torch.Tag.cudagraph_unsafe] if waits else [])
-        _library.impl(name, uncompiled(kernel), "CompositeExplicitAutograd")
+        _library.impl(name, exact, "CompositeExplicitAutograd")
         torch.library.register_fake(f"d9m::{name}", fake, lib=_library)
         return cast(Function, getattr(torch.ops.d9m, name).default)
 

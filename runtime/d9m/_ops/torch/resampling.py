@@ -104,8 +104,7 @@ def _empty(op: str, values: Tensor, shape: list[int], scales: Any, last: bool, b
 def _nearest(op: str, values: Tensor, shape: list[int], scales: Any, last: bool, backward: bool) -> Tensor:
     """Torch's own kernels, which add in a fixed order."""
     kernel = getattr(torch.ops.aten, f"{op}_backward" if backward else op).default
-    with torch._C._DisableAutocast():
-        result = kernel(values, *([values.shape[2:], shape] if backward else [shape[2:]]), *scales or ())
+    result = kernel(values, *([values.shape[2:], shape] if backward else [shape[2:]]), *scales or ())
     return result.contiguous(memory_format=memory_format(len(shape), last))
 
 
