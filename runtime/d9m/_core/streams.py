@@ -110,12 +110,12 @@ def pop(owner: object) -> None:
                     steps.push(undo)
 
 
-def reseed(seed: int) -> None:
-    """Seed every stream, until the innermost seeded guard ends if there is one."""
+def reseed(seed: int, branch: Key = ()) -> None:
+    """Seed every stream, until the innermost seeded guard ends if there is one. `branch` varies the derived seeds."""
     _watch()
     with lock:
         layer = _layers[-1]
-        layer.seed, layer.key, layer.states, layer.lineage = seed, None, {}, Lineage((seed,))
+        layer.seed, layer.key, layer.states, layer.lineage = seed, None, {}, Lineage((seed, *branch))
         for name in list(_modules):
             _start(name, seed, ExitStack())
 

@@ -11,7 +11,7 @@ import os
 import shlex
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
@@ -82,6 +82,11 @@ def adopt(imposed: list[Any], policy: Any, key: Key | None) -> None:
         process.inherit(key)
 
 
+def _adopt_spawned(imposed: list[Any], policy: Any, key: Key | None) -> None:
+    process.spawned_with = key or ()
+    adopt(imposed, policy, key)
+
+
 def _program() -> str:
     """The running module's name, the module that `-c` imports from, or a script's path written as a module's name."""
     first = sys.argv[0] if sys.argv else ""
@@ -147,7 +152,7 @@ def _around_spawn(prepare: Function) -> Function:
             path = _Call(
                 setattr, _Call(importlib.import_module, last=lambda: "sys"), "path", last=data["sys_path"].copy
             )
-            data["d9m"] = path, _Call(adopt, _imposed(), scope.policy, last=lambda: _next_key("spawn"))
+            data["d9m"] = path, _Call(_adopt_spawned, _imposed(), scope.policy, last=lambda: _next_key("spawn"))
         return data
 
     return get_preparation_data
@@ -158,7 +163,8 @@ def _for_command(base: Mapping[Any, Any], command: Any) -> dict[str, str] | None
     own, scope = _startup.asked(os.environ).get(_START, {}), scopes.current()
     if scope is None or not (own or streams.root()):
         return None
-    first = os.fsdecode(command if isinstance(command, str | bytes | os.PathLike) else command[0])
+    words = [command] if isinstance(command, str | bytes | os.PathLike) else command
+    first = os.fsdecode(words[0]) if isinstance(words, Sequence) and words else ""  # An iterator can be read only once.
     key = _next_key("command", "python" if "python" in first else "other")  # Not every run needs its compiler.
     variables = {os.fsdecode(name): os.fsdecode(value) for name, value in base.items()}
     return environment(variables, _imposed(), policy=scope.policy, key=key, arrivals=own.get("arrivals"))

@@ -7,9 +7,11 @@ from contextlib import ExitStack
 from d9m._adapters import registry
 from d9m._adapters.torch import patches as torch_patches
 from d9m._core import draws, report, scopes, streams
-from d9m._core.keys import Key
+from d9m._core.keys import Key, callers
 from d9m._core.patches import Patch, Patcher, lock
 from d9m._core.scopes import Policy, Scope
+
+spawned_with: Key = ()  # The key that a spawned child got from its parent.
 
 _enabled: Scope | None = None
 
@@ -56,7 +58,8 @@ def open_for_good(policy: Policy, seed: int | None = None) -> None:
 
 
 def reseed(seed: int) -> None:
-    streams.reseed(seed)
+    """Each spawned child runs the top level of the main module again. A seed there must not make them all alike."""
+    streams.reseed(seed, spawned_with if "runpy" in callers() else ())
     patcher.settle()
 
 

@@ -39,6 +39,45 @@ def test_each_kind_of_child(run, tmp_path):
     assert set(run(source, "plain").stdout.split()).isdisjoint(first)
 
 
+def test_a_seed_at_the_top_level_does_not_give_spawned_children_the_same_entropy(run):
+    source = """
+        import multiprocessing, random, d9m
+
+        d9m.enable(0)
+        EARLY = random.Random()
+
+        def draw():
+            print(random.random(), EARLY.random(), random.Random().random(), flush=True)
+
+        def reseed_and_draw():
+            d9m.enable(0)
+            print(random.Random().random(), flush=True)
+
+        if __name__ == "__main__":
+            for target in draw, draw, reseed_and_draw, reseed_and_draw:
+                (child := multiprocessing.get_context("spawn").Process(target=target)).start()
+                child.join(60)
+            draw()
+    """
+    output = run(source).stdout
+    one, two, three, four, parent = map(str.split, output.splitlines())
+    assert one[0] == two[0] == parent[0] == str(random.Random(0).random())  # The program has set this one.
+    assert len({*one[1:], *two[1:], *parent[1:]}) == 6
+    assert three == four
+    assert run(source).stdout == output
+
+
+def test_a_command_may_be_any_iterable(run):
+    source = """
+        import subprocess, sys, d9m
+
+        d9m.enable(0)
+        subprocess.run(map(str, [sys.executable, "-c", "import random; print(random.random())"]))
+    """
+    first, second = run(source), run(source)
+    assert (first.stderr, float(first.stdout)) == ("", float(second.stdout))
+
+
 POOLS = """
     import multiprocessing, random, sys, numpy as np, d9m
     from concurrent.futures import ProcessPoolExecutor
