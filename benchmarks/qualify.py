@@ -122,7 +122,7 @@ def ops(options: Any) -> Rows:
 
 def _judged(row: dict[str, Any]) -> dict[str, Any]:
     """A missed target for speed or memory is no fault."""
-    return row | {"fault": "it varies or is refused" if "repeat" in row.get("missed", ()) else ""}
+    return row | {"fault": "it varies, gives NaN or is refused" if "repeat" in row.get("missed", ()) else ""}
 
 
 def census(options: Any) -> Rows:

@@ -109,7 +109,8 @@ def measure_model(name: str, mode: Mode, options: Options) -> Result | None:
                 model, step = trainer(name, DEVICE, options.small)
                 step(), step(), step()
                 weights.add(digest(model.state_dict().values()))
-            return Result(clock(step, options.rounds), len(weights) == 1, peak_bytes(step))
+            repeats = len(weights) == 1 and not any(each.isnan().any() for each in model.parameters())  # As NaN would.
+            return Result(clock(step, options.rounds), repeats, peak_bytes(step))
     except d9m.NondeterminismError:
         return None
 

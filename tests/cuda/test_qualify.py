@@ -1,9 +1,13 @@
 """The command that qualifies a GPU."""
 
+import contextlib
 import json
 import subprocess
 import sys
 
+import pytest
+import torch
+import torch_speed
 from harness import ROOT
 from mock_cuda import needs_mock
 
@@ -23,3 +27,11 @@ def test_every_stage_runs_and_the_mock_is_not_qualified(tmp_path, monkeypatch):
     assert faults["values"] == ["its result is wrong"] * 2
     assert faults["proofs"] == ["its result differs from that of `_roi_pool_backward`"]
     assert faults["audit"] == [""] * 5
+
+
+@pytest.mark.parametrize("weight", ["1", "nan"])
+def test_runs_that_end_in_nan_do_not_count_as_repeating(weight, monkeypatch):
+    model = torch.nn.ParameterList([torch.tensor(float(weight))])
+    monkeypatch.setattr(torch_speed, "trainer", lambda *_: (model, lambda: None))
+    result = torch_speed.measure_model("any", contextlib.nullcontext, torch_speed.Options([], True, False, 1, 2))
+    assert result.repeats == (weight == "1")
