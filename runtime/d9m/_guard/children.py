@@ -3,6 +3,7 @@
 A forked child has the guard already. A spawned one gets it with its first message, and any other through `_startup`.
 """
 
+import atexit
 import functools
 import importlib
 import importlib.util
@@ -35,6 +36,8 @@ _HELPERS = (
 )
 _POOL_WORKERS = ("loky.backend.popen_loky", "ray._private.workers")  # With one seed, all would draw the same numbers.
 _START = f"{__name__}:start"
+# For the children of a program that `d9mlint run` has given no such folder. The first of them makes it.
+_ARRIVALS = os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), f"d9m-arrivals-{os.urandom(8).hex()}")
 
 _forking = threading.local()
 
@@ -48,12 +51,12 @@ def environment(base: Mapping[str, str], imposed: list[Policy], **settings: Any)
 def start(settings: Mapping[str, Any]) -> None:
     """Open the guards as Python starts: those that are `imposed`, and one with `policy`. Seed by `seed` or `key`.
 
-    Each process leaves a file in the folder `arrivals`.
+    Each process leaves a file in the folder `arrivals`. `command` tells the commands of a Python apart.
     """
     program, rank, seed, key = _program(), 0, settings.get("seed"), settings.get("key")
     with suppress(ValueError):
         rank = keys.from_launcher()[0] if keys.is_launched() else 0
-    place = _arrive(settings.get("arrivals"), (seed, key, program, rank))
+    place = _arrive(settings.get("arrivals"), settings.get("command", ""), (seed, key, program, rank))
     if _is_among(program, _HELPERS) and {"--run-path", "--run_path"}.isdisjoint(sys.argv):
         return
     # This Python may lack d9mlint, whose tables give ops the names that `allow` takes. Their package holds only data.
@@ -100,7 +103,7 @@ def _is_among(program: str, names: tuple[str, ...]) -> bool:
     return any(f".{name}" in parts if "." in name else parts.endswith(f".{name}") for name in names)
 
 
-def _arrive(folder: str | None, job: Key) -> int:
+def _arrive(folder: str | None, command: str, job: Key) -> int:
     """How many processes a shell has started for the same job before this one.
 
     Those that run side by side may arrive in any order, so on Linux they are ranked by when they were made.
@@ -109,14 +112,21 @@ def _arrive(folder: str | None, job: Key) -> int:
     def birth(pid: int) -> tuple[int, int]:
         return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]), pid
 
-    own, parent, births, prefix = (0, os.getpid()), os.getppid(), set(), material(job, 8).hex()
+    def is_alike(pid: str) -> bool:
+        arguments, variables = (Path(f"/proc/{pid}/{name}").read_bytes() for name in ("cmdline", "environ"))
+        return set(words) <= set(arguments.split(b"\0")) and command.encode() in variables
+
+    own, parent, births, prefix = (0, os.getpid()), os.getppid(), set(), material((command, job), 8).hex()
     with suppress(OSError):
         own = birth(os.getpid())
         words = [os.fsencode(each) for each in sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]]
         for pid in [] if keys.is_launched() else Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
             with suppress(OSError):
-                if set(words) <= set(Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")):
+                if is_alike(pid):
                     births.add(birth(int(pid)))
+    if folder and command:
+        with suppress(OSError):
+            os.mkdir(folder, 0o700)
     if folder is None or not os.path.isdir(folder):
         return 0
     names = [name.split("-") for name in os.listdir(folder)]
@@ -167,7 +177,19 @@ def _for_command(base: Mapping[Any, Any], command: Any) -> dict[str, str] | None
     first = os.fsdecode(words[0]) if isinstance(words, Sequence) and words else ""  # An iterator can be read only once.
     key = _next_key("command", "python" if "python" in first else "other")  # Not every run needs its compiler.
     variables = {os.fsdecode(name): os.fsdecode(value) for name, value in base.items()}
-    return environment(variables, _imposed(), policy=scope.policy, key=key, arrivals=own.get("arrivals"))
+    arrivals = own.get("arrivals") or (_ARRIVALS if key and os.name == "posix" else None)
+    return environment(
+        variables, _imposed(), policy=scope.policy, key=key, arrivals=arrivals, command=os.urandom(8).hex()
+    )
+
+
+@atexit.register
+def _clear_arrivals(owner: int = os.getpid()) -> None:
+    if owner == os.getpid():
+        with suppress(OSError):
+            for name in os.listdir(_ARRIVALS):
+                os.unlink(os.path.join(_ARRIVALS, name))
+            os.rmdir(_ARRIVALS)
 
 
 def _around_popen(start: Function) -> Function:

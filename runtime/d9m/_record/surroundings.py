@@ -160,7 +160,7 @@ def _name(path: Any) -> str | None:
         name = os.path.abspath(os.fsdecode(path))
     except OSError:  # The working directory is gone.
         return None
-    return None if name.startswith(_SYSTEM) or "__pycache__" in name else name
+    return None if name.startswith(_SYSTEM) or "__pycache__" in name or "d9m-arrivals-" in name else name
 
 
 def _status(file: str | int) -> os.stat_result | None:

@@ -78,6 +78,27 @@ def test_a_command_may_be_any_iterable(run):
     assert (first.stderr, float(first.stdout)) == ("", float(second.stdout))
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+def test_each_job_of_a_shell_has_streams_of_its_own_whatever_else_is_running(run, tmp_path, monkeypatch):
+    (tmp_path / "job.py").write_text("import random, sys\nprint(random.random(), flush=True)\nsys.stdin.read()\n")
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    result = run("""
+        import subprocess, sys, d9m
+        from subprocess import PIPE
+
+        for is_over in True, False:
+            with d9m.guard(0), subprocess.Popen([sys.executable, "job.py"], stdin=PIPE, stdout=PIPE) as other:
+                other.communicate() if is_over else other.stdout.readline()
+                subprocess.run([sys.executable, "job.py"], input=b"")
+                subprocess.run(["sh", "-c", "$0 job.py; $0 job.py", sys.executable], input=b"")
+    """)
+    drawn = result.stdout.split()
+    assert len(set(drawn[:3])) == 3
+    assert drawn[3:] == drawn[:3]
+    assert list(temporary.iterdir()) == []
+
+
 POOLS = """
     import multiprocessing, random, sys, numpy as np, d9m
     from concurrent.futures import ProcessPoolExecutor
