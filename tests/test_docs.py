@@ -52,7 +52,7 @@ def run_pages():
 def test_the_python_examples_run():
     done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, timeout=600)
     statuses = dict(re.findall(r"^(\S+) exits with (\S+)$", done.stdout, re.M))
-    assert {"README.md", "guard.md", "seeding.md"} <= statuses.keys(), done.stderr
+    assert {"README.md", "guard.md", "resume.md"} <= statuses.keys(), done.stderr
     assert set(statuses.values()) == {"0"}, f"{statuses}\n{done.stderr}"
 
 

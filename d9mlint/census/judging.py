@@ -46,7 +46,7 @@ def _against_tables(case: Case, rows: list[Row], results: Results, machine: Mach
     elif strict.outcome is Outcome.STABLE and claim == "varies":
         yield Finding("unconfirmed", f"it was stable in strict mode at this size, and {said}")
     elif claim is None and results["default"].outcome is Outcome.VARIES:
-        yield Finding("tables", f"it varies by default and strict mode mends it, but {said}")
+        yield Finding("tables", f"it varies by default and strict mode fixes it, but {said}")
     elif strict.phase == "forward" and all(row.phase == "backward" for row in rows) and _takes_gradient(case.call):
         yield Finding("tables", f"it {strict.outcome} in the forward pass, but {said} in the backward pass only")
 

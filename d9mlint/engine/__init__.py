@@ -1,1 +1,1 @@
-"""Analysing projects without doing any work twice, and on several cores. docs/cache.md describes it."""
+"""Analysing projects without doing any work twice, and on several cores. docs/architecture.md describes it."""

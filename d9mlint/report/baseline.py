@@ -180,4 +180,4 @@ def _read(path: Path) -> list[Entry]:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
     cause = "the baseline has a merge conflict" if "\n<<<<<<<" in f"\n{text}" else "not a d9mlint baseline"
-    raise InputError(f"{display(path)}: {cause}; mend it, or delete it and run `--write-baseline`")
+    raise InputError(f"{display(path)}: {cause}; fix it, or delete it and run `--write-baseline`")

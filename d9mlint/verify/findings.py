@@ -74,7 +74,7 @@ def _with_suspects(found: Difference, findings: list[Finding]) -> Difference:
             why = f"{found.why} The check reports this line, so it is the suspect. {_sentence(findings[0].message)}"
             return replace(found, site=_place(findings[0]), why=why, help=_sentence(findings[0].help))
         places = ", ".join(f"{each.site.place} ({each.rule})" for each in findings[:3])
-        found.help = f"The check reports {places}. Mend that first: it may be the cause."
+        found.help = f"The check reports {places}. Fix that first: it may be the cause."
     return found
 
 

@@ -1,4 +1,4 @@
-"""A trace as a file: a line of JSON for each event, as `docs/verify.md` describes."""
+"""A trace as a file: a line of JSON for each event, as `docs/reference.md` describes."""
 
 import contextlib
 import itertools

@@ -92,7 +92,7 @@ def test_agreement_gives_no_finding(start, outcomes):
 @pytest.mark.parametrize(
     ("start", "outcomes", "expected"),
     [
-        ("torch.mm(float", "varies stable stable stable", "tables: it varies by default and strict mode mends it"),
+        ("torch.mm(float", "varies stable stable stable", "tables: it varies by default and strict mode fixes it"),
         (
             "torch.gather(",
             "varies raises raises raises",

@@ -1,4 +1,4 @@
-"""A mock CUDA driver, on which PyTorch's CUDA build does its real dispatch with no GPU. See docs/gpu.md.
+"""A mock CUDA driver, on which PyTorch's CUDA build does its real dispatch with no GPU. See docs/contributing.md.
 
 Memory is the host's, and starts as zeros. Copies are made, and kernels are only logged, so no result has a value.
 """

@@ -134,8 +134,9 @@ def test_each_row_is_found_by_its_names():
         TABLES.entries(library)
 
 
-def test_the_manual_lists_the_tables():
-    assert manual.listing() in manual.PAGE.read_text("utf-8")
+@pytest.mark.parametrize("page", manual.LISTS, ids=lambda page: page.name)
+def test_the_manual_lists_the_tables(page):
+    assert page.read_text("utf-8") == manual.updated(page), "run `python -m tools.derive.manual`"
 
 
 @pytest.fixture(scope="module")

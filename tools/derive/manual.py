@@ -1,37 +1,78 @@
-"""The list of libraries in docs/libraries.md, made from the tables."""
+"""The manual's lists of libraries and ops, made from the tables. Run this module to rewrite them."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from d9mlint.tables import loading
 
-PAGE = Path(__file__).parents[2] / "docs" / "libraries.md"
+_DOCS = Path(__file__).parents[2] / "docs"
 _SUMMARY = re.compile(r"# \S+ (\S+): (\d+) run, (\d+) read, (\d+) signature, (\d+) missing")
-_LIST = re.compile(r"(?<=<!-- tools\.derive -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_LIST = re.compile(r"(?<=<!-- tools\.derive\.manual -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
-def listing() -> str:
-    lines = ["| Library | Version | Callables | Run | Read | Signature | No row | Covered |", "| --- " * 8 + "|"]
-    others, totals = [], [0, 0, 0, 0]
+def libraries() -> str:
+    derived, others, totals = [], [], [0, 0, 0, 0]
     for library in loading.builtin():
         path = loading.DERIVED / f"{library.modules[0]}.toml"
         if found := path.is_file() and _SUMMARY.search(path.read_text("utf-8")):
             counts = list(map(int, found.groups()[1:]))
             totals = [total + count for total, count in zip(totals, counts, strict=True)]
-            lines.append(_line(library.library, found[1], counts))
+            derived.append(f"{library.library} {found[1]}" + (f" ({_covered(counts)})" if any(counts) else ""))
         elif library.library != "python":
             others += library.modules
-    by_hand = ", ".join(f"`{module}`" for module in sorted(others))
-    return "\n".join(
-        (*lines, _line("All", "", totals), "", f"Written by hand alone: the standard library, {by_hand}.\n")
+    run, read, signature, missing = totals
+    return (
+        f"**Derived by running them**, with the share covered: {', '.join(derived)}.\n\n"
+        f"That is {_covered(totals)} of {sum(totals):,} callables: {run:,} were run, {read:,} read, "
+        f"{signature:,} known by signature, and {missing:,} have no row.\n\n"
+        f"**Not derived:** the standard library, {_listed(others)}.\n"
     )
 
 
+def ops() -> str:
+    modules: dict[str, set[str]] = defaultdict(set)
+    replaced: dict[str, set[str]] = defaultdict(set)
+    left: dict[str, set[str]] = defaultdict(set)
+    for library in loading.builtin():
+        for row in library.rows:
+            for name in filter(None, map(row.equivalent_of, row.names)):
+                module, _, last = name.rpartition(".")
+                modules[module].add(last)
+            if row.substituted:
+                replaced[row.library.framework].add(row.op)
+            elif row.strict in ("raises", "varies") and "<" not in row.versions:
+                left[row.library.framework].add(row.op)
+    lines = ["| Module | Replacements |", "| --- | --- |"]
+    lines += [f"| `{module}` | {_listed(names)} |" for module, names in sorted(modules.items())]
+    lines += ["", "| Names for `allow` | The guard replaces | Others |", "| --- " * 3 + "|"]
+    lines += [f"| {name} | {_listed(names)} | {_listed(left[name] - names)} |" for name, names in replaced.items()]
+    return "\n".join(lines) + "\n"
+
+
+LISTS = {_DOCS / "libraries.md": libraries, _DOCS / "ops.md": ops}
+
+
+def updated(page: Path) -> str:
+    text, count = _LIST.subn(lambda _: LISTS[page](), page.read_text("utf-8"))
+    if count != 1:
+        raise ValueError(f"{page} must mark one place for its list")
+    return text
+
+
 def update() -> None:
-    PAGE.write_text(_LIST.sub(lambda _: listing(), PAGE.read_text("utf-8")), "utf-8")
+    for page in LISTS:
+        page.write_text(updated(page), "utf-8")
 
 
-def _line(title: str, version: str, counts: list[int]) -> str:
-    total = sum(counts)
-    covered = f"{100 * (total - counts[-1]) // total}%" if total else ""
-    return f"| {' | '.join(map(str, (title, version, total, *counts, covered)))} |"
+def _covered(counts: list[int]) -> str:
+    return f"{100 * (sum(counts) - counts[-1]) // sum(counts)}%"
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in sorted(names))
+
+
+if __name__ == "__main__":
+    update()

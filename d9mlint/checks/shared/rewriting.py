@@ -13,7 +13,7 @@ from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.tables.equivalents import METHODS
 
-_ROUNDING = "An equivalent gives its op's values up to rounding, and saved weights load as before."
+_ROUNDING = "A replacement gives its op's values up to rounding, and saved weights load as before."
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef, ast.Module)
 # `torch.fx` keeps torch's own layers as nodes of its graph, and dissolves any other, such as an equivalent.
 _FX = re.compile(r"\bsymbolic_trace\b|\btorch\.fx\b|\bprepare_(qat_)?fx\b|\bcreate_feature_extractor\b")

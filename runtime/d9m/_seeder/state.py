@@ -1,4 +1,4 @@
-"""The stored form of a Seeder's state. docs/seeding.md describes it."""
+"""The stored form of a Seeder's state. docs/reference.md describes it."""
 
 import hashlib
 import json
