@@ -361,6 +361,20 @@ with hydra.initialize_config_dir(__file__.replace("main.py", "conf"), version_ba
 defaults: [train: short, _self_]
 # file: conf/train/short.yaml
 seed: SEED
+--- loops that rewrite the overrides and the text values
+from omegaconf import OmegaConf
+settings, given = OmegaConf.load("a.yaml"), OmegaConf.from_cli()
+for key, value in given.items():
+    if value is None:
+        given[key] = True
+settings.merge_with(given)
+for key, value in settings.items():
+    if isinstance(value, str):
+        settings[key] = value.strip()
+seed = settings.seed
+# file: a.yaml
+name: trial
+seed: SEED
 --- transformers
 import dataclasses, typing
 from transformers import HfArgumentParser

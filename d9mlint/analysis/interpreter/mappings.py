@@ -219,8 +219,9 @@ def _is_one_of(vm: Machine, value: Value, classes: Sequence[Value]) -> bool | No
     if type(value) is Items:
         return any(name in (value.kind, "Sequence", "Iterable", "ListConfig") for name in names)
     kind = type(value.value).__name__ if type(value) is Const else value.kind if type(value) is Data else ""
-    is_container = all(_MAPPING.search(name) or name in ("list", "tuple", "set", "ListConfig") for name in names)
-    return True if kind in names else False if kind and is_container else None
+    plain = ("list", "tuple", "set", "ListConfig", *(["str"] if vm.now.unrolling else []))
+    is_plain = all(_MAPPING.search(name) or name in plain for name in names)
+    return True if kind in names else False if kind and is_plain else None
 
 
 def with_rows(mapping: Items, view: str, made: Items) -> Items:

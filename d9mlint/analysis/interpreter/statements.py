@@ -154,7 +154,7 @@ def _for(vm: Machine, node: ast.For | ast.AsyncFor) -> Outcome:
             variables.assign(vm, node.target, item)
             run_block(vm, node.body)
         return Outcome.NEXT
-    if steps := mappings.steps_of(vm, source, node.body):
+    if (steps := mappings.steps_of(vm, source, node.body)) is not None:
         return _for_each_setting(vm, node, steps)
     with vm.repeatedly() as loop:
         item, disorder = sequences.iterate(vm, source, vm.site(node.iter))
