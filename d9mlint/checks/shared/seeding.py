@@ -11,7 +11,7 @@ from d9mlint.analysis.effects import Call, Draw, Seed
 from d9mlint.analysis.flow import Status, Visit, Worker, is_fixed
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
-from d9mlint.analysis.values import PER_WORKER, Const, kind_of, taint_of
+from d9mlint.analysis.values import NONE, PER_WORKER, Const, kind_of, taint_of
 from d9mlint.checks.finding import REPEATS, Edit, Fix, SetArgument, code, shown, some
 from d9mlint.checks.shared import loading, ranks
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
@@ -26,6 +26,7 @@ _ONE_CALL = ("seed_everything", "set_seed")
 _EAGER = re.compile(r"\benable_eager_execution\(")
 _SPLIT = "the ranks would not agree on the split at {}"
 _SECOND_SEED = "the program's own seed cannot be read in time, and a constant beside it would not follow it"
+_ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant)
 
 
 def argument_of(site: Site, row: Row, parameters: Iterable[str]) -> Site | None:
@@ -119,6 +120,40 @@ def beside_other_seeds(facts: Facts, gaps: list[Gap], among: Iterable[Visit[Seed
                 risk = _SPLIT.format(split.effect.site.place) if is_ranked and (split := _first_split(draws)) else ""
                 return _seeding(lines, place, risk=risk)
     return None
+
+
+def before_shared_seed(facts: Facts, gaps: list[Gap]) -> Fix | None:
+    """A spawned rank that gives one stream the seed of all ranks has that seed at hand for the others."""
+    run, draws, streams = gaps[0].run, _draws_of(gaps), [gap.seeder for gap in gaps]
+    process = draws[0].context.process
+    if not (process and (rank := process.spawn.number)) or process.parent.loops or _group_of_nodes(run, process):
+        return None
+    for seed in run.trace.of(Seed):
+        effect, frames = seed.effect, seed.context.stack[len(process.parent.stack) :]
+        argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct and effect.source else None
+        if not (argument and isinstance(argument.node, _ATOMS) and _is_usable(seed, argument)) or effect.made:
+            continue
+        if not (precedes(seed, draws) and len(frames) == 1 and isinstance(frame := frames[0], Call)):
+            continue
+        is_own = taint_of(effect.source or NONE) is PER_WORKER
+        if is_own or effect.site.statement.parent is not frame.function.node:
+            continue
+        # With no key, a run in one process keeps the numbers that it had.
+        lines = [code(stream.seed_code, seed=f"{argument.text} + {rank}") for stream in fewest(streams)]
+        risk = _SPLIT.format(split.effect.site.place) if (split := _first_split(draws)) else ""
+        if not _starts_the_work(run, frame, streams):
+            risk = "the first rank, or a plain call of its function, would repeat numbers that the parent drew"
+        return _seeding(lines, Place(effect.site.statement), risk=risk)
+    return None
+
+
+def _starts_the_work(run: Run, worker: Call, streams: list[Stream]) -> bool:
+    """Whether the parent calls a worker's function at most once, and draws from these streams nowhere else."""
+    own = [v for v in run.trace.of(Call) if v.effect.function is worker.function and not v.context.process]
+    bases = {stream.base for stream in streams}
+    draws = [draw for draw in run.trace.of(Draw) if draw.stream in bases and not draw.context.process]
+    is_inside = all(any(call.effect in draw.context.stack for call in own) for draw in draws)
+    return len(own) < 2 and not any(call.context.loops for call in own) and is_inside
 
 
 def other_streams(

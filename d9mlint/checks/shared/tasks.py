@@ -13,7 +13,7 @@ from d9mlint.checks.shared.facts import Facts, Gap
 from d9mlint.checks.shared.generators import drawn_seed
 from d9mlint.checks.shared.placement import Place
 from d9mlint.checks.shared.roots import roots_of
-from d9mlint.checks.shared.seeding import at_start, beside_other_seeds, fewest, other_streams
+from d9mlint.checks.shared.seeding import at_start, before_shared_seed, beside_other_seeds, fewest, other_streams
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile
 from d9mlint.tables.schema import Stream
 
@@ -28,7 +28,7 @@ def in_processes(facts: Facts, gaps: list[Gap]) -> list[Fix]:
     assert process is not None
     by_number = some(beside_other_seeds(facts, gaps), at_start(facts, gaps))
     if process.spawn.kind == "rank":
-        return by_number
+        return by_number or some(before_shared_seed(facts, gaps))
     handed = some(_handed_over(facts, gaps[0].run, process, gaps))
     # A number would have to be added to PyTorch's seed, and a constant would be the program's second seed.
     roots, streams = roots_of(facts, gaps[0].run), {gap.seeder.name for gap in gaps}
