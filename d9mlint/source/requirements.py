@@ -161,7 +161,7 @@ def _in_table(table: dict[str, Any]) -> Iterator[str]:
         for choice in wanted if isinstance(wanted, list) else [wanted]:
             choice = choice if isinstance(choice, dict) else {"version": choice}
             marker = choice.get("markers") or ("platform" in choice and f"sys_platform == '{choice['platform']}'")
-            version = re.sub(r"(?<=[<>=])\s+", "", str(choice.get("version", "*")))
+            version = re.sub(r"(?<=[<>=])\s+", "", given if isinstance(given := choice.get("version"), str) else "*")
             specifier = _POETRY.sub(_as_standard, version).strip("*") if not version.endswith(".*") else version
             yield f"{name} {'==' * specifier[:1].isdigit()}{specifier}" + (f" ; {marker}" if marker else "")
 

@@ -19,6 +19,16 @@ WITHOUT_CASE = {
     ("lightgbm", "histogram"): "It takes an OpenCL build, and runs outside any framework that the guard covers.",
     ("xgboost", "gblinear"): "Its threads race on the CPU, outside any framework that the guard covers.",
 }
+OUTSIDE = "It runs outside any framework that the guard covers."
+BUILT_ON_TORCH = "It calls the op of PyTorch's, which has a case."
+WITHOUT_CASE |= {(name, op): OUTSIDE for name in ("jax", "flax") for op in ("convolution", "scatter")}
+WITHOUT_CASE |= {
+    ("gensim", "training"): OUTSIDE,
+    ("optuna", "brackets"): OUTSIDE,
+    ("kornia", "grid_sample"): BUILT_ON_TORCH,
+}
+WITHOUT_CASE |= {(name, "convolution"): BUILT_ON_TORCH for name in ("diffusers", "monai", "stable-baselines3", "timm")}
+WITHOUT_CASE |= {(name, "scaled_dot_product_attention"): BUILT_ON_TORCH for name in ("diffusers", "timm", "trl")}
 
 
 def rows_without(cases):

@@ -1,5 +1,7 @@
 """What derived rows, inherited rows and the tables of further libraries make the rules report."""
 
+import functools
+
 import pytest
 from harness import assert_findings, cases, d9mlint, fix, output, write
 
@@ -172,8 +174,8 @@ def test_a_draw_that_is_not_certain_says_so(tmp_path):
     assert "may draw, on large or wide inputs, from" in d9mlint(tmp_path).out
 
 
-def test_only_the_rows_of_imported_libraries_are_read(tmp_path):
-    loading.builtin.cache_clear()
+def test_only_the_rows_of_imported_libraries_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "builtin", functools.cache(loading.builtin.__wrapped__))
     write(tmp_path, "import numpy as np\nprint(np.random.rand())\n")
     assert d9mlint(tmp_path, "--no-cache").status == 1
     assert {library.library for library in loading.builtin() if "rows" in vars(library)} == {"numpy", "python"}

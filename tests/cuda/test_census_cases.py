@@ -15,7 +15,7 @@ from d9m._census import torch_cases
 from d9m._census.worker import Builder
 from d9m._core.cases import Outcome
 
-pytestmark = [mock_cuda.needs_mock, pytest.mark.filterwarnings("ignore")]
+pytestmark = [mock_cuda.needs_mock, pytest.mark.filterwarnings("ignore", "error:d9m")]
 
 # CI installs neither of the first three, and the mock lacks cuDNN's attention.
 ABSENT = re.compile("transducer_loss|cupy_|torch_geometric|CUDNN_ATTENTION")

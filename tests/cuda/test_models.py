@@ -9,7 +9,7 @@ from mock_cuda.promises import Budget
 from mock_cuda.values import computed
 from torch_models import trainer
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore", "error:d9m")
 
 BUDGET = Budget(launches=1.1, memory=1.1)
 

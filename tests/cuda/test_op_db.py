@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map
 
 import d9m
 
-pytestmark = [mock_cuda.needs_mock, pytest.mark.filterwarnings("ignore")]
+pytestmark = [mock_cuda.needs_mock, pytest.mark.filterwarnings("ignore", "error:d9m")]
 
 SAMPLES = 8  # For each op and layout, spread over all that it has.
 SHARES = 8
@@ -85,8 +85,8 @@ def test_the_guard_keeps_its_promises(share):
     assert not "\n".join(sorted({f"{name}: {fault}" for name, found in guarded for fault in promises.faults(*found)}))
     assert len(guarded) > 0.95 * len(tried)
     assert any(promises.unordered(native.eager) for _, _, native, _ in ran)
-    for step in failed:  # PyTorch's own deterministic kernels cannot scatter into a scalar.
-        with pytest.raises(IndexError, match="tensor of dimension 0"):
+    for step in failed:  # PyTorch's own deterministic kernels cannot scatter into a scalar, if they get so far.
+        with pytest.raises((IndexError, RuntimeError), match=r"tensor of dimension 0|^median CUDA"):
             promises.outcome(step, promises.strict())
 
 

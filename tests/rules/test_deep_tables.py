@@ -33,7 +33,13 @@ COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator
 # Reached only through `tf.keras`, which keeps Keras 2's functions.
 LEGACY = {"keras.backend.": "keras._tf_keras.keras.backend."}
 # Gone from the installed version, and listed in a row beside the names that replaced them.
-REMOVED = ("keras.*_generator", "tensorflow.contrib.*", "tensorflow.estimator.*")
+REMOVED = (
+    "keras.*_generator",
+    "keras.preprocessing.image.*Iterator",
+    "keras.*.ImageDataGenerator.*",
+    "tensorflow.contrib.*",
+    "tensorflow.estimator.*",
+)
 
 
 def expand(text: str) -> Iterator[str]:

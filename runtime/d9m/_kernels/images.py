@@ -113,11 +113,13 @@ def of_library(path: str, for_nvidia: bool = True, generations: Sequence[int] = 
     return attempt(read)
 
 
-def holds(path: str, symbols: Iterable[str]) -> bool:
-    """Whether a library registers all of these kernels."""
+def holds(path: str, symbols: Sequence[str]) -> bool:
+    """Whether a library registers most of these kernels. Libraries share a few, and may leave a few unnamed."""
+    sample = symbols[:: len(symbols) // 16 + 1]
     with _opened(path) as (data, sections):
         text = sections[".rodata"]
-        return all(data.find(f"{each}\0".encode(), text.offset, text.offset + text.size) >= 0 for each in symbols)
+        found = [data.find(f"{each}\0".encode(), text.offset, text.offset + text.size) >= 0 for each in sample]
+    return 2 * sum(found) > len(found)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ class _Watch:
     def built(self, module: Any) -> None:
         self._new[id(module)] = module
         # Torch's own layers set their parameters, and a forward pass often makes one: a loss, or a slice of a list.
-        if not type(module).__module__.startswith("torch.nn.") or type(module) is self._torch.nn.Module:
+        if not type(module).__module__.startswith("torch.") or type(module) is self._torch.nn.Module:
             self.fill(True)
 
     def backward_begins(self, outputs: Any) -> None:
