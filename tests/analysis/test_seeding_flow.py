@@ -146,7 +146,7 @@ print(random.random())
 import logging, os, random, string
 run_id = "".join(random.choices(string.ascii_lowercase, k=8))
 os.makedirs(f"out-{random.randrange(1000)}")
-logging.info("tip %d", random.randrange(5))
+logging.info("starting %s", run_id)
 --- a smoke test prints shapes
 import torch
 print(torch.nn.Linear(3, 2)(torch.randn(1, 3)).shape)
