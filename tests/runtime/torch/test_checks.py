@@ -301,7 +301,7 @@ def allowed_op_in_another_thread(name):
         began.wait(60)
         assert torch.get_deterministic_debug_mode() == 1
         try:
-            yield may_end.set
+            yield lambda: (may_end.set(), running.result())
         finally:
             may_end.set()
         running.result()
@@ -309,9 +309,8 @@ def allowed_op_in_another_thread(name):
 
 def test_a_guard_does_not_take_another_threads_relaxed_mode_for_the_one_to_put_back():
     with warned() as found, allowed_op_in_another_thread("wait_for_guard") as end:
-        threading.Timer(0.1, end).start()
         with d9m.guard():
-            pass
+            end()
         assert torch.get_deterministic_debug_mode() == 2
     assert found == []
 
