@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import re
-from unittest import mock
+from unittest import SkipTest, mock
 
 import mock_cuda
 import pytest
@@ -49,7 +49,7 @@ def samples(info):
             if info.supports_sparse_layout(each)
         ]
         for make in makers:
-            with contextlib.suppress(NotImplementedError):  # It has no samples in that layout.
+            with contextlib.suppress(NotImplementedError, SkipTest):  # It has no samples in that layout.
                 found = list(itertools.islice(make(), 200))
                 yield from found[:: len(found) // SAMPLES + 1]
 
@@ -86,7 +86,7 @@ def test_the_guard_keeps_its_promises(share):
     assert len(guarded) > 0.95 * len(tried)
     assert any(promises.unordered(native.eager) for _, _, native, _ in ran)
     for step in failed:  # PyTorch's own deterministic kernels cannot scatter into a scalar, if they get so far.
-        with pytest.raises((IndexError, RuntimeError), match=r"tensor of dimension 0|^median CUDA"):
+        with pytest.raises((IndexError, RuntimeError), match=r"tensor of dimension 0|does not have a deterministic"):
             promises.outcome(step, promises.strict())
 
 
