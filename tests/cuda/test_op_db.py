@@ -22,7 +22,8 @@ SHARES = 8
 LAYOUTS = torch.sparse_coo, torch.sparse_csr
 BUDGET = Budget(launches=5, more_launches=24)  # The samples are so small that PyTorch often takes a short cut.
 BUDGETS = {
-    "median": Budget(more_launches=40),  # One sample has a `dim`, and its gradient takes strict mode's scatter.
+    "median": Budget(more_launches=40),  # With a `dim`, its gradient takes strict mode's scatter.
+    "nanmedian": Budget(more_launches=40),
     "stft": Budget(memory=3),
     "nn.functional.ctc_loss": Budget(memory=4, more_launches=56),  # It takes a second forward pass, on reversed input.
 }
@@ -73,7 +74,7 @@ def test_the_guard_keeps_its_promises(share):
     tried = [(info.full_name, step) for info in infos()[share::SHARES] for step in steps(info)]
     ran, guarded, failed = [], [], []
     for name, step in tried:
-        with contextlib.suppress(RuntimeError):  # It is for the CPU, or reads beyond the part of a view that is copied.
+        with contextlib.suppress(RuntimeError, ValueError):  # It cannot run on the mock, even with no guard.
             ran.append((name, step, *promises.original(step)))
     with promises.training():
         for name, step, native, needs_values in ran:

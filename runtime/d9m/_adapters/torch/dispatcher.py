@@ -22,6 +22,7 @@ Watcher = Callable[[Callable[[], Any], tuple[Any, ...], dict[str, Any]], Any]  #
 class _Slot:
     """An op at one dispatch key. The last of each list serves, and with neither, calls go on to torch's kernel."""
 
+    op: Any
     library: Any
     taken_for: ExitStack
     kernels: list[Op] = field(default_factory=list)
@@ -54,11 +55,12 @@ def _take(name: str, key: str, undo: ExitStack) -> _Slot | None:
             return None
         if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
             return None
-        _slots[name, key] = slot = _Slot(_library(op.namespace, undo), undo)
+        _slots[name, key] = slot = _Slot(op, _library(op.namespace, undo), undo)
         replacement = _adapt(op, slot, torch.library.get_kernel(op, key))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             slot.library.impl(op, replacement, key, with_keyset=True, allow_override=True)
+        op._dispatch_cache.clear()  # The compiler keeps the key that it found for an op, and would pass ours by.
     undo.callback(_give_back)
     return _slots[name, key]
 
@@ -73,8 +75,11 @@ def _give_back() -> None:
     """Torch frees a kernel even if it is running, so with other threads about, ours stay there, idle."""
     if threading.active_count() == 1:
         busy = {slot.library for slot in _slots.values() if slot.kernels or slot.watchers}
-        for library in {_slots.pop(name).library for name, slot in list(_slots.items()) if slot.library not in busy}:
+        idle = [_slots.pop(name) for name, slot in list(_slots.items()) if slot.library not in busy]
+        for library in {slot.library for slot in idle}:
             library._destroy()
+        for slot in idle:
+            slot.op._dispatch_cache.clear()
 
 
 def _adapt(op: Any, slot: _Slot, original: Any) -> Op:
