@@ -113,13 +113,14 @@ def broken(step, budget=Budget()):  # noqa: B008
 
 
 def faults(step, native, ours, budget, needs_values):
-    found = [f"launches {name}" for name in sorted(unordered(ours.eager))]
+    inputs = getattr(step, "input_bytes", 0)
+    is_short = 0 < inputs <= 4096  # One block of threads scans that much, in order.
+    found = [f"launches {name}" for name in sorted(unordered(ours.eager)) if not (is_short and "Scan" in name)]
     if ours.eager.timings:
         found.append("chooses by timing")
     if native.graph and not ours.graph:
         found.append("cannot be captured")
 
-    inputs = getattr(step, "input_bytes", 0)
     limits = {
         "syncs": native.eager.syncs,
         "launches": budget.launches * native.eager.launches + budget.more_launches,

@@ -23,8 +23,12 @@ def _product(sparse: Tensor, dense: Tensor) -> Tensor:
         sparse = sparse.coalesce()
         rows, columns = sparse._indices()
         starts, values = torch._convert_indices_from_coo_to_csr(rows.contiguous(), sparse.shape[0]), sparse._values()
+    elif sparse.layout == torch.sparse_csc:  # Torch's own conversion waits for the GPU.
+        columns, rows = torch._convert_indices_from_csr_to_coo(sparse.ccol_indices(), sparse.row_indices())
+        rows, order = rows.sort(stable=True)
+        starts = torch._convert_indices_from_coo_to_csr(rows, sparse.shape[0])
+        columns, values = columns[order], sparse.values()[order]
     else:
-        sparse = sparse.to_sparse_csr()
         starts, columns, values = sparse.crow_indices(), sparse.col_indices(), sparse.values()
     if not values.numel() or not dense.numel():
         return dense.new_zeros(sparse.shape[0], dense.shape[1])
