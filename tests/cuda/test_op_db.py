@@ -24,6 +24,7 @@ BUDGET = Budget(launches=5, more_launches=24)  # The samples are so small that P
 BUDGETS = {
     "median": Budget(more_launches=40),  # With a `dim`, its gradient takes strict mode's scatter.
     "nanmedian": Budget(more_launches=40),
+    "grid_sampler_3d": Budget(memory=3.2, more_launches=24),  # It sums in 64-bit integers.
     "stft": Budget(memory=3),
     "nn.functional.ctc_loss": Budget(memory=4, more_launches=56),  # It takes a second forward pass, on reversed input.
 }
