@@ -129,11 +129,11 @@ def census(options: Any) -> Rows:
     """The cases that varied on another GPU come first."""
     from d9m._census.torch_cases import CASES
     from d9m._census.worker import Job
-    from d9mlint.census import judging, running
+    from d9mlint.census import verdicts, workers
 
     cases = sorted((case for case in CASES if options.wants(case.name)), key=lambda case: not case.racy)
-    for measurement in running.run(Job("torch", cases, size="tiny" if options.small else None, runs=options.repeats)):
-        faults = [each.text for each in judging.judge(measurement) if each.kind != "unconfirmed"]
+    for measurement in workers.run(Job("torch", cases, size="tiny" if options.small else None, runs=options.repeats)):
+        faults = [each.text for each in verdicts.judge(measurement) if each.kind != "unconfirmed"]
         outcomes = {mode: result.outcome for mode, result in measurement.results.items()}
         yield {"name": measurement.case.name, **outcomes, "fault": "; ".join(faults)}
 

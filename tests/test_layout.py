@@ -39,7 +39,7 @@ LAYERS = {
     },
 }
 # Only libcst knows the newest grammar, and only the fixer may import it.
-EXCEPTIONS = {("d9mlint.source.parsing", "d9mlint.fixes.syntax")}
+EXCEPTIONS = {("d9mlint.source.parser", "d9mlint.fixes.syntax")}
 
 
 @functools.cache

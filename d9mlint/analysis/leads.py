@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from d9mlint.analysis.modules import Modules, is_test, span_of
 from d9mlint.source.files import SourceFile
-from d9mlint.source.searching import unwatched
+from d9mlint.source.search import unwatched
 
 if TYPE_CHECKING:  # A cached run has no need of the tables.
     from d9mlint.analysis.values import FunctionNode

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from d9mlint.analysis.disk import Disk
+from d9mlint.analysis.import_paths import Resolver
 from d9mlint.analysis.names import SEEDING, dotted
-from d9mlint.analysis.resolving import Resolver
 from d9mlint.source.files import SourceFile, first_row
 from d9mlint.source.project import Project
-from d9mlint.source.searching import matches, unwatched
+from d9mlint.source.search import matches, unwatched
 
 _CLAUSES = {ast.ExceptHandler, ast.match_case}
 _DEFINITIONS = {ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef}

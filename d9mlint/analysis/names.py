@@ -3,9 +3,9 @@
 import ast
 import re
 
-from d9mlint.source.searching import DETERMINISM as DETERMINISM
-from d9mlint.source.searching import SEED as SEED
-from d9mlint.source.searching import SEEDING as SEEDING
+from d9mlint.source.search import DETERMINISM as DETERMINISM
+from d9mlint.source.search import SEED as SEED
+from d9mlint.source.search import SEEDING as SEEDING
 
 A_SEED = re.compile(
     r"(seeds?|random_?state)\d*_?$|seed_?(val|num|id|all|everything)", re.IGNORECASE

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from d9mlint.analysis.resolving import Resolver
+from d9mlint.analysis.import_paths import Resolver
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
 

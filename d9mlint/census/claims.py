@@ -9,7 +9,7 @@ from typing import Any
 from d9m._host import Array, Call, Case, Scaled
 from d9mlint.analysis.conditions import Bound
 from d9mlint.analysis.values import UNKNOWN, Arguments, Const, Data, Items, Value
-from d9mlint.census.running import Machine
+from d9mlint.census.workers import Machine
 from d9mlint.source.project import Project
 from d9mlint.source.requirements import parse_version
 from d9mlint.source.settings import Settings

@@ -11,7 +11,7 @@ from d9mlint.checks.finding import Edit, Finding, Fix, Insert, Replace, SetArgum
 from d9mlint.checks.shared.exposure import exposures, reaching
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.kernels import is_ever_on, mend, settings_of
-from d9mlint.checks.shared.wording import called
+from d9mlint.checks.shared.phrases import called
 
 _NOTE = "Results now come in the order that the work was given, so one slow task holds up those after it."
 _ONE_THREAD = "The forest now predicts on one thread, and so does any later fit of it."

@@ -8,15 +8,15 @@ from d9mlint.analysis.flow import UNKNOWN, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Finding, Fix, Replace, code, shown, some
 from d9mlint.checks.shared.availability import can_import_d9m
+from d9mlint.checks.shared.benchmarks import only_measures_time
 from d9mlint.checks.shared.burden import is_assumed
-from d9mlint.checks.shared.enabling import SLOWER, awaiting, draws_in_maps, enable, lacks_tensorflow_seed, refused
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import is_frozen
+from d9mlint.checks.shared.guard_fixes import SLOWER, awaiting, draws_in_maps, enable, lacks_tensorflow_seed, refused
 from d9mlint.checks.shared.kernels import TITLES, can_substitute, is_ever_on, live_ops, mend, settings_of, switch_at
+from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.placement import start_of_program
 from d9mlint.checks.shared.settings import in_settings
-from d9mlint.checks.shared.timing import only_measures_time
-from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site
 
 _RULE = "determinism-off"

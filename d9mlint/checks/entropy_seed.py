@@ -17,11 +17,11 @@ from d9mlint.checks.shared.facts import Cause, Facts, gate_of, is_parameter_defa
 from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
 from d9mlint.checks.shared.groups import seed_in_group
 from d9mlint.checks.shared.hashes import stable_hash
+from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.placement import runs_at_most_once
 from d9mlint.checks.shared.roots import free_number
-from d9mlint.checks.shared.seeding import argument_of, at_start
+from d9mlint.checks.shared.seed_fixes import argument_of, at_start
 from d9mlint.checks.shared.settings import written_at
-from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site
 
 _HELP = "Use a fixed seed by default, and pass another one for a run that should differ"

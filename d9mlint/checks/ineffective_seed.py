@@ -10,9 +10,9 @@ from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import REPEATS, Finding, Fix, Replace, code, shown, some
 from d9mlint.checks.shared.facts import Cause, Facts, Gap, gate_of
 from d9mlint.checks.shared.generators import REWINDS, accept_zero
+from d9mlint.checks.shared.phrases import called, seed_call
 from d9mlint.checks.shared.roots import free_number, roots_of
-from d9mlint.checks.shared.seeding import argument_of, at_start, beside_other_seeds
-from d9mlint.checks.shared.wording import called, seed_call
+from d9mlint.checks.shared.seed_fixes import argument_of, at_start, beside_other_seeds
 
 
 def check(facts: Facts) -> Iterator[Finding]:

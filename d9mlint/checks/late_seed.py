@@ -9,8 +9,8 @@ from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.values import Const
 from d9mlint.checks.finding import REPEATS, Finding, Fix, Insert, Remove, some
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
-from d9mlint.checks.shared.seeding import at_start
-from d9mlint.checks.shared.wording import called, seed_call
+from d9mlint.checks.shared.phrases import called, seed_call
+from d9mlint.checks.shared.seed_fixes import at_start
 from d9mlint.source.files import Site
 
 

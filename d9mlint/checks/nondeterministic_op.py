@@ -10,12 +10,12 @@ from d9mlint.analysis.flow import SUBSTITUTE, UNKNOWN, Visit
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Finding, Fix, some
 from d9mlint.checks.shared.availability import can_import_d9m, is_supported
-from d9mlint.checks.shared.enabling import enable, lacks_tensorflow_seed
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import mode_raises
+from d9mlint.checks.shared.guard_fixes import enable, lacks_tensorflow_seed
 from d9mlint.checks.shared.kernels import can_substitute, is_ever_on, is_layer, live_ops, mend, switch_at, uses_gpu
-from d9mlint.checks.shared.rewriting import rewrite
-from d9mlint.checks.shared.wording import called
+from d9mlint.checks.shared.op_fixes import rewrite
+from d9mlint.checks.shared.phrases import called
 
 _DEVICES = {"cuda": " on a GPU", "cpu": " on the CPU", "any": ""}
 

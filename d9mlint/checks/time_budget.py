@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from d9mlint.checks.finding import Finding
+from d9mlint.checks.shared.benchmarks import only_measures_time
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.checks.shared.timing import only_measures_time
 
 _HELP = "Stop after a number of steps or trials. To keep a time limit as a safeguard, raise when it is reached"
 

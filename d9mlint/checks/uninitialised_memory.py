@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from d9mlint.analysis.effects import Mark
 from d9mlint.analysis.names import dotted
 from d9mlint.checks.finding import Finding, Fix, Replace, code
+from d9mlint.checks.shared.benchmarks import outputs_of
 from d9mlint.checks.shared.buffers import first_read
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.checks.shared.timing import outputs_of
 from d9mlint.source.files import Site
 
 _MAY_BE_A_SERIES = "an operand may be a pandas object, whose index `np.where` would drop"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Call, Exposed, Hashed, Mendable, Seed
 from d9mlint.analysis.flow import entropy_in
-from d9mlint.analysis.interpreter import ordering
+from d9mlint.analysis.interpreter import order_effects
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Disorder, Items, Value, kind_of, spread
@@ -14,8 +14,8 @@ from d9mlint.checks.shared.exposure import exposures, fixes_hash_seed, is_builti
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.kernels import mend, settings_of
+from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.relevance import is_incidental
-from d9mlint.checks.shared.wording import called
 
 _BASES = {
     "text": "of strings changes order between runs, as Python salts their hashes",
@@ -72,7 +72,7 @@ def _numbers(exposed: Exposed) -> bool:
             return True
         case ast.For() as loop:
             counters = {dotted(node.target) for node in ast.walk(loop) if isinstance(node, ast.AugAssign)} - {""}
-            return any(ordering.gives_next_number(node, counters) for node in ast.walk(loop))
+            return any(order_effects.gives_next_number(node, counters) for node in ast.walk(loop))
     return False
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from d9mlint.checks.finding import Finding
 from d9mlint.checks.shared.burden import is_assumed
 from d9mlint.checks.shared.facts import Cause, Facts
-from d9mlint.checks.shared.seeding import seed_fixes
-from d9mlint.checks.shared.wording import called, draws_from, seed_call
+from d9mlint.checks.shared.phrases import called, draws_from, seed_call
+from d9mlint.checks.shared.seed_fixes import seed_fixes
 
 
 def check(facts: Facts) -> Iterator[Finding]:

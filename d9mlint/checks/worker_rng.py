@@ -12,11 +12,11 @@ from d9mlint.checks.finding import REPEATS, Finding, Fix, Insert, Replace, code,
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
 from d9mlint.checks.shared.generators import drawn_seed
 from d9mlint.checks.shared.groups import seed_in_group
+from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.roots import roots_of
-from d9mlint.checks.shared.seeding import argument_of, is_taken, set_argument
+from d9mlint.checks.shared.seed_fixes import argument_of, is_taken, set_argument
 from d9mlint.checks.shared.tasks import in_processes, per_batch
 from d9mlint.checks.shared.threads import is_kept_by_pool
-from d9mlint.checks.shared.wording import called
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
 _OWN_STREAM = "Seed each worker from the task's number or the rank, as `d9m.Seeder(seed).reseed(task)` does"

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from d9m._host import SIZES, Case, Job, tf_cases, torch_cases
-from d9mlint.census import reporting, running
-from d9mlint.census.judging import judge
-from d9mlint.census.reporting import Census, Entry
-from d9mlint.commands.parsing import Parser
+from d9mlint.census import report, workers
+from d9mlint.census.report import Census, Entry
+from d9mlint.census.verdicts import judge
+from d9mlint.commands.parser import Parser
 from d9mlint.source.errors import InputError
 
 CASES = {"torch": torch_cases.CASES, "tensorflow": tf_cases.CASES}
@@ -34,26 +34,26 @@ def main(arguments: Sequence[str]) -> int:
             _measure(
                 Job(framework, cases, options.device, options.size, options.runs, options.timeout), census, is_text
             )
-        except running.WorkerError as error:
+        except workers.WorkerError as error:
             census.errors[framework] = str(error)
             print(f"error: cannot measure {framework}: its process {error}", file=sys.stderr)
     if not is_text:
-        reporting.print_json(census)
+        report.print_json(census)
     elif census.entries:
-        reporting.print_summary(census)
+        report.print_summary(census)
     return census.status
 
 
 def _measure(job: Job, census: Census, printing: bool) -> None:
-    with closing(running.run(job)) as measurements:
+    with closing(workers.run(job)) as measurements:
         for measurement in measurements:
             machine, case, results = measurement
             if printing and job.framework not in census.machines:
-                reporting.print_heading(machine, job.runs)
+                report.print_heading(machine, job.runs)
             census.machines[job.framework] = machine
             census.entries.append(Entry(job.framework, case, results, list(judge(measurement))))
             if printing:
-                reporting.print_entry(census.entries[-1])
+                report.print_entry(census.entries[-1])
 
 
 def _parser() -> argparse.ArgumentParser:

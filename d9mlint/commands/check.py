@@ -13,9 +13,9 @@ from d9mlint.checks import RULES
 from d9mlint.checks.finding import Finding
 from d9mlint.commands.baselines import Baselines
 from d9mlint.commands.output import require_format, show
-from d9mlint.commands.piping import Pipe
 from d9mlint.commands.selection import Selection
-from d9mlint.engine.analysing import Analyser
+from d9mlint.commands.stdin import Pipe
+from d9mlint.engine.analyser import Analyser
 from d9mlint.engine.stack import with_deep_stack
 from d9mlint.report.outcome import Outcome, Reported
 from d9mlint.report.terminal import Terminal

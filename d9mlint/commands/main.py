@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from d9mlint import __version__
-from d9mlint.commands.parsing import Parser, names, seed
+from d9mlint.commands.parser import Parser, names, seed
 from d9mlint.report.text import plain
 from d9mlint.source.errors import InputError, did_you_mean
 from d9mlint.source.settings import OUTPUT_FORMATS

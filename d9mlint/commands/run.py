@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from d9m import _host
 from d9mlint.commands import notebook
-from d9mlint.commands.parsing import Parser, names, seed
+from d9mlint.commands.parser import Parser, names, seed
 from d9mlint.source.errors import InputError
 
 _XLA_FLAG = "--xla_gpu_deterministic_ops"

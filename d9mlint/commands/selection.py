@@ -10,7 +10,7 @@ from d9mlint.analysis.names import SEEDING
 from d9mlint.checks import RULES
 from d9mlint.checks.finding import Finding, Fix, settle_safety
 from d9mlint.commands.unused import unused_suppressions
-from d9mlint.engine.analysing import Analyser
+from d9mlint.engine.analyser import Analyser
 from d9mlint.report.baseline import Baseline
 from d9mlint.source.discovery import git
 from d9mlint.source.errors import Complain

@@ -8,17 +8,17 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from d9mlint.commands.parsing import Parser
+from d9mlint.commands.parser import Parser
 from d9mlint.commands.run import notebook_command
 from d9mlint.source.discovery import project_root
 from d9mlint.source.errors import InputError
-from d9mlint.verify import processes, reporting, storing
+from d9mlint.verify import processes, report, trace_files
 from d9mlint.verify.logs import Details
 from d9mlint.verify.progress import Progress
-from d9mlint.verify.resuming import verify_resume
-from d9mlint.verify.running import Job, Run, RunFailed, Runner
+from d9mlint.verify.resume import verify_resume
+from d9mlint.verify.runner import Job, Run, RunFailed, Runner
 from d9mlint.verify.verdicts import Verdict
-from d9mlint.verify.verifying import Verification
+from d9mlint.verify.verification import Verification
 from d9mlint.verify.workspace import Workspace
 
 _EPILOG = """\
@@ -31,7 +31,7 @@ Exit status: 0 if the runs are identical, 1 if they differ, 2 if the command fai
 def main(arguments: list[str]) -> int:
     options = _parse(arguments)
     if options.save is not None:
-        storing.require_writable(options.save)
+        trace_files.require_writable(options.save)
     with processes.interruptible():
         try:
             verdict = _verify(options)
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
             if failure.shown:
                 print(failure.shown, file=sys.stderr)
             raise InputError(str(failure)) from None
-    (reporting.write_json if options.output_format == "json" else reporting.write_text)(verdict, sys.stdout)
+    (report.write_json if options.output_format == "json" else report.write_text)(verdict, sys.stdout)
     return verdict.status
 
 
@@ -47,7 +47,7 @@ def _verify(options: argparse.Namespace) -> Verdict:
     with _scratch() as scratch:
         saved, steps, ignore = None, options.steps, options.ignore
         if options.against is not None:
-            saved = Run(str(options.against), storing.load(options.against, scratch / "saved"), Details())
+            saved = Run(str(options.against), trace_files.load(options.against, scratch / "saved"), Details())
             steps = steps or saved.trace.stopped_at
             ignore = list(dict.fromkeys([*saved.trace.outputs.patterns, *ignore]))
         job = Job(options.command, options.output, ignore, bool(saved and saved.trace.version1), options.notebook)
@@ -60,7 +60,7 @@ def _verify(options: argparse.Namespace) -> Verdict:
                     runner.start_over()  # Or the next test would resume from this one's checkpoints.
             verification = Verification(runner, options.runs or (1 if saved else 2), steps, saved)
             if options.fix:
-                from d9mlint.verify.proving import Proof  # libcst is slow to import.
+                from d9mlint.verify.proof import Proof  # libcst is slow to import.
 
                 verdict = Proof(verification, sys.stderr).verdict()
             else:
@@ -69,7 +69,7 @@ def _verify(options: argparse.Namespace) -> Verdict:
             if verdict.status and options.save.exists() and options.save.stat().st_size:
                 verdict.notes.append(f"`{options.save}` was left as it was. To replace it, use `--runs 1 --save`.")
             else:
-                storing.save(verification.runs[0].trace, options.save)
+                trace_files.save(verification.runs[0].trace, options.save)
         return verdict
 
 

@@ -10,8 +10,8 @@ from d9mlint.analysis.modules import is_test
 from d9mlint.checks import RULES, run_checks
 from d9mlint.engine.records import Encoder
 from d9mlint.engine.sketches import Sketcher, whole
+from d9mlint.engine.stand_ins import WatchedFile, WatchedNames
 from d9mlint.engine.store import digest_of_text
-from d9mlint.engine.watching import WatchedFile, WatchedNames
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project

@@ -12,7 +12,7 @@ from d9mlint.checks.shared import requests
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.requests import Made
 from d9mlint.checks.shared.safety import vet
-from d9mlint.engine.analysing import Analyser
+from d9mlint.engine.analyser import Analyser
 from d9mlint.engine.jobs import syntax_errors
 from d9mlint.engine.stack import with_deep_stack
 from d9mlint.fixes.rounds import fix_project

@@ -8,7 +8,7 @@ from d9mlint.analysis.leads import Leads
 from d9mlint.analysis.modules import Modules, Outline, Span, is_test
 from d9mlint.engine.store import digest_of_text
 from d9mlint.source.files import SourceFile
-from d9mlint.source.searching import matches, unwatched
+from d9mlint.source.search import matches, unwatched
 
 
 def whole(file: SourceFile) -> str:

@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterable, Iterator
 
+from d9mlint.analysis.import_paths import Resolver
 from d9mlint.analysis.modules import statements, targets
 from d9mlint.analysis.names import CONFIGURES
-from d9mlint.analysis.resolving import Resolver
-from d9mlint.checks.shared.loading import with_dependencies
+from d9mlint.checks.shared.loaded_libraries import with_dependencies
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import DEFINITIONS, SourceFile
 from d9mlint.source.project import Project

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from d9mlint.checks.finding import Change, Finding, Fix, Insert, mended_ops, shown, texts_of
 from d9mlint.fixes.idle_imports import without_idle_imports
-from d9mlint.fixes.splicing import Splicers
+from d9mlint.fixes.replacements import Splicers
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile

@@ -11,7 +11,7 @@ from d9mlint.source.splice import Splice, merged
 from d9mlint.tables.index import Tables
 
 if TYPE_CHECKING:
-    from d9mlint.fixes.splicing import Splicers
+    from d9mlint.fixes.replacements import Splicers
 
 
 class Edits(NamedTuple):
@@ -32,7 +32,7 @@ class Editor:
         """Those of the best fix that can be made."""
         finding, project, _ = reported
         for fix in finding.fixes:
-            from d9mlint.fixes.splicing import Splicers  # libcst is slow to import, and a clean run does without.
+            from d9mlint.fixes.replacements import Splicers  # libcst is slow to import, and a clean run does without.
             from d9mlint.fixes.syntax import CannotEdit
 
             if project.root not in self._splicers:

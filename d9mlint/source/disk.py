@@ -15,7 +15,7 @@ from pathlib import Path
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile, display
 from d9mlint.source.notebooks import Notebook
-from d9mlint.source.parsing import MAX_CODE
+from d9mlint.source.parser import MAX_CODE
 
 MAX_NOTEBOOK = 256 * 2**20  # Outputs take most of it.
 MAX_OTHER = 32 * 2**20

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from d9mlint.source.errors import InputError
-from d9mlint.source.parsing import Unparsable, parse
+from d9mlint.source.parser import Unparsable, parse
 from d9mlint.source.splice import Splice, apply, merged
 
 # Unlike str.splitlines, Python's tokenizer does not end a line at a form feed.

@@ -13,8 +13,8 @@ from d9mlint.source.errors import InputError
 from d9mlint.source.files import Line, SourceFile, display, first_line_end, split_lines
 from d9mlint.source.json_text import StoredText, members
 from d9mlint.source.magics import UNREAD_SEEDING, as_python, is_mask
-from d9mlint.source.parsing import MAX_CODE, Unparsable, parse
-from d9mlint.source.searching import SEEDING
+from d9mlint.source.parser import MAX_CODE, Unparsable, parse
+from d9mlint.source.search import SEEDING
 from d9mlint.source.splice import Splice, merged
 
 # Each cell follows a line of ours, so that the end of one cell and the start of the next are different offsets.

@@ -10,7 +10,7 @@ from typing import Any
 
 from d9mlint.source.disk import read_bytes
 from d9mlint.source.errors import InputError
-from d9mlint.source.parsing import Unparsable, parse
+from d9mlint.source.parser import Unparsable, parse
 from d9mlint.source.toml import read_toml
 
 Version = tuple[int, ...]

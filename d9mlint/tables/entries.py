@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from fnmatch import fnmatchcase
 
-from d9mlint.tables.loading import expand_all
+from d9mlint.tables.reader import expand_all
 from d9mlint.tables.schema import Library, Row
 
 _NONE = ast.Constant(None)

@@ -12,7 +12,7 @@ from d9mlint.source.requirements import Version, parse_version
 from d9mlint.source.settings import place_of_settings
 from d9mlint.tables.entries import Entries, inherited, placed
 from d9mlint.tables.equivalents import original_path
-from d9mlint.tables.loading import builtin, derived, expand, load
+from d9mlint.tables.reader import builtin, derived, expand, load
 from d9mlint.tables.schema import Library, Row, Stream
 from d9mlint.tables.vintage import Vintage
 

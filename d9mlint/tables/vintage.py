@@ -4,7 +4,7 @@ import re
 
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import Project
-from d9mlint.source.searching import matches
+from d9mlint.source.search import matches
 
 _REMOVED = (
     "Session|InteractiveSession|ConfigProto|placeholder|placeholder_with_default|contrib|layers|app|flags|logging|gfile"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from d9mlint.checks import RULES
 from d9mlint.checks.finding import Finding
-from d9mlint.engine.analysing import Analyser
+from d9mlint.engine.analyser import Analyser
 from d9mlint.engine.stack import with_deep_stack
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import display, first_row

@@ -10,7 +10,7 @@ from d9mlint.source.errors import InputError
 from d9mlint.source.files import display
 from d9mlint.verify import contents, version1
 from d9mlint.verify.logs import Details
-from d9mlint.verify.masking import Evidence
+from d9mlint.verify.masks import Evidence
 from d9mlint.verify.outputs import Output, shown_lines
 from d9mlint.verify.traces import Trace, Version1
 from d9mlint.verify.workspace import Workspace, stamps

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from d9mlint.verify.masking import MASK, Evidence, Masked, Masks
+from d9mlint.verify.masks import MASK, Evidence, Masked, Masks
 
 KINDS = ("stdout", "file", "stderr")  # In the order in which a difference is best shown.
 

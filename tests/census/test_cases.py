@@ -7,8 +7,8 @@ import pytest
 from d9m._census.worker import Result
 from d9m._core.cases import Outcome
 from d9mlint.census.claims import claims, op_rows, outgrown, rows_for
-from d9mlint.census.judging import judge
-from d9mlint.census.running import Machine, Measurement
+from d9mlint.census.verdicts import judge
+from d9mlint.census.workers import Machine, Measurement
 from d9mlint.commands.census import CASES
 
 ALL = [case for cases in CASES.values() for case in cases]

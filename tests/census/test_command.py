@@ -9,7 +9,7 @@ from harness import ROOT, d9mlint
 from d9m._census import torch_cases
 from d9m._census.worker import Job
 from d9m._core.cases import Case, Name, floats
-from d9mlint.census import running
+from d9mlint.census import workers
 from d9mlint.commands import census
 
 library = Name("torch")
@@ -26,7 +26,7 @@ TRIALS = {
 @pytest.fixture(scope="module")
 def measured():
     job = Job("torch", list(TRIALS.values()), "cpu", "tiny", runs=2)
-    return dict(zip(TRIALS, running.run(job), strict=True))
+    return dict(zip(TRIALS, workers.run(job), strict=True))
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def report(measured, monkeypatch):
     """Run the command on some of the trials, without measuring them again."""
 
     def report(names, *arguments):
-        monkeypatch.setattr(running, "run", lambda job: (measured[name] for name in names.split()))
+        monkeypatch.setattr(workers, "run", lambda job: (measured[name] for name in names.split()))
         return d9mlint(ROOT, "census", "--framework", "torch", *arguments)
 
     return report

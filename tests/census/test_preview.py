@@ -10,7 +10,7 @@ from d9m._census import tf_cases, torch_cases
 from d9m._census.worker import measure
 from d9m._core.cases import Outcome
 from d9mlint.census.claims import claims
-from d9mlint.census.running import Machine
+from d9mlint.census.workers import Machine
 
 LIBRARIES = "torch torchvision transformers torch_geometric tensorflow keras"
 

@@ -5,7 +5,7 @@ import functools
 import pytest
 from harness import assert_findings, cases, d9mlint, fix, output, write
 
-from d9mlint.tables import index, loading
+from d9mlint.tables import index, reader
 
 PROGRAMS = """
 --- a seed by position is a seed
@@ -175,8 +175,8 @@ def test_a_draw_that_is_not_certain_says_so(tmp_path):
 
 
 def test_only_the_rows_of_imported_libraries_are_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "builtin", functools.cache(loading.builtin.__wrapped__))
-    monkeypatch.setattr(index, "builtin", loading.builtin)
+    monkeypatch.setattr(reader, "builtin", functools.cache(reader.builtin.__wrapped__))
+    monkeypatch.setattr(index, "builtin", reader.builtin)
     write(tmp_path, "import numpy as np\nprint(np.random.rand())\n")
     assert d9mlint(tmp_path, "--no-cache").status == 1
-    assert {library.library for library in loading.builtin() if "rows" in vars(library)} == {"numpy", "python"}
+    assert {library.library for library in reader.builtin() if "rows" in vars(library)} == {"numpy", "python"}

@@ -1,17 +1,17 @@
 import pytest
 
-from d9mlint.engine import analysing
+from d9mlint.engine import analyser
 
 
 @pytest.fixture
 def analysed(monkeypatch):
     """The names of the files in each part that is analysed anew, in this process, with the cache on."""
-    parts, analyse_part = [], analysing.analyse_part
+    parts, analyse_part = [], analyser.analyse_part
 
     def counting(part):
         if not part.settings.no_cache:
             parts.append(sorted(path.name for path in part.files))
         return analyse_part(part)
 
-    monkeypatch.setattr(analysing, "analyse_part", counting)
+    monkeypatch.setattr(analyser, "analyse_part", counting)
     return parts

@@ -18,7 +18,7 @@ from d9mlint.engine import workers
 from d9mlint.engine.workers import Job
 from d9mlint.source.files import SourceFile
 from d9mlint.source.project import open_projects
-from d9mlint.source.searching import matches
+from d9mlint.source.search import matches
 
 DRAW = "import random\nprint(random.random())  # finding: unseeded-rng\n"
 THREE = f"# file: pyproject.toml\n# file: a/one.py\n{DRAW}# file: b/two.py\n{DRAW}# file: c/three.py\n{DRAW}"

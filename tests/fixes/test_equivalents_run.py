@@ -10,7 +10,7 @@ from harness import cases, findings, fix, output, write
 import d9m
 from d9m._adapters.tf.patches import FLOOR as OLDEST_TENSORFLOW
 from d9m._adapters.torch.patches import FLOOR as OLDEST_TORCH
-from d9mlint.tables.loading import builtin
+from d9mlint.tables.reader import builtin
 
 ROWS = [row for library in builtin() for row in library.rows if row.equivalent]
 TABLE = next(library for library in builtin() if library.library == "d9m")

@@ -10,11 +10,11 @@ from importlib import metadata, util
 import pytest
 from packaging.version import Version
 
-from d9mlint.tables import loading
+from d9mlint.tables import reader
 from tools.derive import coverage, manual
 from tools.derive.conditions import condition
 from tools.derive.notes import USE
-from tools.derive.observing import observe, open_tables
+from tools.derive.observer import observe, open_tables
 from tools.derive.subjects import SUBJECTS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -73,12 +73,12 @@ def derived_for_installed(module):
     if util.find_spec(module) is None:
         pytest.skip(f"{module} is not installed")
     library = TABLES.library_of(module)
-    wanted = re.search(r"# \S+ (\S+):", (loading.DERIVED / f"{module}.toml").read_text())[1]
+    wanted = re.search(r"# \S+ (\S+):", (reader.DERIVED / f"{module}.toml").read_text())[1]
     for name in (*library.distributions, library.library, f"{library.library}-cpu"):
         for found in metadata.distributions(name=name):
             if Version(found.version.partition("+")[0]) < Version(wanted):
                 pytest.skip(f"{module} is older than {wanted}")
-    return loading.derived(library)
+    return reader.derived(library)
 
 
 def resolve(name):
@@ -93,12 +93,12 @@ def resolve(name):
     return None
 
 
-@pytest.mark.parametrize("module", sorted(path.stem for path in loading.DERIVED.glob("*.toml")))
+@pytest.mark.parametrize("module", sorted(path.stem for path in reader.DERIVED.glob("*.toml")))
 def test_each_seed_is_where_the_table_says(module, monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     table = derived_for_installed(module)
     names = {name for row in table.rows if row.seed for name in row.names}
-    names |= set(loading.expand_all(name for names in table.positions.values() for name in names))
+    names |= set(reader.expand_all(name for names in table.positions.values() for name in names))
     wrong = []
     for name in sorted(names):
         if (target := resolve(name)) is None:
@@ -126,7 +126,7 @@ def test_a_fresh_run_agrees_with_the_rows(module):
 
 
 def test_each_row_is_found_by_its_names():
-    for library in loading.builtin():
+    for library in reader.builtin():
         for name in (name for row in library.rows for name in row.names):
             top = name.partition(".")[0]
             is_standard = library.library == "python" and top in sys.stdlib_module_names

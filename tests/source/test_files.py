@@ -10,7 +10,7 @@ from harness import d9mlint, findings, write
 from notebooks import notebook
 
 from d9mlint.source import disk
-from d9mlint.source.parsing import MAX_CODE, MAX_DEPTH
+from d9mlint.source.parser import MAX_CODE, MAX_DEPTH
 
 FLAKY = "import random\nprint(random.random())\n"
 FIXED = FLAKY.replace("print", "SEED = 42\nrandom.seed(SEED)\nprint")

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from d9mlint.verify.contents import lines_of
-from d9mlint.verify.masking import Evidence, Masks
+from d9mlint.verify.masks import Evidence, Masks
 from d9mlint.verify.outputs import shown_lines
 
 BEGAN = 1_709_287_200  # 2024-03-01 10:00:00 UTC.

@@ -3,7 +3,7 @@
 import pytest
 
 from d9mlint.source.errors import InputError
-from d9mlint.verify import kernels, storing
+from d9mlint.verify import kernels, trace_files
 from d9mlint.verify.logs import Details
 from d9mlint.verify.traces import Version1
 
@@ -19,7 +19,7 @@ VERSION_1 = """\
 
 def load(folder, text):
     (folder / "trace").write_text(text)
-    return storing.load(folder / "trace", folder / "loaded")
+    return trace_files.load(folder / "trace", folder / "loaded")
 
 
 def test_a_trace_of_version_1_opens_whole(tmp_path):

@@ -7,13 +7,13 @@ from dataclasses import asdict
 from importlib import metadata, util
 from pathlib import Path
 
-from d9mlint.tables import loading
+from d9mlint.tables import reader
 from tools.derive import coverage, manual
 from tools.derive.notes import Note
-from tools.derive.observing import observe, open_tables
+from tools.derive.observer import observe, open_tables
 from tools.derive.rows import Deriver
 from tools.derive.subjects import SUBJECTS
-from tools.derive.writing import as_toml
+from tools.derive.toml_output import as_toml
 
 
 def main() -> None:
@@ -49,9 +49,9 @@ def _derive(module: str, notes: list[Note], lists_missing: bool) -> None:
     by_hand = open_tables(with_derived=False)
     library = by_hand.library_of(module)
     assert library is not None
-    table, path = Deriver(SUBJECTS[module], notes, by_hand).table(), loading.DERIVED / f"{module}.toml"
+    table, path = Deriver(SUBJECTS[module], notes, by_hand).table(), reader.DERIVED / f"{module}.toml"
     path.write_text(as_toml(library, table, ""), "utf-8")
-    loading.derived.cache_clear()
+    reader.derived.cache_clear()
     tables = open_tables(with_derived=True)
     counts = coverage.counts(notes, tables)
     version = metadata.version(metadata.packages_distributions()[module][0]).partition("+")[0]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from d9mlint.tables import loading
+from d9mlint.tables import reader
 
 _DOCS = Path(__file__).parents[2] / "docs"
 _SUMMARY = re.compile(r"# \S+ (\S+): (\d+) run, (\d+) read, (\d+) signature, (\d+) missing")
@@ -14,8 +14,8 @@ _LIST = re.compile(r"(?<=<!-- tools\.derive\.manual -->\n).*?(?=<!-- end -->)", 
 
 def libraries() -> str:
     derived, others, totals = [], [], [0, 0, 0, 0]
-    for library in loading.builtin():
-        path = loading.DERIVED / f"{library.modules[0]}.toml"
+    for library in reader.builtin():
+        path = reader.DERIVED / f"{library.modules[0]}.toml"
         if found := path.is_file() and _SUMMARY.search(path.read_text("utf-8")):
             counts = list(map(int, found.groups()[1:]))
             totals = [total + count for total, count in zip(totals, counts, strict=True)]
@@ -35,7 +35,7 @@ def ops() -> str:
     modules: dict[str, set[str]] = defaultdict(set)
     replaced: dict[str, set[str]] = defaultdict(set)
     left: dict[str, set[str]] = defaultdict(set)
-    for library in loading.builtin():
+    for library in reader.builtin():
         for row in library.rows:
             for name in filter(None, map(row.equivalent_of, row.names)):
                 module, _, last = name.rpartition(".")

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tools.derive.listing import SEED
+from tools.derive.callables import SEED
 from tools.derive.subjects import Subject
 
 Recipe = dict[

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tools.derive import samples
+from tools.derive.callables import USES, Public, belongs, is_layer, parameters_of
 from tools.derive.digests import digest
-from tools.derive.listing import USES, Public, belongs, is_layer, parameters_of
 from tools.derive.notes import MAKE, OWNER, USE, Draw, Note
 from tools.derive.samples import Recipe
 from tools.derive.sandbox import Interrupted, time_limit

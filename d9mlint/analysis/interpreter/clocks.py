@@ -5,7 +5,7 @@ import math
 from functools import partial
 
 from d9mlint.analysis.effects import Arm, Draw, Effects, Forward, Mark, flatten
-from d9mlint.analysis.interpreter import expressions, ordering, variables
+from d9mlint.analysis.interpreter import expressions, order_effects, variables
 from d9mlint.analysis.interpreter.machine import Machine, Step
 from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import dotted
@@ -55,7 +55,7 @@ def note_while(vm: Machine, node: ast.While, step: Step) -> None:
         step.deadline = vm.site(node.test)
 
 
-def does_work(vm: Machine, loop: ordering.Loops, effects: Effects) -> bool:
+def does_work(vm: Machine, loop: order_effects.Loops, effects: Effects) -> bool:
     """Whether the passes build on each other, as against waiting for something or counting."""
     found = flatten(effects)
     if any(type(effect) is Mark and effect.name == "gradient" for effect in found):
@@ -72,7 +72,7 @@ def _builds_up(vm: Machine, statement: ast.stmt) -> bool:
     match statement:
         case ast.AugAssign(ast.Name(name)):
             pass
-        case ast.Assign([ast.Name(name)]) if ordering.updates_itself(statement):
+        case ast.Assign([ast.Name(name)]) if order_effects.updates_itself(statement):
             pass
         case ast.If(ast.Compare(left, [ast.Lt() | ast.Gt() | ast.LtE() | ast.GtE()], [right]), body):
             # A search keeps the best so far.
@@ -81,7 +81,7 @@ def _builds_up(vm: Machine, statement: ast.stmt) -> bool:
         case _:
             return False
     total = variables.load(vm, name)
-    return kind_of(total) in ordering.ROUNDED and not clock_in(total)
+    return kind_of(total) in order_effects.ROUNDED and not clock_in(total)
 
 
 def _names(target: ast.expr) -> list[ast.Name]:

@@ -12,12 +12,12 @@ from d9mlint.analysis.interpreter import (
     attributes,
     calls,
     clocks,
-    deciding,
+    decisions,
     definitions,
     mappings,
     operators,
     ops,
-    ordering,
+    order_effects,
     sequences,
     variables,
 )
@@ -163,7 +163,7 @@ def _unary(vm: Machine, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         if type(value) is Const:
             return value.derive(not value.value)
-        truth = deciding.truth(vm, value, node.operand)
+        truth = decisions.truth(vm, value, node.operand)
         return Data("bool", None, clock_in(value)) if truth is None else Const(not truth)
     if type(value) is Const and isinstance(node.op, ast.USub) and isinstance(value.value, int | float):
         return Const(-value.value, vm.site(node)) if type(node.operand) is ast.Constant else value.derive(-value.value)
@@ -198,32 +198,32 @@ def _boolean(vm: Machine, node: ast.BoolOp, start: int = 0) -> Value:
     is_or = isinstance(node.op, ast.Or)
     rest = partial(_boolean, vm, node, start + 1)
     vm.tested = None
-    truth = deciding.truth(vm, value, operand)
+    truth = decisions.truth(vm, value, operand)
     if truth is is_or:
         return value
     if truth is not None:
-        return deciding.behind(vm, rest, gate=deciding.take_gate(vm))
-    other = deciding.behind(vm, rest, fallback=deciding.doubt(vm, value, operand).fallback)
+        return decisions.behind(vm, rest, gate=decisions.take_gate(vm))
+    other = decisions.behind(vm, rest, fallback=decisions.doubt(vm, value, operand).fallback)
     if not is_or and type(other) is Const and not other.soft and not other.value:
         return other
-    return join((deciding.without_none(value) if is_or else value, other, *([BOOL] if type(value) is Const else [])))
+    return join((decisions.without_none(value) if is_or else value, other, *([BOOL] if type(value) is Const else [])))
 
 
 def _conditional(vm: Machine, node: ast.IfExp) -> Value:
     value = evaluate(vm, node.test)
     vm.tested = None
-    truth = deciding.truth(vm, value, node.test)
+    truth = decisions.truth(vm, value, node.test)
     if truth is not None:
         chosen = node.body if truth else node.orelse
-        return deciding.behind(vm, partial(evaluate, vm, chosen), gate=deciding.take_gate(vm))
-    doubt = deciding.doubt(vm, value, node.test)
+        return decisions.behind(vm, partial(evaluate, vm, chosen), gate=decisions.take_gate(vm))
+    doubt = decisions.doubt(vm, value, node.test)
 
     def arm(outcome: bool) -> Value:
-        deciding.narrow(vm, node.test, outcome)
+        decisions.narrow(vm, node.test, outcome)
         return evaluate(vm, node.body if outcome else node.orelse)
 
     arms = [partial(arm, True), partial(arm, False)]
-    return deciding.behind(
+    return decisions.behind(
         vm, partial(vm.either, arms, lenient=doubt.lenient, test=doubt.text), fallback=doubt.fallback
     )
 
@@ -265,13 +265,13 @@ def _comprehension(vm: Machine, node: Comprehension) -> Value:
     try:
         if type(node) is ast.DictComp and len(node.generators) == 1 and (steps := mappings.steps_of(vm, source)):
             return _of_settings(vm, node, steps, made)
-        with vm.repeatedly() as loop, ordering.stepping(vm) as step:
+        with vm.repeatedly() as loop, order_effects.stepping(vm) as step:
             disorder = _fill(vm, node, made, node.generators, source) or step.disorder
     finally:
         vm.frame.scope = outer
     if disorder and made.kind != "set":
         made.slots[ORDER] = disorder
-    if disorder and ordering.draws(loop.body, disorder):
+    if disorder and order_effects.draws(loop.body, disorder):
         vm.expose(disorder, made.site)
     return made
 
@@ -299,7 +299,7 @@ def _fill(
     variables.assign(vm, clauses[0].target, INT if is_nested and item is sequences.COUNTER else item)
     for test in clauses[0].ifs:
         evaluate(vm, test)
-        deciding.narrow(vm, test, True)
+        decisions.narrow(vm, test, True)
     if len(clauses) > 1:
         inner = _fill(vm, node, made, clauses[1:], evaluate(vm, clauses[1].iter))
         return disorder or inner

@@ -7,7 +7,7 @@ import sys
 from d9mlint.analysis.conditions import CONFIGURED, Bound, Verdict, constructor_arguments
 from d9mlint.analysis.doubts import Reason
 from d9mlint.analysis.effects import Draw, Mark, Misuse, Op, Scoped
-from d9mlint.analysis.interpreter import calls, emitting, outputs, results, unseen, usage
+from d9mlint.analysis.interpreter import calls, outputs, results, row_effects, unseen, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.models.registry import MODELS, Invocation
@@ -63,7 +63,7 @@ def call(vm: Machine, name: str, arguments: Arguments, site: Site, receiver: Val
     for bound, verdict in judged:
         if verdict is not Verdict.NEVER and not (bound.row.at == "use" and is_new):
             subject = result if is_new and (bound.row.generator or bound.row.stream) else receiver
-            handled += emitting.apply(vm, bound, verdict, name, subject, site)
+            handled += row_effects.apply(vm, bound, verdict, name, subject, site)
     if type(result) is Data:
         is_entropy = any(bound.row.entropy for bound in active) and not vm.now.fallback
         draw = next((effect for effect in vm.out[start:] if type(effect) is Draw), None)
@@ -122,7 +122,7 @@ def call_object(vm: Machine, thing: Thing, arguments: Arguments, site: Site) -> 
         return call(vm, name, arguments, site, thing)
     for row in rows:
         bound = Bound(row, arguments, thing)
-        emitting.apply(vm, bound, bound.verdict(), thing.type, thing, site)
+        row_effects.apply(vm, bound, bound.verdict(), thing.type, thing, site)
     if scope_of(thing) and thing.arguments.positional:  # As in `tf.function(step, jit_compile=True)`.
         with vm.inside(Scoped([], scope_of(thing))):
             return calls.call(vm, thing.arguments.first, arguments, site)
@@ -155,7 +155,7 @@ def assign(vm: Machine, name: str, value: Value, site: Site) -> None:
     """An assignment to a library's attribute, or to an environment variable."""
     for row in vm.tables.rows(f"{name}="):
         bound = Bound(row, Arguments([], {"value": value}), None)
-        emitting.apply(vm, bound, bound.verdict(), name, None, site)
+        row_effects.apply(vm, bound, bound.verdict(), name, None, site)
     if not any(isinstance(option, Function | Ref) for option in spread(value)):
         _misuse(vm, name, "assigned", site)
 

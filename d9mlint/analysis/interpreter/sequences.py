@@ -2,7 +2,7 @@
 
 import ast
 
-from d9mlint.analysis.interpreter import attributes, calls, library, mappings, ordering, usage
+from d9mlint.analysis.interpreter import attributes, calls, library, mappings, order_effects, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import options
 from d9mlint.analysis.values import (
@@ -48,7 +48,7 @@ def iterate(vm: Machine, value: Value, site: Site) -> tuple[Value, Disorder | No
         if value.deferred:
             vm.emit(value.deferred)
         item = value.item
-        disorder = ordering.of_set(value, item, site) if value.kind == "set" else value.order
+        disorder = order_effects.of_set(value, item, site) if value.kind == "set" else value.order
         return (item if spread(item) else UNKNOWN), disorder
     if type(value) is Union:
         results = [iterate(vm, option, site) for option in value.options if not (is_none(option) or _is_empty(option))]
@@ -107,7 +107,7 @@ def set_item(vm: Machine, container: Value, key: Value, value: Value, site: Site
         if type(option) is Items and option.kind == "dict":
             put(vm, option, key, value)
             if vm.now.walks and site.statement.text.count(site.text) == 1:  # `d[k] = f(d[k])` adds no key.
-                ordering.inherit(vm, option)
+                order_effects.inherit(vm, option)
         elif type(option) is Items:
             vm.heap.add(option, ITEM, value)
         elif type(option) is Ref and option.name == _ENVIRON and (name := text_of(key)):
@@ -123,7 +123,7 @@ def append(vm: Machine, container: Items, item: Value, disorder: Disorder | None
     if container.kind != "set":
         if disorder:
             vm.heap.store(container, ORDER, disorder)
-        ordering.inherit(vm, container)
+        order_effects.inherit(vm, container)
 
 
 def put(vm: Machine, mapping: Items, key: Value, value: Value) -> None:
@@ -188,7 +188,7 @@ def adopt(vm: Machine, mapping: Items, key: Value, default: Value) -> None:
     if type(default) is Items:
         default.born = mapping.born
     put(vm, mapping, key, default)
-    ordering.inherit(vm, mapping)
+    order_effects.inherit(vm, mapping)
 
 
 def _index(vm: Machine, items: Items, key: Value, site: Site) -> Value:

@@ -12,14 +12,14 @@ from d9mlint.analysis.interpreter import (
     calls,
     clocks,
     contexts,
-    deciding,
+    decisions,
     definitions,
     expressions,
     imports,
     library,
     mappings,
     operators,
-    ordering,
+    order_effects,
     sequences,
     variables,
 )
@@ -112,21 +112,21 @@ def _if(vm: Machine, node: ast.If) -> Outcome:
             workers.in_child(vm, value.option.site, partial(run_block, vm, child))
             return run_block(vm, parent)
     clocks.note_if(vm, node, value)
-    truth = deciding.truth(vm, value, node.test)
+    truth = decisions.truth(vm, value, node.test)
     if truth is not None:
         taken, skipped = (node.body, node.orelse) if truth else (node.orelse, node.body)
-        gate = deciding.take_gate(vm, *_texts(vm, node, taken, skipped)) if vm.tested else None
-        return deciding.behind(vm, partial(run_block, vm, taken), gate=gate)
+        gate = decisions.take_gate(vm, *_texts(vm, node, taken, skipped)) if vm.tested else None
+        return decisions.behind(vm, partial(run_block, vm, taken), gate=gate)
     if dotted(node.test).endswith("TYPE_CHECKING"):
         return run_block(vm, node.orelse)
-    doubt = deciding.doubt(vm, value, node.test)
+    doubt = decisions.doubt(vm, value, node.test)
 
     def path(outcome: bool) -> Outcome:
-        deciding.narrow(vm, node.test, outcome)
+        decisions.narrow(vm, node.test, outcome)
         return run_block(vm, node.body if outcome else node.orelse)
 
     paths = [(Arm([], doubt.text), partial(path, True)), (Arm([], f"not {doubt.text}"), partial(path, False))]
-    return deciding.behind(vm, partial(_fork, vm, paths, doubt.lenient), fallback=doubt.fallback)
+    return decisions.behind(vm, partial(_fork, vm, paths, doubt.lenient), fallback=doubt.fallback)
 
 
 def _texts(vm: Machine, node: ast.If, taken: list[ast.stmt], skipped: list[ast.stmt]) -> list[str]:
@@ -161,7 +161,7 @@ def _for(vm: Machine, node: ast.For | ast.AsyncFor) -> Outcome:
         if disorder and disorder.name.endswith("walk") and isinstance(node.body[-1], ast.Break | ast.Return):
             disorder = disorder if "topdown" in disorder.site.text else None  # The top folder always comes first.
         variables.assign(vm, node.target, item)
-        with ordering.stepping(vm, disorder, item) as step:
+        with order_effects.stepping(vm, disorder, item) as step:
             _repeat(vm, node.body, [dotted(part) for part in getattr(node.target, "elts", [node.target])])
     return _after_loop(vm, node, step, loop.body)
 
@@ -182,14 +182,14 @@ def _for_each_setting(vm: Machine, node: ast.For | ast.AsyncFor, steps: list[tup
 
 
 def _while(vm: Machine, node: ast.While) -> Outcome:
-    with vm.repeatedly() as loop, ordering.stepping(vm) as step:
+    with vm.repeatedly() as loop, order_effects.stepping(vm) as step:
         _repeat(vm, [ast.copy_location(ast.Expr(node.test), node.test), *node.body])
         clocks.note_while(vm, node, step)
     return _after_loop(vm, node, step, loop.body)
 
 
 def _after_loop(vm: Machine, node: ast.For | ast.AsyncFor | ast.While, step: Step, effects: Effects) -> Outcome:
-    if step.disorder and ordering.loop_depends_on_order(vm, node, step.disorder, effects):
+    if step.disorder and order_effects.loop_depends_on_order(vm, node, step.disorder, effects):
         vm.expose(step.disorder, vm.site(node))
     if step.deadline and clocks.does_work(vm, node, effects):
         vm.emit(Mark("time-budget", step.deadline))
@@ -294,7 +294,7 @@ def _augmented_assign(vm: Machine, node: ast.AugAssign) -> None:
     if type(new) is Const and (vm.now.looping or type(node.target) is not ast.Name):
         new = Data(kind_of(new))
     if vm.now.walks and type(node.target) is ast.Attribute:
-        ordering.accumulate(vm, expressions.evaluate(vm, node.target.value), new, vm.site(node))
+        order_effects.accumulate(vm, expressions.evaluate(vm, node.target.value), new, vm.site(node))
     variables.assign(vm, node.target, new)
 
 
@@ -308,7 +308,7 @@ def _expression(vm: Machine, node: ast.Expr) -> Outcome | None:
 def _assert(vm: Machine, node: ast.Assert) -> None:
     with vm.inside(Scoped([], "assert")):
         expressions.evaluate(vm, node.test)
-    deciding.narrow(vm, node.test, True)
+    decisions.narrow(vm, node.test, True)
 
 
 def _return(vm: Machine, node: ast.Return) -> Outcome:

@@ -6,7 +6,7 @@ from functools import partial
 
 from d9mlint.analysis.conditions import Bound, constructor_arguments
 from d9mlint.analysis.effects import Forward, Scoped
-from d9mlint.analysis.interpreter import budget, calls, emitting, library, sequences
+from d9mlint.analysis.interpreter import budget, calls, library, row_effects, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import workers
 from d9mlint.analysis.models.registry import ON_USE, Invocation
@@ -114,7 +114,7 @@ def _use_thing(vm: Machine, thing: Thing, site: Site) -> None:
     for row in sorted(thing.rows, key=lambda row: row.does in ON_USE):
         bound = Bound(row, arguments, thing.receiver)
         if row.at == "use":
-            handled += emitting.apply(vm, bound, bound.verdict(), thing.name, thing, thing.site)
+            handled += row_effects.apply(vm, bound, bound.verdict(), thing.name, thing, thing.site)
         if row.does in ON_USE:
             where = site if row.does == "pipeline" else thing.site  # A fix reseeds a pipeline where it is called.
             ON_USE[row.does](Invocation(vm, thing.name, arguments, where, thing, bound))

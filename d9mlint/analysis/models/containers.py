@@ -1,7 +1,7 @@
 """Methods of lists, sets and dicts."""
 
 from d9mlint.analysis.effects import Mark
-from d9mlint.analysis.interpreter import library, mappings, ordering, sequences
+from d9mlint.analysis.interpreter import library, mappings, order_effects, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import iterables
 from d9mlint.analysis.settings import loaders
@@ -50,7 +50,7 @@ def _of_list(vm: Machine, items: Items, name: str, arguments: Arguments, site: S
         vm.heap.add(items, ITEM, items.item)
     elif name in ("get", "get_nowait"):
         vm.emit(Mark("reads-queue", site))
-        ordering.take(vm, items, site)
+        order_effects.take(vm, items, site)
         return items.item
     elif name in ("pop", "popleft", "index"):
         vm.expose(items.order, site)

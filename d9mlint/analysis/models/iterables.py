@@ -2,7 +2,7 @@
 
 import ast
 
-from d9mlint.analysis.interpreter import calls, mappings, ordering, sequences
+from d9mlint.analysis.interpreter import calls, mappings, order_effects, sequences
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models import columns
 from d9mlint.analysis.models.registry import Invocation, model
@@ -170,9 +170,11 @@ def _sum(call: Invocation) -> Value:
     kind = kind_of(item)
     if call.name != "builtins.sum":  # These round once, so the order of the terms does not matter.
         return Data("float", None, clock_in(item))
-    if ordering.is_rounded(item, disorder):
+    if order_effects.is_rounded(item, disorder):
         call.vm.expose(disorder, call.site)
-    return Data("int" if kind == "bool" else kind if kind in ("int", *ordering.ROUNDED) else "", None, clock_in(item))
+    return Data(
+        "int" if kind == "bool" else kind if kind in ("int", *order_effects.ROUNDED) else "", None, clock_in(item)
+    )
 
 
 @model("builtins.any", "builtins.all")
@@ -200,7 +202,7 @@ def _enumerate(call: Invocation) -> Value:
     item, disorder = _source(call)
     if disorder:
         match call.site.parent:
-            case ast.For(ast.Tuple([ast.Name(counter), _])) as loop if ordering.only_reports(loop, counter):
+            case ast.For(ast.Tuple([ast.Name(counter), _])) as loop if order_effects.only_reports(loop, counter):
                 pass
             case _:
                 call.vm.expose(disorder, call.site)
@@ -245,7 +247,7 @@ def _map(call: Invocation) -> Value:
         with call.vm.repeatedly() as loop:
             given = Arguments([value for value, _ in sources], open=not sources)
             result = calls.call(call.vm, call.arguments.first, given, call.site)
-        if disorder and ordering.draws(loop.body, disorder):
+        if disorder and order_effects.draws(loop.body, disorder):
             call.vm.expose(disorder, call.site)
     return Items("iterator", result if call.name.endswith("map") else item, disorder)
 

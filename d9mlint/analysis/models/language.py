@@ -1,7 +1,7 @@
 """Built-in functions and standard helpers that are part of how Python programs are put together."""
 
 from d9mlint.analysis.effects import Hashed
-from d9mlint.analysis.interpreter import attributes, calls, library, mappings, ordering, sequences, unseen, usage
+from d9mlint.analysis.interpreter import attributes, calls, library, mappings, order_effects, sequences, unseen, usage
 from d9mlint.analysis.models import lookups, registries
 from d9mlint.analysis.models.registry import Invocation, model
 from d9mlint.analysis.values import (
@@ -71,7 +71,7 @@ def _len(call: Invocation) -> Value:
 @model("builtins.hash")
 def _hash(call: Invocation) -> Value:
     value, function = call.arguments.first, call.vm.frame.function
-    if ordering.hash_basis(value) in ("text", "enum") and not (function and function.name == "__hash__"):
+    if order_effects.hash_basis(value) in ("text", "enum") and not (function and function.name == "__hash__"):
         call.vm.emit(Hashed(call.site, kind_of(value) == "str"))
         return Data("int", None, Entropy(call.site, hashed=True))
     return Data("int", None, taint_of(value))

@@ -8,7 +8,7 @@ from functools import partial
 
 from d9mlint.analysis.conditions import Bound
 from d9mlint.analysis.effects import Join, Mark, Scoped, Spawn
-from d9mlint.analysis.interpreter import attributes, calls, ordering, sequences, usage
+from d9mlint.analysis.interpreter import attributes, calls, order_effects, sequences, usage
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.models.registry import ON_USE, Invocation, model
 from d9mlint.analysis.names import SEED
@@ -52,7 +52,10 @@ def _in_worker(vm: Machine, spawn: Spawn) -> Iterator[None]:
     racing = spawn.kind == "thread" and (spawn.many or now.looping > 0)
     now.thread, now.step = spawn if spawn.kind == "thread" else now.thread, None
     try:
-        with vm.inside(spawn), ordering.walking(vm, Disorder("completion", spawn.site) if racing else None, UNKNOWN):
+        with (
+            vm.inside(spawn),
+            order_effects.walking(vm, Disorder("completion", spawn.site) if racing else None, UNKNOWN),
+        ):
             vm.out += [Mark("races", spawn.site)] if racing else []  # It keeps a worker that only appends in the trace.
             yield
     finally:
@@ -249,7 +252,7 @@ def _pool_submit(call: Invocation) -> Value:
     future = Thing("concurrent.futures.Future", call.site)
     future.slots["<result>"] = result = _in_pool(call, given.first, arguments, many=False)
     if not is_none(callback := call.get("callback")) and call.vm.now.looping:
-        with ordering.walking(call.vm, Disorder("completion", call.site, call.name), result):
+        with order_effects.walking(call.vm, Disorder("completion", call.site, call.name), result):
             calls.call(call.vm, callback, Arguments([result]), call.site)
     return future
 

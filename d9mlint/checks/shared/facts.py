@@ -15,12 +15,12 @@ from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
 from d9mlint.analysis.values import Const, taint_of
 from d9mlint.checks.finding import Finding, Fix
+from d9mlint.checks.shared.benchmarks import is_probe, only_measures_time, outputs_of
 from d9mlint.checks.shared.burden import assumed_draws
+from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.relevance import is_in_retry, is_incidental
 from d9mlint.checks.shared.throwaway import is_throwaway
-from d9mlint.checks.shared.timing import is_probe, only_measures_time, outputs_of
 from d9mlint.checks.shared.weights import is_overwritten, tries_out_a_model
-from d9mlint.checks.shared.wording import called
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.tables.schema import Stream
 

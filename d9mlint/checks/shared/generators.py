@@ -13,7 +13,7 @@ from d9mlint.checks.finding import REPEATS, Edit, Fix, Insert, Replace, SetArgum
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.roots import Root, free_number, keyed, roots_of
-from d9mlint.checks.shared.seeding import is_taken, kinds_of, set_argument
+from d9mlint.checks.shared.seed_fixes import is_taken, kinds_of, set_argument
 from d9mlint.checks.shared.settings import in_settings
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Stream

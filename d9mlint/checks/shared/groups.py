@@ -11,9 +11,9 @@ from d9mlint.checks.finding import REPEATS, Fix, code
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.generators import SAME_ON_RANKS, fixed_default
-from d9mlint.checks.shared.loading import statements_before
+from d9mlint.checks.shared.loaded_libraries import statements_before
 from d9mlint.checks.shared.placement import Place, is_bound_once, path_of
-from d9mlint.checks.shared.seeding import fewest, other_streams
+from d9mlint.checks.shared.seed_fixes import fewest, other_streams
 from d9mlint.source.files import Site
 
 _RANK = "rank = {torch.distributed.get_rank}() if {torch.distributed.is_initialized}() else 0"

@@ -14,7 +14,7 @@ from d9mlint.checks.shared.availability import is_supported
 from d9mlint.checks.shared.burden import assumed_ops
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.gradients import is_harmless
-from d9mlint.checks.shared.seeding import argument_of, set_argument
+from d9mlint.checks.shared.seed_fixes import argument_of, set_argument
 from d9mlint.source.files import Site, SourceFile
 from d9mlint.tables.schema import Row
 

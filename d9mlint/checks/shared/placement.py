@@ -14,7 +14,7 @@ from d9mlint.analysis.names import CONFIGURES, dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Insert
 from d9mlint.checks.shared.facts import Facts
-from d9mlint.checks.shared.loading import statements_before
+from d9mlint.checks.shared.loaded_libraries import statements_before
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile
 
 Visits = Sequence[Visit[Any]]

@@ -15,7 +15,7 @@ from d9mlint.checks.shared.facts import Cause, Facts
 from d9mlint.checks.shared.generators import drawn_seed, give_seed, seed_for
 from d9mlint.checks.shared.placement import runs_at_most_once, start_of_program
 from d9mlint.checks.shared.roots import roots_of
-from d9mlint.checks.shared.seeding import is_taken, seed_entry
+from d9mlint.checks.shared.seed_fixes import is_taken, seed_entry
 from d9mlint.source.files import Site
 
 _WALKERS = ("array", "enumerate", "join", "list", "stack", "sum", "tuple", "zip")

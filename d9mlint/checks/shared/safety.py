@@ -9,11 +9,11 @@ from d9mlint.analysis.effects import Seed
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.checks.finding import Edit, Finding, Fix, Replace, SetArgument, texts_of
-from d9mlint.checks.shared import loading, sharing, variety
+from d9mlint.checks.shared import launches, loaded_libraries, variety
 from d9mlint.checks.shared.availability import runnable_fixes
+from d9mlint.checks.shared.benchmarks import only_measures_time
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.roots import roots_of
-from d9mlint.checks.shared.timing import only_measures_time
 
 _PARALLELISM = re.compile(r"(\w+_)?(workers?|jobs|n?threads?|proc|parallel_calls)")
 _OUTER_SEED = re.compile(r"--[\w-]*[sS]eed|argv\[|environ|getenv")
@@ -48,13 +48,13 @@ def _with_its_seed(facts: Facts, run: Run, fix: Fix) -> Fix:
 
 def _names(facts: Facts, finding: Finding, fix: Fix) -> str:
     """No library comes to be loaded sooner, or more surely, than it was. `fixes.spelling` binds the names."""
-    risks = (loading.risk_of(facts, finding.run, edit) for edit in fix.edits)
+    risks = (loaded_libraries.risk_of(facts, finding.run, edit) for edit in fix.edits)
     return next(filter(None, risks), "")
 
 
 def _streams(facts: Facts, finding: Finding, fix: Fix) -> str:
     """No two launches of a script come to share a stream. Within one, `roots` and `generators` keep them apart."""
-    return _in_any_run(facts, finding, fix, sharing.launched_alike)
+    return _in_any_run(facts, finding, fix, launches.launched_alike)
 
 
 def _must_vary(facts: Facts, finding: Finding, fix: Fix) -> str:

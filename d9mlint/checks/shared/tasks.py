@@ -13,7 +13,7 @@ from d9mlint.checks.shared.facts import Facts, Gap
 from d9mlint.checks.shared.generators import drawn_seed
 from d9mlint.checks.shared.placement import Place
 from d9mlint.checks.shared.roots import roots_of
-from d9mlint.checks.shared.seeding import at_start, before_shared_seed, beside_other_seeds, fewest, other_streams
+from d9mlint.checks.shared.seed_fixes import at_start, before_shared_seed, beside_other_seeds, fewest, other_streams
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile
 from d9mlint.tables.schema import Stream
 

@@ -6,7 +6,7 @@ from d9mlint.analysis.effects import Call, Draw
 from d9mlint.analysis.entries import main_guard
 from d9mlint.analysis.flow import Visit
 from d9mlint.analysis.program import Program, Run
-from d9mlint.checks.shared.timing import outputs_of
+from d9mlint.checks.shared.benchmarks import outputs_of
 from d9mlint.source.files import Site
 
 _NEAREST = 40  # Loads that are looked at. A registry of models has thousands, on paths that exclude each other.

@@ -12,7 +12,7 @@ from d9mlint.analysis.modules import statements
 from d9mlint.analysis.names import CONFIGURES, dotted
 from d9mlint.analysis.values import FunctionNode
 from d9mlint.checks.finding import NAME_MARK
-from d9mlint.checks.shared.loading import required
+from d9mlint.checks.shared.loaded_libraries import required
 from d9mlint.fixes.exports import Exports, bindings
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from d9mlint.source.errors import InputError
-from d9mlint.verify import explaining
-from d9mlint.verify.comparing import compare, differs
-from d9mlint.verify.diagnosing import Diagnosis
-from d9mlint.verify.running import Run, Runner
+from d9mlint.verify import explanations
+from d9mlint.verify.comparison import compare, differs
+from d9mlint.verify.diagnosis import Diagnosis
+from d9mlint.verify.runner import Run, Runner
 from d9mlint.verify.traces import Event, Track
 from d9mlint.verify.verdicts import Difference, Verdict
-from d9mlint.verify.verifying import about, settled
+from d9mlint.verify.verification import about, settled
 
 # Keras reports a running mean as the loss, which a resume starts anew with no harm.
 _RESULTS = ("gradients", "weights", "buffers", "state")
@@ -177,7 +177,7 @@ def _explained(first: _Break, breaks: list[_Break], stopped: Run, resumed: Run) 
     # What one rank lacks reaches the gradients of all, so the rank that can name it speaks.
     same_step = [each for each in breaks if each.step == first.step]
     first = min(same_step, key=lambda each: (not each.lacks, "own-generator" in each.lacks))
-    streams = " and ".join(explaining.stream_name(each) for each in first.streams)
+    streams = " and ".join(explanations.stream_name(each) for each in first.streams)
     remedies = dict(_REMEDIES)
     for library, own in _REMEDIES_WITH.items():
         if _saves_with(library, resumed):

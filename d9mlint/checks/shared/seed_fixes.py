@@ -13,7 +13,7 @@ from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import NONE, PER_WORKER, Const, kind_of, taint_of
 from d9mlint.checks.finding import REPEATS, Edit, Fix, SetArgument, code, shown, some
-from d9mlint.checks.shared import loading, ranks
+from d9mlint.checks.shared import loaded_libraries, ranks
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
 from d9mlint.checks.shared.placement import Place, Visits, precedes, start_of_program
 from d9mlint.checks.shared.roots import Root, keyed, roots_of
@@ -160,7 +160,7 @@ def other_streams(
     facts: Facts, run: Run, place: Place, wanted: Iterable[Stream], process: Worker | None
 ) -> list[Stream]:
     """The global streams that the program or its libraries may draw from unseen, and that nothing seeds."""
-    loaded = loading.loaded_at(facts, run, place.site, after=place.after)
+    loaded = loaded_libraries.loaded_at(facts, run, place.site, after=place.after)
     libraries = loaded - set(sys.stdlib_module_names) - {"numpy", "d9m"}
     names = ["random"] if libraries or "random" in loaded else []
     # A library that is installed beside d9mlint shows that training will find NumPy there too.
@@ -171,7 +171,7 @@ def other_streams(
     frameworks = {draw.effect.row.library.framework for draw in run.trace.of(Draw)} & {"torch", "tensorflow"}
     if not frameworks:  # One that only some other module of the project loads has no part in this program.
         own = re.findall(r"^\s*(?:from|import) +(\w+)", place.site.file.text, re.MULTILINE)
-        frameworks = {name for module in own for name in loading.with_dependencies(facts.tables, module)}
+        frameworks = {name for module in own for name in loaded_libraries.with_dependencies(facts.tables, module)}
     frameworks &= loaded
     if "torch" in frameworks:
         names.append("torch")
@@ -187,7 +187,7 @@ def other_streams(
         for stream in streams
         if stream.base not in settled
         and stream not in wanted
-        and not loading.risk_of(facts, run, place.insert(code(stream.seed_code, seed="")))
+        and not loaded_libraries.risk_of(facts, run, place.insert(code(stream.seed_code, seed="")))
     ]
 
 
@@ -293,13 +293,15 @@ def _one_call(facts: Facts, run: Run, place: Place) -> tuple[str, frozenset[Stre
     if any(not seed.effect.made and not seed.effect.row.implicit for seed in run.trace.of(Seed)):
         return None
     tables = facts.tables
-    for site in loading.statements_before(place.site, inclusive=place.after):
+    for site in loaded_libraries.statements_before(place.site, inclusive=place.after):
         node = site.node
         modules = [a.name for a in node.names] if isinstance(node, ast.Import) else [getattr(node, "module", "") or ""]
         for name in (f"{module}.{function}" for module in filter(None, modules) for function in _ONE_CALL):
             library = tables.library_of(name)
             for row in tables.rows(tables.canonical(name)) if library and library.library != "d9m" else ():
-                if {"random", "numpy", "torch"} <= set(row.seeds) and "torch" in loading.loaded_by(facts, [site]):
+                if {"random", "numpy", "torch"} <= set(row.seeds) and "torch" in loaded_libraries.loaded_by(
+                    facts, [site]
+                ):
                     return f"{{{name}}}({{seed}})", frozenset(tables.streams[stream] for stream in row.seeds)
     return None
 
@@ -312,7 +314,7 @@ def _with_rank(facts: Facts, run: Run, place: Place, visits: Visits) -> tuple[Pl
 def _after_start(mark: Visit[Any], place: Place, visits: Visits) -> tuple[Place, str] | None:
     """Once a process group is up, it knows the rank under any launcher."""
     start, process = mark.effect.site.statement, mark.context.process
-    is_later = start == place.site or place.site in loading.statements_before(start)
+    is_later = start == place.site or place.site in loaded_libraries.statements_before(start)
     is_sure = mark.context.arms == (process.parent.arms if process else ()) and (process or not mark.context.loops)
     if mark.effect.row.later_rank_code and isinstance(start.node, ast.Expr) and is_later and is_sure:
         return (Place(start, after=True), code(mark.effect.row.later_rank_code)) if precedes(mark, visits) else None
@@ -354,7 +356,7 @@ def _splits_alike(facts: Facts, run: Run, visits: Visits) -> tuple[list[Edit], s
 def _risk_at(facts: Facts, run: Run, place: Place, rank: str, lines: list[str]) -> str:
     file = place.site.file
     if any("tensorflow" in line for line in lines):
-        before = " ".join(site.text for site in loading.statements_before(place.site, inclusive=place.after))
+        before = " ".join(site.text for site in loaded_libraries.statements_before(place.site, inclusive=place.after))
         if "enable_eager_execution(" not in before and any(
             f in facts.files_of(run) for f in facts.program.modules.matching(_EAGER)
         ):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from d9m._host import Array, Call, Case, Outcome
 from d9mlint.census.claims import claims, is_substituted
-from d9mlint.census.running import Machine, Measurement, Results
+from d9mlint.census.workers import Machine, Measurement, Results
 from d9mlint.tables.schema import Row
 
 _GUARDS = {"guard": "the guard", "no-substitute": "the guard with `substitute=False`"}

@@ -10,7 +10,7 @@ from d9mlint.analysis.modules import Modules
 from d9mlint.engine.jobs import Record, digest_of_answer, syntax_errors
 from d9mlint.engine.sketches import Sketcher, whole
 from d9mlint.source.errors import InputError
-from d9mlint.source.parsing import OUT_OF_MEMORY
+from d9mlint.source.parser import OUT_OF_MEMORY
 from d9mlint.source.project import Project
 
 

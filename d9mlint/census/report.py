@@ -9,8 +9,8 @@ from typing import NamedTuple
 from d9m._host import CENSUS_MODES as MODES
 from d9m._host import Case, Outcome, Result
 from d9mlint.census.claims import outgrown
-from d9mlint.census.judging import Finding
-from d9mlint.census.running import Machine, Results
+from d9mlint.census.verdicts import Finding
+from d9mlint.census.workers import Machine, Results
 
 _VERSION = 1
 _PHASES = {"forward": "fwd", "backward": "bwd"}

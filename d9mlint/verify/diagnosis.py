@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from d9mlint.source.errors import InputError
-from d9mlint.verify import explaining, kernels
-from d9mlint.verify.comparing import Parting, compare
+from d9mlint.verify import explanations, kernels
+from d9mlint.verify.comparison import Parting, compare
 from d9mlint.verify.findings import with_findings
 from d9mlint.verify.origins import Origin, Replays
-from d9mlint.verify.running import Run, RunFailed, Runner
+from d9mlint.verify.runner import Run, RunFailed, Runner
 from d9mlint.verify.traces import Event
 from d9mlint.verify.verdicts import Difference
 
@@ -23,7 +23,7 @@ class Diagnosis:
         self._later = [run for run in runs[1:] if run is not second]
         self._parting = parting
         self._notes = notes
-        self._found = explaining.bare(parting, self._first, second)
+        self._found = explanations.bare(parting, self._first, second)
         self._step = parting.step
         self._settings: list[Path] = []
         self._is_hash_free = os.environ.get("PYTHONHASHSEED", "random") in ("", "random")
@@ -42,16 +42,16 @@ class Diagnosis:
         leftover = self._leftover()
         evidence = self._resumption(leftover)
         if evidence:
-            return explaining.by_resume(self._found, leftover, evidence)
-        return explaining.by_cache(self._found, leftover)
+            return explanations.by_resume(self._found, leftover, evidence)
+        return explanations.by_cache(self._found, leftover)
 
     def _explain(self) -> Difference:
         leftover = self._leftover()
         if evidence := self._resumption(leftover):
-            return explaining.by_resume(self._found, leftover, evidence)
+            return explanations.by_resume(self._found, leftover, evidence)
         if leftover is not None:
             if self._later_runs_agree():
-                return explaining.by_cache(self._found, leftover)
+                return explanations.by_cache(self._found, leftover)
             self._notes.append(f"Later runs read `{leftover['file']}`, which an earlier run wrote.")
 
         one, other = self._replay(0), self._replay(0)
@@ -69,10 +69,10 @@ class Diagnosis:
             other = self._replay(seed)
             if (parting := compare(one.trace, other.trace)) is not None:
                 if self._is_hash_free and self._is_hash_order(one, other, seed):
-                    return explaining.by_hash_order(self._found, self._origin(one, other, parting))
+                    return explanations.by_hash_order(self._found, self._origin(one, other, parting))
                 return self._locate(one, other, parting)
         if self._later_runs_agree():
-            return explaining.by_first_run(self._found)
+            return explanations.by_first_run(self._found)
         if compiler := one.details.uncompiled:
             self._notes.append(f"The replays ran without {compiler}, and agreed. Suspect a kernel that it compiles.")
         else:
@@ -102,17 +102,17 @@ class Diagnosis:
     def _locate(self, one: Run, other: Run, parting: Parting) -> Difference:
         kernel = kernels.find(one.details, other.details)
         if kernel is not None and kernel.is_first:
-            return explaining.by_kernel(self._found, kernel)
+            return explanations.by_kernel(self._found, kernel)
         origin = self._origin(one, other, parting)
         if kernel is not None and (origin is None or origin.rule is None):
-            return explaining.by_kernel(self._found, kernel)
-        return self._found if origin is None else explaining.by_origin(self._found, origin)
+            return explanations.by_kernel(self._found, kernel)
+        return self._found if origin is None else explanations.by_origin(self._found, origin)
 
     def _origin(self, one: Run, other: Run, parting: Parting) -> Origin | None:
         replays = Replays(one.details, other.details, parting.step)
         if parting.step is None or parting.track is None:
             return replays.of_output(self._found.site)
-        return replays.of_training(parting.step, parting.stage, explaining.sites(parting), parting.track.process)
+        return replays.of_training(parting.step, parting.stage, explanations.sites(parting), parting.track.process)
 
     def _later_runs_agree(self) -> bool:
         if not self._later:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from d9mlint.engine.watching import WatchedFile
+from d9mlint.engine.stand_ins import WatchedFile
 from d9mlint.source.files import SourceFile
 
 TEXT = 'def f():\n """Doc."""\n x = 1\n return x  # Why.\n\nclass A:\n async def g(self):\n  a\n  b'

@@ -12,9 +12,9 @@ from d9mlint.source.disk import write_source
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import SourceFile
 from d9mlint.verify import processes, sources
-from d9mlint.verify.running import RunFailed
+from d9mlint.verify.runner import RunFailed
 from d9mlint.verify.verdicts import Difference, Edits, Verdict
-from d9mlint.verify.verifying import Verification
+from d9mlint.verify.verification import Verification
 
 _MOST_ROUNDS = 20
 _BEYOND_A_SEED = ("clock", "identifier", "memory", "threads", "hash-order", "resume", "first-run")

@@ -9,10 +9,10 @@ from pathlib import Path
 from d9mlint.analysis import parts
 from d9mlint.checks.finding import Finding
 from d9mlint.engine import keys, workers
+from d9mlint.engine.freshness import renewed
 from d9mlint.engine.jobs import Record, analyse_part
 from d9mlint.engine.parsed import SoundTests
 from d9mlint.engine.records import Decoder
-from d9mlint.engine.reusing import renewed
 from d9mlint.engine.store import MemoryStore, Storage, Store
 from d9mlint.engine.workers import Job
 from d9mlint.source.errors import InputError

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from d9mlint.report.text import counted
-from d9mlint.verify import explaining
-from d9mlint.verify.comparing import compare, idle_batches
-from d9mlint.verify.diagnosing import Diagnosis
+from d9mlint.verify import explanations
+from d9mlint.verify.comparison import compare, idle_batches
+from d9mlint.verify.diagnosis import Diagnosis
 from d9mlint.verify.outputs import Forgiven
-from d9mlint.verify.running import Run, RunFailed, Runner
+from d9mlint.verify.runner import Run, RunFailed, Runner
 from d9mlint.verify.traces import STAGES, Trace
 from d9mlint.verify.verdicts import Verdict
 
@@ -41,7 +41,7 @@ class Verification:
         # A command that does not repeat here differs from any trace, so that is ruled out first.
         self._repeat(verdict, max(self.count, 2 if against else 1))
         if verdict.difference is None and saved is not None and against is not None:
-            verdict.difference = explaining.by_change(explaining.bare(against, saved, first), bool(verdict.machine))
+            verdict.difference = explanations.by_change(explanations.bare(against, saved, first), bool(verdict.machine))
         if verdict.difference is None:
             if len(self.runs) == 1 and saved is None:
                 verdict.name = "recorded"

@@ -10,8 +10,8 @@ from itertools import takewhile
 from d9mlint.checks.finding import Edit, Fix, Insert, Remove, Replace, SetArgument, Unbind
 from d9mlint.fixes import operands, syntax
 from d9mlint.fixes.exports import Exports
+from d9mlint.fixes.names import IMPORTS, NewImport, Speller, first_name
 from d9mlint.fixes.settings import settings_splice
-from d9mlint.fixes.spelling import IMPORTS, NewImport, Speller, first_name
 from d9mlint.fixes.syntax import CannotEdit
 from d9mlint.source.documents import Document
 from d9mlint.source.files import DEFINITIONS, Site, SourceFile, first_row

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from d9mlint.analysis.modules import statements
 from d9mlint.source.files import first_row
 from d9mlint.tables.index import Tables
-from tools.derive.listing import SEED, USES, Public, belongs, unwrapped
+from tools.derive.callables import SEED, USES, Public, belongs, unwrapped
 from tools.derive.notes import MAKE, USE, Draw
 from tools.derive.streams import ENTROPY
 from tools.derive.subjects import Subject

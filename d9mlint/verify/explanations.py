@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from d9mlint.verify import comparing, sources
-from d9mlint.verify.comparing import Parting
+from d9mlint.verify import comparison, sources
+from d9mlint.verify.comparison import Parting
 from d9mlint.verify.kernels import Kernel
 from d9mlint.verify.origins import Origin, Place
-from d9mlint.verify.running import Run
+from d9mlint.verify.runner import Run
 from d9mlint.verify.traces import STAGES, Event
 from d9mlint.verify.verdicts import Difference
 
@@ -103,7 +103,7 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
         parting.track.rank if parting.track else None,
         site=next(iter(sites(parting)), None),
         file=parting.file,
-        losses=comparing.losses(parting),
+        losses=comparison.losses(parting),
     )
     if parameter := _parameter(parting):
         found.parameter = parameter["name"]

@@ -43,12 +43,12 @@ def observe(module: str, only: str = "") -> list[Note]:
 
 
 def _notes(subject: Subject, only: str) -> Iterator[Note]:
-    from tools.derive import listing
-    from tools.derive.reading import UNCLEAR, Reader
+    from tools.derive import callables
+    from tools.derive.source_draws import UNCLEAR, Reader
     from tools.derive.streams import Streams
     from tools.derive.trials import Trial, names_of_class
 
-    def describe(public: listing.Public) -> Note:
+    def describe(public: callables.Public) -> Note:
         kind = "method" if public.owner else "class" if inspect.isclass(public.target) else "function"
         parameters = public.parameters.values()
         note = Note(public.names, kind, [p.name for p in parameters if p.kind < p.VAR_POSITIONAL], seed=public.seeds)
@@ -59,19 +59,19 @@ def _notes(subject: Subject, only: str) -> Iterator[Note]:
 
     streams = cache(lambda: Streams(subject))
 
-    def run(public: listing.Public) -> dict[str, Any]:
+    def run(public: callables.Public) -> dict[str, Any]:
         note = describe(public)
         Trial(subject, streams(), public).fill(note)
         return asdict(note)
 
-    publics = [p for p in listing.public_callables(subject) if any(re.search(only, name) for name in p.names)]
+    publics = [p for p in callables.public_callables(subject) if any(re.search(only, name) for name in p.names)]
     gc.freeze()  # Scanning all that a framework imports would take most of the time.
     gc.enable()
-    suspects = {public for public in publics if listing.is_suspect(public, subject.module)}
-    groups: dict[int, list[listing.Public]] = {}
+    suspects = {public for public in publics if callables.is_suspect(public, subject.module)}
+    groups: dict[int, list[callables.Public]] = {}
     for public in publics:
-        if public in suspects and not any(listing.fetches(p, subject.module) for p in (public, public.owner) if p):
-            groups.setdefault(listing.family(public), []).append(public)
+        if public in suspects and not any(callables.fetches(p, subject.module) for p in (public, public.owner) if p):
+            groups.setdefault(callables.family(public), []).append(public)
     chosen = [public for group in groups.values() for public in dict.fromkeys((group[0], group[-1]))]
     ran = {p: Note.from_json(r) for p, r in zip(chosen, sandbox.confined(run, chosen), strict=True) if r and r["ran"]}
     for group in groups.values():

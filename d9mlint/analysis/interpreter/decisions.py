@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from d9mlint.analysis.effects import Gate, Mark
-from d9mlint.analysis.interpreter import mappings, ordering
+from d9mlint.analysis.interpreter import mappings, order_effects
 from d9mlint.analysis.interpreter.machine import Machine
 from d9mlint.analysis.names import A_SEED, DETERMINISM, DEVICE, NEGATED, OPTIONAL, RANDOMNESS, SEED, dotted
 from d9mlint.analysis.values import (
@@ -125,10 +125,10 @@ def narrow(vm: Machine, test: ast.expr, outcome: bool) -> None:
             if outcome == isinstance(op, ast.IsNot):
                 narrow(vm, subject, True)
         case ast.Compare():
-            ordering.narrow_to_one(vm, test, outcome)
+            order_effects.narrow_to_one(vm, test, outcome)
         case ast.BoolOp(op, operands) if outcome == isinstance(op, ast.And):
             for operand in operands:
-                ordering.narrow_to_one(vm, operand, outcome)
+                order_effects.narrow_to_one(vm, operand, outcome)
         case ast.Name(name) if outcome:
             value = vm.frame.scope.slots.get(name)
             if type(value) is Union:
