@@ -64,6 +64,7 @@ class Details:
     logs: dict[Path, tuple[int | None, bool]] = field(default_factory=dict)  # Each one's rank, and if it is a worker's.
     names: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Made up, by kind.
     scripts: dict[Path, bool] = field(default_factory=dict)  # The user's that ran, and whether each trained.
+    modules: set[Path] = field(default_factory=set)  # The user's that were imported.
     has_d9m: bool = True
     entropy: list[Event] = field(default_factory=list)  # The generators that libraries made with no seed.
     files: list[Event] = field(default_factory=list)
@@ -71,7 +72,7 @@ class Details:
     elsewhere: list[str] = field(default_factory=list)  # The files that it wrote and that are not compared.
     has_caches: bool = False  # Whether it wrote a file that it had looked for.
     faults: list[str] = field(default_factory=list)
-    uncovered: dict[str, Event] = field(default_factory=dict)  # The frameworks that are too old to be recorded.
+    uncovered: dict[str, Event] = field(default_factory=dict)  # What the recorder could not follow, and why.
     uncompiled: str | None = None  # A compiler that a replay went without.
     ranks: dict[str, int | None] = field(default_factory=dict)
     statements: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
@@ -123,7 +124,7 @@ def collect(folder: Path, trace: Trace) -> Details:
                 case "fault":
                     details.faults.append(event["error"])
                 case "uncovered":
-                    details.uncovered[event["library"]] = event
+                    details.uncovered[event["what"]] = event
                 case "uncompiled":
                     details.uncompiled = event["compiler"]
                 case "ending":
@@ -135,6 +136,8 @@ def collect(folder: Path, trace: Trace) -> Details:
                 case "script":
                     details.scripts[Path(event["path"])] = "step" in kinds
                     details.has_d9m &= event["has_d9m"]
+                case "modules":
+                    details.modules.update(map(Path, event["paths"]))
                 case "name":
                     details.names[event["kind"]].add(event["name"])
                 case "statement":

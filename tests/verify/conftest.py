@@ -14,6 +14,13 @@ from harness import d9mlint, write
 
 from d9mlint.verify import processes
 
+LIST_NEEDS = """
+import gc
+recorder = next(each for each in gc.get_objects() if type(each).__name__ == "Recorder")
+names = [(patch.module, name) for patch in recorder.patcher.patches for name in patch.needs.split()]
+open("../needs", "w").write(" ".join(module + name if name[0] == "." else name for module, name in names))
+"""
+
 
 class Project:
     def __init__(self, folder):
@@ -45,6 +52,17 @@ class Project:
                 if line.endswith("# here"):
                     assert found["location"] == {"filename": str(path), "row": row}, verdict
         return found
+
+    def survives_renames(self, source, monkeypatch):
+        """Rename in turn each private name that recording `source` needs. Returns each one's verdict."""
+        self.run(source + LIST_NEEDS, "--runs", "1", "--save", "../trace")
+        verdicts = {}
+        for name in sorted(set((self.folder / "../needs").read_text().split())):
+            monkeypatch.setenv("RENAMED", name)
+            result = self.run(source, "--runs", "1", "--save", "../trace")
+            assert f"lacks `{name}`" in " ".join(result.out.split()), result
+            verdicts[name.rpartition(".")[2]] = result.status
+        return verdicts
 
 
 class Forked:

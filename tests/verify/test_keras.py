@@ -153,3 +153,8 @@ def test_a_resume_from_keras_own_backup(warm):
     found = warm.difference(fit(fit=call.format("")), "--resume-at", "4", command=command)
     assert (found["step"], found["lacks"]) == (5, ["generator"]) and "keras_callback()" in found["help"]
     warm.identical(fit(fit=call.format("d9m.Seeder(0).keras_callback()")), "--resume-at", "4", command=command)
+
+
+def test_a_renamed_private_name_is_said_and_gives_no_false_pass(warm, monkeypatch):
+    statuses = warm.survives_renames(fit(), monkeypatch)
+    assert (statuses["OwnedIterator"], statuses["in_stateless_scope"]) == (0, 2)

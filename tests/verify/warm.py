@@ -8,6 +8,13 @@ import os
 import runpy
 import sys
 import traceback
+import types
+from pathlib import Path
+
+import pytest
+
+sys.path.append(os.path.dirname(os.path.dirname(__file__)))
+renames = importlib.import_module("renames")
 
 
 def become(request):
@@ -21,14 +28,20 @@ def become(request):
     sys.modules["numpy"].random.seed()
     if "torch" in sys.modules:
         sys.modules["torch"].seed()
-    importlib.import_module("d9m._record").start(json.loads(os.environ["D9M_STARTUP"])["d9m._record:start"])
+    with pytest.MonkeyPatch.context() as change:
+        if "RENAMED" in os.environ:  # The library itself needs it back.
+            renames.remove(os.environ["RENAMED"], change)
+        importlib.import_module("d9m._record").start(json.loads(os.environ["D9M_STARTUP"])["d9m._record:start"])
     sys.path[0] = request["folder"]
     sys.argv = request["command"][1:]
     if sys.argv[0] == "-m":
+        del sys.modules["__main__"].__file__
         del sys.argv[0]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")
+    else:  # `run_path` would put this module back before the exit handlers, which ask what the script is.
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        main.__file__ = os.path.abspath(sys.argv[0])
+        exec(compile(Path(main.__file__).read_text(), main.__file__, "exec"), vars(main))
 
 
 for name in sys.argv[1:]:

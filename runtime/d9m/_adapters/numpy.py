@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
-from d9m._core import draws
+from d9m._core import digests, draws
 from d9m._core.generators import occurs
 from d9m._core.keys import Key, material, number
 from d9m._core.patches import Function, Patch, set_attribute, wrap
@@ -278,6 +278,7 @@ STREAMS = [
         generator=_global,
         holds_entropy=_holds_entropy,
         listen=_listen,
+        checksums=lambda module: {"numpy": digests.numpy_state(_global(module)._bit_generator)},
     ),
     Stream(
         "numba",

@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from d9m._core import draws, streams
+from d9m._core import digests, draws, streams
 from d9m._core.frames import Owner, owner
 from d9m._core.generators import occurs
 from d9m._core.keys import Key, callers, number
@@ -193,6 +193,7 @@ STREAM = Stream(
     generator=lambda _: _GLOBAL,
     holds_entropy=_holds_entropy,
     listen=lambda _, listener, undo: _listen(_GLOBAL, listener, _holds_entropy, undo),
+    checksums=lambda _: {"random": digests.python_state(_GLOBAL)},
 )
 PATCHES = [
     Patch("sys", _reach_entropy, "Python's generators that take entropy"),

@@ -7,7 +7,7 @@ from types import ModuleType, TracebackType
 from typing import Any
 
 from d9m._adapters.tf import hazards as tf_hazards
-from d9m._adapters.torch import refusals as torch_refusals
+from d9m._adapters.torch import hazards as torch_hazards
 from d9m._core import errors, tables
 from d9m._core import frames as _frames
 from d9m._core.errors import NondeterminismError
@@ -24,7 +24,7 @@ def translate(error: BaseException) -> BaseException:
         translated = NondeterminismError(*ours.args)  # The compiler wraps what is raised while it works.
         translated.__cause__ = error
         return translated
-    refusal = torch_refusals.recognise(error) or tf_hazards.recognise(error)
+    refusal = torch_hazards.recognise(error) or tf_hazards.recognise(error)
     if refusal is None:
         return error
     frames = _frames.leading_to(error)

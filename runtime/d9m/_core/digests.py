@@ -29,8 +29,7 @@ _Memory = ctypes.c_ubyte * (sys.maxsize // 2)
 
 # By type, the adapters' functions that take in a framework's values. One that returns False leaves the value to us.
 readers: dict[type, Callable[["Digest", Any], bool]] = {}
-# By name, their functions that give a global generator's state without drawing, or None while there is none.
-stream_readers: dict[str, Callable[[], str | None]] = {}
+stream_readers: dict[str, Callable[[], dict[str, str]]] = {}  # The `checksums` of each imported `Stream`, by its name.
 # For a replay, their functions that give the digest of a variable's value, or None for one that is not theirs.
 value_readers: list[Callable[[Any], str | None]] = []
 
@@ -117,7 +116,7 @@ def _description(dtype: Any, shape: Any) -> bytes:
 
 
 def stream_states() -> dict[str, str]:
-    return {name: state for name, read in list(stream_readers.items()) if (state := read()) is not None}
+    return {name: state for read in list(stream_readers.values()) for name, state in read().items()}
 
 
 def checksum(state: Any) -> str:

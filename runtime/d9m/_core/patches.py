@@ -22,9 +22,8 @@ Install = Callable[[ModuleType, ExitStack], None]
 
 _BUGS = (AttributeError, ImportError, LookupError, NameError, TypeError)  # What a library's change makes us raise.
 
-lock = (
-    ForkSafeLock()
-)  # For patches, seeds and guards alike: changing one may import a module, and so change the others.
+# For patches, seeds and guards alike: changing one may import a module, and so change the others.
+lock = ForkSafeLock()
 
 
 class Patch(NamedTuple):
@@ -75,7 +74,7 @@ class Patcher:
     def add(self, patches: Iterable[Patch]) -> None:
         for patch in patches:
             self.patches.append(patch)
-            self._watcher.names.update(dict.fromkeys([patch.module.partition(".")[0], patch.module]))
+            self._watcher.names = self._watcher.names | dict.fromkeys([patch.module.partition(".")[0], patch.module])
 
     def settle(self) -> None:
         with lock:
@@ -181,6 +180,11 @@ def wrap(owner: object, name: str, around: Around, undo: ExitStack, *, innermost
             slot.link([each for each in slot.layers if each is not layer])
             if not slot.layers and getattr(owner, name) is slot.stand_in:  # The program may have put its own there.
                 setattr(owner, name, slot.original)
+
+
+def intercept(owner: object, name: str, call: Function, undo: ExitStack) -> None:
+    """Send calls to `call(original, *args, **kwargs)`."""
+    wrap(owner, name, lambda original: functools.partial(call, original), undo)
 
 
 class _Slot:

@@ -2,21 +2,22 @@
 
 import atexit
 import contextlib
-import functools
 import math
 import os
 import signal
+import sys
 import threading
 import time
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from traceback import walk_stack
 from typing import Any
 
 from d9m._core.digests import Digest, stream_states
 from d9m._core.log import Log, Place
-from d9m._core.patches import wrap
+from d9m._core.patches import Patch, Patcher
 
 _LONGEST_WAIT = 900  # Seconds.
 _MOST_LOSSES = 1024
@@ -76,6 +77,8 @@ class Recorder:
         self._track = _Track()
         self._endings: weakref.WeakSet[Ending] = weakref.WeakSet()
         self._births: dict[int, tuple[weakref.ref[Any], str, Place | None]] = {}
+        self.patcher = Patcher((), self._wanted, self.lose)
+        self._decisive: set[str] = set()
         atexit.register(self._end_all)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: self._track.begin(1))
@@ -83,6 +86,30 @@ class Recorder:
     @property
     def is_replaying(self) -> bool:
         return self.replay is not None and self.step >= self.replay
+
+    def watch(
+        self,
+        module: str,
+        install: Callable[["Recorder", ExitStack], None],
+        covers: str,
+        needs: str = "",
+        *,
+        decides: bool = False,
+    ) -> None:
+        """Keep a `Patch` for the life of the process. Without one that `decides`, runs could differ unseen."""
+        self._decisive.update([covers] * decides)
+        self.patcher.add([Patch(module, lambda _, undo: install(self, undo), covers, needs)])
+        self.patcher.settle()
+
+    def _wanted(self, is_due: Callable[[Patch], bool]) -> Iterator[Patch]:
+        """A package with no version is a namesake of the user's."""
+        for patch in filter(is_due, self.patcher.patches):
+            package = patch.module.partition(".")[0]
+            if package in sys.stdlib_module_names or "__version__" in getattr(sys.modules.get(package), "__dict__", ()):
+                yield patch
+
+    def lose(self, what: str, why: str) -> None:
+        self.log.write("uncovered", what=what, why=why, decides=what in self._decisive)
 
     def describe(self) -> None:
         """Record the versions, hardware and threads that equal bits depend on."""
@@ -198,9 +225,3 @@ class Passes:
         self._total += 1
         self._counts[key] += 1
         return self._counts[key]
-
-
-def patch(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """Send calls to `around(original, *args, **kwargs)` for the life of the process, if this release has the name."""
-    if hasattr(owner, name):
-        wrap(owner, name, lambda original: functools.partial(around, original), contextlib.ExitStack())

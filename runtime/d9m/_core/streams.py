@@ -45,6 +45,7 @@ class Stream(NamedTuple):
     generator: Callable[[ModuleType], object] = lambda module: None  # The object behind it.
     holds_entropy: Callable[[ModuleType], bool] = lambda module: False
     listen: Callable[[ModuleType, Listener, ExitStack], None] | None = None
+    checksums: Callable[[ModuleType], dict[str, str]] | None = None  # By generator. Far faster than `read`.
 
 
 @dataclass(eq=False)

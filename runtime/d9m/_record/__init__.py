@@ -9,16 +9,20 @@ import functools
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
+from d9m._adapters import registry
 from d9m._core import digests
-from d9m._core.imports import ImportWatcher, release
+from d9m._core.imports import release
 from d9m._core.log import Log
 from d9m._core.recorder import Recorder
+from d9m._core.streams import Stream
 from d9m._record import surroundings
 
 _OLDEST = {"torch": (2, 3), "tensorflow": (2, 12), "keras": (), "tf_keras": (), "datasets": ()}
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _LIBRARIES = (
     *("accelerate", "jax", "jaxlib", "keras", "lightning", "numpy", "pandas", "pytorch_lightning", "scipy", "sklearn"),
     *("tensorflow", "tf_keras", "torch", "torchvision", "transformers", "triton"),
@@ -42,52 +46,44 @@ def start(settings: Mapping[str, Any]) -> None:
     recorder.caches = settings.get("caches")
     recorder.describers.append(functools.partial(_describe, log))
     atexit.register(log.careful(recorder.describe))
-    digests.stream_readers.update(random=_python_state, numpy=_numpy_state)
     files = surroundings.Files(recorder, settings.get("earlier"))
     files.start()
     recorder.wrote = log.careful(files.wrote)
     if settings.get("output"):
         surroundings.separate_output(recorder, settings["output"])
-    attached: set[str] = set()
-
-    def attach(name: str, module: ModuleType) -> None:
-        if name in attached:
-            return
-        attached.add(name)
-        if name == "pathlib":
-            files.watch_paths(module)
-        elif name == "uuid":
-            surroundings.watch_uuids(module, recorder)
-        elif "__version__" in vars(module):  # Without one it is a namesake of the user's.
-            _attach(name, module, recorder)
-
-    ImportWatcher([*_OLDEST, "pathlib", "uuid"], log.careful(attach)).start()
+    recorder.watch("uuid", surroundings.watch_uuids, "the UUIDs that the program makes")
+    for stream in (each for each in registry.STREAMS if each.checksums):
+        recorder.watch(stream.module, functools.partial(_follow, stream), f"{stream.title}'s global stream")
+    for name in _OLDEST:
+        recorder.watch(name, functools.partial(_attach, name), f"what `{name}` does", decides=True)
     if recorder.replay:
         from d9m._record.tracer import Tracer
 
         Tracer(recorder, settings.get("output")).start()
+    recorder.patcher.start()
 
 
-def _attach(name: str, module: ModuleType, recorder: Recorder) -> None:
+def _follow(stream: Stream, recorder: Recorder, undo: ExitStack) -> None:
+    assert stream.checksums is not None
+    read = functools.partial(stream.checksums, sys.modules[stream.module])
+    read()  # A release that it does not fit fails here, and not in a step.
+    digests.stream_readers[stream.name] = read
+
+
+def _attach(name: str, recorder: Recorder, undo: ExitStack) -> None:
+    """The adapters import their frameworks, and so are imported after them."""
+    module = sys.modules[name]
     if release(module) < _OLDEST[name]:
-        shown = {"release": "{}.{}".format(*release(module)), "oldest": "{}.{}".format(*_OLDEST[name])}
-        recorder.log.write("uncovered", library=name, **shown)
+        why = "that needs {}.{} or later, and this is {}.{}".format(*_OLDEST[name], *release(module))
+        recorder.lose(f"what `{name}` does", why)
     elif name == "torch":
         from d9m._adapters.torch import steps as torch_steps
 
         torch_steps.attach(recorder)
-        if recorder.replay:
-            from d9m._adapters.torch import replay as torch_replay
-
-            torch_replay.attach(recorder)
     elif name == "tensorflow":
         from d9m._adapters.tf import steps as tf_steps
 
         tf_steps.attach(recorder)
-        if recorder.replay:
-            from d9m._adapters.tf import replay as tf_replay
-
-            tf_replay.attach(recorder)
     elif name == "datasets":
         from d9m._adapters import datasets
 
@@ -96,6 +92,20 @@ def _attach(name: str, module: ModuleType, recorder: Recorder) -> None:
         from d9m._adapters.keras import steps as keras_steps
 
         keras_steps.attach(module, recorder)
+    if recorder.replay and name in ("torch", "tensorflow") and release(module) >= _OLDEST[name]:
+        recorder.watch(name, _replay_torch if name == "torch" else _replay_tensorflow, f"the ops of `{name}`")
+
+
+def _replay_torch(recorder: Recorder, undo: ExitStack) -> None:
+    from d9m._adapters.torch import replay
+
+    replay.attach(recorder)
+
+
+def _replay_tensorflow(recorder: Recorder, undo: ExitStack) -> None:
+    from d9m._adapters.tf import replay
+
+    replay.attach(recorder)
 
 
 def _describe(log: Log, facts: dict[str, Any]) -> None:
@@ -110,13 +120,7 @@ def _describe(log: Log, facts: dict[str, Any]) -> None:
         # The recorder brings its own `d9m`, which the program would not have without it.
         has_d9m = any(finder.find_spec("d9m", None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
         log.write("script", path=os.path.abspath(script), has_d9m=has_d9m)
-
-
-def _python_state() -> str | None:
-    generator = getattr(sys.modules.get("random"), "_inst", None)
-    return None if generator is None else digests.python_state(generator)
-
-
-def _numpy_state() -> str | None:
-    generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
-    return None if generator is None else digests.numpy_state(generator._bit_generator)
+    modules = [each for each in list(sys.modules.values()) if type(each) is ModuleType]
+    files = (str(vars(each).get("__file__")) for each in modules)
+    own = (each for each in files if "-packages" not in each and not each.startswith(_STANDARD_LIBRARY))
+    log.write("modules", paths=[os.path.abspath(each) for each in own if each.endswith(".py") and log.source(each)])

@@ -5,15 +5,18 @@ import stat
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from types import ModuleType
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from d9m._core.frames import Owner, owner
-from d9m._core.recorder import Recorder, patch
+from d9m._core.patches import intercept
+from d9m._core.recorder import Recorder
 
 _MOST_LEFTOVERS = 50
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _SETTINGS = (".json", ".toml", ".yaml", ".yml")
+_LOOKS = "the files that the program looks for"
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
 _AUDITS = "kernels-v"  # The folder of the guard's verdicts on kernels, which change no result.
 
@@ -49,12 +52,12 @@ class Files:
                 listeners[event](*arguments)
 
         sys.addaudithook(hook)
-        for name in "exists", "isfile":
-            patch(os.path, name, self._look)
+        self._recorder.watch("os", partial(self._watch_looks, "os", "path", "isfile"), _LOOKS)
+        self._recorder.watch("pathlib", partial(self._watch_looks, "pathlib", "Path", "is_file"), _LOOKS)
 
-    def watch_paths(self, pathlib: ModuleType) -> None:
-        for name in "exists", "is_file":
-            patch(pathlib.Path, name, self._look)
+    def _watch_looks(self, module: str, owner: str, test: str, recorder: Recorder, undo: ExitStack) -> None:
+        for name in "exists", test:
+            intercept(getattr(sys.modules[module], owner), name, self._look, undo)
 
     def wrote(self, path: Any, start: int = 0) -> None:
         """`start` is the size of a file that is appended to."""
@@ -122,14 +125,14 @@ class Files:
         return True
 
 
-def watch_uuids(uuid: ModuleType, recorder: Recorder) -> None:
+def watch_uuids(recorder: Recorder, undo: ExitStack) -> None:
     def make(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         made = original(*args, **kwargs)
         recorder.log.write("name", kind="uuid", name=made.hex)
         return made
 
-    for name in "uuid1", "uuid4", "uuid6", "uuid7":
-        patch(uuid, name, make)
+    for name in {"uuid1", "uuid4", "uuid6", "uuid7"}.intersection(vars(sys.modules["uuid"])):
+        intercept(sys.modules["uuid"], name, make, undo)
 
 
 def separate_output(recorder: Recorder, shared: str) -> None:

@@ -17,12 +17,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 from d9m._core import digests
-from d9m._core.imports import ImportWatcher
-from d9m._core.recorder import Recorder, patch
+from d9m._core.patches import intercept
+from d9m._core.recorder import Recorder
 from d9m._record import values
 from d9m._record.statements import Statement, by_line
 
@@ -71,21 +71,25 @@ class Tracer:
     def start(self) -> None:
         self._recorder.before_stop.append(self._finish)
         atexit.register(self._finish)
-        patch(os, "_exit", self._exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: vars(self._local).clear())
-        # NumPy imports this at its first use, so the statement that imports it may also draw from it.
-        ImportWatcher(["numpy.random"], self._on_import).start()
-        patch(random.Random, "seed", self._seed)
-        patch(threading.Thread, "start", functools.partial(self._starting, "threads"))
+        self._recorder.watch("sys", self._watch_python, "threads, and Python's generators that take entropy")
+        needs = ".bit_generator.randbits"
+        self._recorder.watch("numpy.random", self._watch_numpy, "NumPy's generators that take entropy", needs)
         sys.addaudithook(self._on_audit)
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
 
-    def _on_import(self, name: str, module: ModuleType) -> None:
+    def _watch_python(self, recorder: Recorder, undo: contextlib.ExitStack) -> None:
+        intercept(os, "_exit", self._exit, undo)
+        intercept(random.Random, "seed", self._seed, undo)
+        intercept(threading.Thread, "start", functools.partial(self._starting, "threads"), undo)
+
+    def _watch_numpy(self, recorder: Recorder, undo: contextlib.ExitStack) -> None:
+        """NumPy imports its generators at their first use, so the statement that imports them may also draw."""
         thread = self._thread()
         thread.states = digests.stream_states() | thread.states
-        patch(sys.modules.get("numpy.random.bit_generator"), "randbits", self._take_entropy)
+        intercept(sys.modules["numpy.random.bit_generator"], "randbits", self._take_entropy, undo)
 
     def _seed(self, original: Callable[..., None], generator: Any, a: Any = None, *args: Any, **kwargs: Any) -> None:
         (original if a is not None else functools.partial(self._take_entropy, original))(generator, a, *args, **kwargs)

@@ -4,11 +4,11 @@ import importlib
 import sys
 import warnings
 from contextlib import ExitStack
-from types import ModuleType
 
 import pytest
 import tensorflow as tf
 import torch
+from renames import remove
 from tensorflow.python.framework.config import disable_op_determinism
 
 import d9m
@@ -103,21 +103,6 @@ def train():
     with tf.GradientTape() as tape:
         loss = weight * tf.random.stateless_uniform([], [1, 2])
     return tape.gradient(loss, weight)
-
-
-def remove(name, monkeypatch):
-    """Delete a name or, if it belongs to a compiled class, what leads to it."""
-    path, *parts, last = name.split(".")
-    owner = sys.modules[path]
-    for part in parts:
-        path += f".{part}"
-        owner = sys.modules.get(path) or (getattr(owner, part[:-2])() if part.endswith("()") else getattr(owner, part))
-    if path.startswith("torch.") and path in sys.modules and hasattr(type(owner), "__getattr__"):
-        monkeypatch.setitem(sys.modules, path, ModuleType(path))  # It looks its names up elsewhere.
-    elif last in getattr(owner, "__dict__", ()):
-        monkeypatch.delattr(owner, last) if isinstance(owner, type) else monkeypatch.delitem(vars(owner), last)
-    else:
-        remove(path, monkeypatch)
 
 
 @pytest.mark.parametrize("name", sorted(DECLARED))

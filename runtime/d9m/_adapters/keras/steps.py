@@ -5,13 +5,16 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from d9m._core import digests
 from d9m._core.digests import Digest
 from d9m._core.log import Log
-from d9m._core.recorder import Ending, Recorder, patch
+from d9m._core.patches import intercept
+from d9m._core.recorder import Ending, Recorder
 
 
 class _Thread(threading.local):
@@ -26,22 +29,31 @@ class _Thread(threading.local):
             recorder.initial(self.model.trainable_weights)
 
 
-def attach(keras: ModuleType, recorder: Recorder) -> None:
-    thread = _Thread()
-    gradients: list[str] = []  # A graph hands these over from a thread of its own.
+_thread = _Thread()
+_gradients: list[str] = []  # A graph hands these over from a thread of its own.
 
+
+def attach(keras: ModuleType, recorder: Recorder) -> None:
+    watch = partial(recorder.watch, keras.__name__)
+    watch(partial(_watch_births, keras), "the lines that make Keras's weights")
+    watch(partial(_watch_fit, keras), "the steps of Keras's `fit`", decides=True)
+    if hasattr(keras, "Variable"):  # From Keras 3.
+        digests.readers[keras.Variable] = _read
+        needs = ".src.backend.common.stateless_scope.in_stateless_scope"
+        if keras.backend.backend() == "tensorflow":
+            needs += " tensorflow.__internal__.function.Function._initialize_uninitialized_variables"
+        watch(partial(_watch_optimizers, keras), "the steps of Keras's optimizers", needs, decides=True)
+        if keras.backend.backend() == "jax":
+            watch(_watch_jax_batches, "Keras's batches", ".src.backend.jax.trainer.JAXEpochIterator._get_iterator")
+
+
+def _watch_births(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
     def add_weight(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
         weight = original(layer, *args, **kwargs)
         recorder.log.careful(recorder.born)(weight, f"{type(layer).__name__}.{weight.name}")
         return weight
 
-    patch(keras.layers.Layer, "add_weight", add_weight)
-    _watch_fit(keras, recorder, thread, gradients)
-    if hasattr(keras, "Variable"):  # From Keras 3.
-        digests.readers[keras.Variable] = _read
-        _watch_optimizers(keras, recorder, thread, gradients)
-        if keras.backend.backend() == "jax":
-            _watch_jax_batches(recorder)
+    intercept(keras.layers.Layer, "add_weight", add_weight, undo)
 
 
 def _read(digest: Digest, variable: Any) -> bool:
@@ -63,7 +75,7 @@ def _reader_of_weights(keras: Any) -> Callable[[list[Any]], list[Any]]:
     return lambda weights: read_together([weight.value for weight in weights])
 
 
-def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
+def _watch_fit(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
     careful, read = recorder.log.careful, _reader_of_weights(keras)
 
     class Steps(keras.callbacks.Callback):  # type: ignore[misc]
@@ -75,8 +87,8 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
 
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
             if not self.has_begun:  # By now any callback that restores a checkpoint has done so.
-                self.has_begun = thread.is_starting = True
-                careful(thread.start)(recorder)
+                self.has_begun = _thread.is_starting = True
+                careful(_thread.start)(recorder)
             if recorder.is_resuming:
                 careful(self._begin)()
 
@@ -101,9 +113,9 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
         def _end(self, logs: dict[str, Any]) -> None:
             if "loss" in logs:
                 recorder.loss(float(logs["loss"]))
-            thread.is_starting = False
-            seen = gradients.copy()
-            gradients.clear()
+            _thread.is_starting = False
+            seen = _gradients.copy()
+            _gradients.clear()
             recorder.end_step(read(self.model.trainable_weights), seen or None, self.ending)
 
     def fit(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -122,18 +134,18 @@ def _watch_fit(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[
                 *(given if isinstance(given, list | tuple) else [given] if given else []),
                 steps,
             ]
-        outer, thread.model = thread.model, model
+        outer, _thread.model = _thread.model, model
         try:
             return original(*call.args, **call.kwargs)
         finally:
-            thread.model = outer
+            _thread.model = outer
             if is_list:
                 given.callbacks.remove(steps)
 
-    patch(keras.Model, "fit", fit)
+    intercept(keras.Model, "fit", fit, undo)
 
 
-def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients: list[str]) -> None:
+def _watch_optimizers(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
     from keras.src.backend.common.stateless_scope import in_stateless_scope
 
     tf: Any = sys.modules.get("tensorflow") if keras.backend.backend() == "tensorflow" else None
@@ -145,28 +157,28 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def apply(original: Callable[..., Any], optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
         # A loss-scaling optimizer wraps another, and a stateless scope holds JAX's tracers.
-        if thread.is_applying or in_stateless_scope():
+        if _thread.is_applying or in_stateless_scope():
             return original(optimizer, grads, trainable_variables)
         if trainable_variables is not None:
             trainable_variables = list(trainable_variables)
         weights = trainable_variables or list(getattr(optimizer, "_trainable_variables", ()))
         is_eager = not tf or tf.executing_eagerly()
-        if thread.model is not None:
+        if _thread.model is not None:
             careful(note_gradients)(grads, is_eager)
         elif optimizer not in started:
             started.add(optimizer)
             careful(recorder.initial)(weights)
         if not is_eager:
             in_graphs[optimizer] = weights
-            if thread.model is None:
+            if _thread.model is None:
                 with tf.init_scope():
                     careful(has_stepped)(optimizer)
-        thread.is_applying = True
+        _thread.is_applying = True
         try:
             result = original(optimizer, grads, trainable_variables)
         finally:
-            thread.is_applying = False
-        if thread.model is None and is_eager:
+            _thread.is_applying = False
+        if _thread.model is None and is_eager:
             careful(end_step)(optimizer, weights, list(grads))
         return result
 
@@ -179,13 +191,13 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def note_gradients(grads: Any, is_eager: bool) -> None:
         if is_eager:
-            thread.start(recorder)
+            _thread.start(recorder)
             receive(grads)
-        elif not thread.model.jit_compile and not tf.distribute.has_strategy():  # Neither can call back into Python.
+        elif not _thread.model.jit_compile and not tf.distribute.has_strategy():  # Neither can call back into Python.
             send(grads)
 
     def receive(grads: Any) -> None:
-        gradients.append(Digest(list(grads)).hex())
+        _gradients.append(Digest(list(grads)).hex())
 
     def has_stepped(optimizer: Any) -> bool:
         """Since it was last asked."""
@@ -194,7 +206,7 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def fit(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """`fit` records its own steps. Its graph outlives it, and `train_on_batch` may run that again."""
-        gradients.clear()
+        _gradients.clear()
         try:
             return original(*args, **kwargs)
         finally:
@@ -203,32 +215,32 @@ def _watch_optimizers(keras: Any, recorder: Recorder, thread: _Thread, gradients
 
     def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
         result = original(function, *args, **kwargs)
-        if in_graphs and thread.model is None and tf.executing_eagerly():
+        if in_graphs and _thread.model is None and tf.executing_eagerly():
             careful(look_for_steps)()
         return result
 
     def initialise(original: Callable[..., None], *args: Any) -> None:
         original(*args)
-        careful(thread.start)(recorder)
+        careful(_thread.start)(recorder)
 
     def look_for_steps() -> None:
         """The user's graph is left as it is, since it may be compiled or exported. Its optimizer counts its steps."""
         for optimizer, weights in list(in_graphs.items()):
             if has_stepped(optimizer):
-                gradients.clear()
+                _gradients.clear()
                 end_step(optimizer, weights, None)
 
-    patch(keras.optimizers.Optimizer, "apply", apply)
+    intercept(keras.optimizers.Optimizer, "apply", apply, undo)
     if "apply" in vars(keras.optimizers.LossScaleOptimizer):
-        patch(keras.optimizers.LossScaleOptimizer, "apply", apply)
+        intercept(keras.optimizers.LossScaleOptimizer, "apply", apply, undo)
     if tf:
-        send = _tap(tf, recorder.log, receive)
-        patch(keras.Model, "fit", fit)
-        patch(tf.__internal__.function.Function, "__call__", call)
-        patch(tf.__internal__.function.Function, "_initialize_uninitialized_variables", initialise)
+        send = _tap(tf, recorder.log, receive, undo)
+        intercept(keras.Model, "fit", fit, undo)
+        intercept(tf.__internal__.function.Function, "__call__", call, undo)
+        intercept(tf.__internal__.function.Function, "_initialize_uninitialized_variables", initialise, undo)
 
 
-def _watch_jax_batches(recorder: Recorder) -> None:
+def _watch_jax_batches(recorder: Recorder, undo: ExitStack) -> None:
     note = recorder.log.careful(lambda batch: recorder.batch(batch))
 
     def batches(original: Callable[[Any], Any], iterator: Any) -> Iterator[Any]:
@@ -236,7 +248,7 @@ def _watch_jax_batches(recorder: Recorder) -> None:
             note(batch)
             yield batch
 
-    patch(getattr(sys.modules.get("keras.src.backend.jax.trainer"), "JAXEpochIterator", None), "_get_iterator", batches)
+    intercept(sys.modules["keras.src.backend.jax.trainer"].JAXEpochIterator, "_get_iterator", batches, undo)
 
 
 class _Tracing(threading.local):
@@ -244,7 +256,7 @@ class _Tracing(threading.local):
     outputs: list[list[Any]]
 
 
-def _tap(tf: Any, log: Log, receive: Callable[[Any], None]) -> Callable[[Any], None]:
+def _tap(tf: Any, log: Log, receive: Callable[[Any], None], undo: ExitStack) -> Callable[[Any], None]:
     """Return a function for a graph's gradients. `receive` gets their values whenever that graph runs.
 
     They leave as extra outputs of the step, which costs least. From a branch, a loop or an inner function, they leave
@@ -282,5 +294,6 @@ def _tap(tf: Any, log: Log, receive: Callable[[Any], None]) -> Callable[[Any], N
         return run
 
     trainer = getattr(sys.modules.get("keras.src.backend.tensorflow.trainer"), "TensorFlowTrainer", None)
-    patch(trainer, "_make_function", make_function)
+    if hasattr(trainer, "_make_function"):
+        intercept(trainer, "_make_function", make_function, undo)
     return send

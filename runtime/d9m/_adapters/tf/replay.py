@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from traceback import FrameSummary
 from typing import Any
 
@@ -19,16 +20,20 @@ from d9m._core import digests
 from d9m._core.digests import Digest
 from d9m._core.frames import site_among
 from d9m._core.log import Place
-from d9m._core.recorder import Passes, Recorder, patch
+from d9m._core.patches import intercept
+from d9m._core.recorder import Passes, Recorder
 
 _HAS_HIDDEN_INPUTS = re.compile(r"PyFunc|^__|Call|While|If$")
 _KEEPS_STATE = re.compile(r"Random|Rng|Stateful[^P]|Multinomial|TruncatedNormal|AssignVariable|(Eager)?PyFunc$")
+_OPS = "tensorflow.python.eager.backprop._gradient_function tensorflow.python.framework.op_callbacks.add_op_callback"
+_GRAPHS = """.__internal__.function.Function tensorflow.python.data.ops.map_op._ParallelMapDataset
+    tensorflow.python.data.ops.interleave_op._ParallelInterleaveDataset"""
 
 
 def attach(recorder: Recorder) -> None:
     digests.value_readers.append(_read_value)
-    _watch_ops(recorder)
-    _follow_functions(recorder, _watch_hazards(recorder))
+    recorder.watch("tensorflow", _watch_ops, "TensorFlow's ops", _OPS)
+    recorder.watch("tensorflow", _follow_functions, "what goes on in TensorFlow's graphs", _GRAPHS)
 
 
 def _read_value(value: Any) -> str | None:
@@ -39,7 +44,7 @@ def _read_value(value: Any) -> str | None:
     return None
 
 
-def _watch_ops(recorder: Recorder) -> None:
+def _watch_ops(recorder: Recorder, undo: ExitStack) -> None:
     sites: dict[tuple[object, ...], Place | None] = {}
     backward: list[tuple[str, Place | None]] = []  # The ops whose gradients are being taken.
     busy = threading.Lock()
@@ -102,7 +107,9 @@ def _keys(op: str, inputs: Any, outputs: Any) -> Iterator[tuple[object, ...]]:
     yield (op,)
 
 
-def _follow_functions(recorder: Recorder, hazards: set[tuple[str, str, int]]) -> None:
+def _follow_functions(recorder: Recorder, undo: ExitStack) -> None:
+    hazards = _watch_hazards(recorder, undo)
+
     def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
         """Run a function op by op, unless it is part of a graph that is being built, or XLA makes its draws."""
         if not recorder.is_replaying or not tf.executing_eagerly():
@@ -119,10 +126,10 @@ def _follow_functions(recorder: Recorder, hazards: set[tuple[str, str, int]]) ->
         finally:
             tf.config.run_functions_eagerly(was_eager)
 
-    patch(tf.__internal__.function.Function, "__call__", call)
+    intercept(tf.__internal__.function.Function, "__call__", call, undo)
 
 
-def _watch_hazards(recorder: Recorder) -> set[tuple[str, str, int]]:
+def _watch_hazards(recorder: Recorder, undo: ExitStack) -> set[tuple[str, str, int]]:
     seen: set[tuple[str, str, int]] = set()
 
     @recorder.log.careful
@@ -157,9 +164,9 @@ def _watch_hazards(recorder: Recorder) -> set[tuple[str, str, int]]:
         elif _is_stateful(dataset._map_func.function):
             note("parallel-draws")
 
-    patch(random_seed, "get_seed", get_seed)
-    patch(getattr(map_op, "_ParallelMapDataset", None), "__init__", parallel)
-    patch(getattr(interleave_op, "_ParallelInterleaveDataset", None), "__init__", parallel)
+    intercept(random_seed, "get_seed", get_seed, undo)
+    intercept(map_op._ParallelMapDataset, "__init__", parallel, undo)
+    intercept(interleave_op._ParallelInterleaveDataset, "__init__", parallel, undo)
     return seen
 
 

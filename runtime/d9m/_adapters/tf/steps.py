@@ -1,17 +1,19 @@
 """TensorFlow's tensors, generators and batches."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.eager import context, execute
 from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from d9m._core import digests
 from d9m._core.digests import Digest
-from d9m._core.recorder import Recorder, patch
+from d9m._core.patches import intercept
+from d9m._core.recorder import Recorder
 
 _OPAQUE = {tf.resource.as_datatype_enum, tf.variant.as_datatype_enum}
 _EagerTensor = tf.__internal__.EagerTensor
@@ -20,9 +22,12 @@ _EagerTensor = tf.__internal__.EagerTensor
 def attach(recorder: Recorder) -> None:
     digests.readers.update({_EagerTensor: _read_tensor, tf.Variable: _read_variable})
     digests.readers.update(dict.fromkeys((tf.IndexedSlices, tf.SparseTensor, tf.RaggedTensor), _read_composite))
-    digests.stream_readers["tensorflow"] = _state
     recorder.describers.append(_describe)
+    needs = "tensorflow.python.data.ops.iterator_ops.OwnedIterator"
+    recorder.watch("tensorflow", _watch_batches, "the batches of `tf.data`", needs)
 
+
+def _watch_batches(recorder: Recorder, undo: ExitStack) -> None:
     @recorder.log.careful
     def note(batch: Any) -> None:
         if context.executing_eagerly():
@@ -46,8 +51,8 @@ def attach(recorder: Recorder) -> None:
         note_optional(optional)
         return optional
 
-    patch(OwnedIterator, "__next__", next_batch)
-    patch(OwnedIterator, "get_next_as_optional", next_optional)
+    intercept(iterator_ops.OwnedIterator, "__next__", next_batch, undo)
+    intercept(iterator_ops.OwnedIterator, "get_next_as_optional", next_optional, undo)
 
 
 def is_readable(value: Any) -> bool:
@@ -86,15 +91,6 @@ def _read_variable(digest: Digest, variable: Any) -> bool:
 def _read_composite(digest: Digest, value: Any) -> bool:
     digest.add(tf.nest.flatten(value, expand_composites=True))
     return True
-
-
-def _state() -> str | None:
-    """The seed, and the generator from which eager ops take theirs. The ops' own counters cannot be read."""
-    current = context.context_safe()
-    if current is None or current._seed is None:
-        return None
-    generator = getattr(current, "_rng", None)
-    return digests.checksum(f"{current._seed} {generator and digests.python_state(generator)}".encode())
 
 
 def _describe(facts: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from d9m._adapters.python import PYTHON
+from d9m._core import digests
 from d9m._core.keys import Key, number
 from d9m._core.patches import set_attribute
 from d9m._core.streams import Kind, Stream
@@ -177,6 +178,16 @@ def _write(tf: ModuleType, state: dict[str, Any]) -> None:
         _seed_generator(tf, state["generator"], ExitStack())
 
 
+def _checksums(tf: ModuleType) -> dict[str, str]:
+    """The seed, and the generator from which eager ops take theirs. The ops' own counters cannot be read."""
+    context = sys.modules[_CONTEXT].context_safe()
+    if context is None or context._seed is None:
+        return {}
+    generator = getattr(context, "_rng", None)
+    state = f"{context._seed} {generator and digests.python_state(generator)}"
+    return {"tensorflow": digests.checksum(state.encode())}
+
+
 def _read_tensorflow(generator: Any) -> int:
     """The seed that `reset_from_seed` cuts into this very state."""
     if type(generator).__name__ == "DeferredGenerator":  # Reading its variable would start the devices.
@@ -198,6 +209,7 @@ STREAM = Stream(
     _start,
     f"{_CONTEXT}.Context._set_global_seed {_CONTEXT}.context()._seed {_STATEFUL}.global_generator",
     plain=lambda tf, seed: tf.random.set_seed(seed),
+    checksums=_checksums,
 )
 
 if hasattr(os, "register_at_fork"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from d9m._adapters.torch import hazards, mode, origins, refusals
+from d9m._adapters.torch import hazards, mode, origins
 from d9m._adapters.torch.hazards import Hazard
 from d9m._core import frames, report, scopes, tables
 from d9m._core.errors import NondeterminismError, Place, Refusal
@@ -34,7 +34,7 @@ def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any,
         return run()
     if not is_excused() and _is_foretold(hazard, on_gpu, options) and hazard.when(*args, **kwargs):
         if hazard.refusal:
-            offend(hazard, args, refusals.foretold(hazard.refusal))
+            offend(hazard, args, hazards.foretold(hazard.refusal))
             return _excused(run)
         result = _excused(run)  # First, since our kernels leave bad arguments to torch's, whose error says more.
         offend(hazard, args, None)
@@ -43,7 +43,7 @@ def check(hazard: Hazard, on_gpu: bool, run: Callable[[], Any], args: tuple[Any,
         with mode.lock:
             return run()
     except RuntimeError as error:
-        if isinstance(error, NondeterminismError) or (refusal := refusals.recognise(error)) is None:
+        if isinstance(error, NondeterminismError) or (refusal := hazards.recognise(error)) is None:
             raise
         if not is_excused():
             offend(hazard, args, refusal, error)
@@ -66,7 +66,7 @@ def check_custom(
             with _excusing():
                 return run()
         except RuntimeError as error:
-            if refusals.recognise(error) is None:
+            if hazards.recognise(error) is None:
                 raise
         _refusing.add(hazard.ops)
     return _excused(run)

@@ -104,12 +104,6 @@ def _memory(tensor: Any) -> memoryview:
     return digests.memory(tensor.data_ptr(), tensor.nbytes)
 
 
-def generator_state(generator: Any) -> str:
-    with torch._C.DisableTorchFunction():
-        state = generator.get_state()
-        return digests.checksum(_memory(state))
-
-
 def is_real(tensor: Any) -> bool:
     """Whether a tensor has values that can be read now."""
     return not (

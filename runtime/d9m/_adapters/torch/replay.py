@@ -4,16 +4,19 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from d9m._adapters.torch import digests as torch_digests
+from d9m._adapters.torch import streams
 from d9m._core import digests
 from d9m._core.digests import Digest
 from d9m._core.log import Place
-from d9m._core.recorder import Passes, Recorder, patch
+from d9m._core.patches import intercept
+from d9m._core.recorder import Passes, Recorder
 
 _UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"}
 _NOT_KERNELS = {"_c10d_functional", "c10d", "c10d_functional", "profiler"}
@@ -21,6 +24,11 @@ _PARTLY_WRITTEN = {"_cudnn_init_dropout_state", "_resize_output_", "resize_", "r
 
 
 def attach(recorder: Recorder) -> None:
+    needs = "._C._current_autograd_node .autograd._get_sequence_nr ._ops.OpOverload"
+    recorder.watch("torch", _watch_ops, "PyTorch's ops", needs)
+
+
+def _watch_ops(recorder: Recorder, undo: ExitStack) -> None:
     digests.value_readers.append(_read_value)
     mode = _Ops(recorder)
 
@@ -39,12 +47,12 @@ def attach(recorder: Recorder) -> None:
 
     enter()
     recorder.after_step.append(enter)
-    patch(torch, "compile", compiling)
+    intercept(torch, "compile", compiling, undo)
 
 
 def _read_value(value: Any) -> str | None:
     if isinstance(value, torch.Generator):
-        return digests.GENERATOR + torch_digests.generator_state(value)
+        return digests.GENERATOR + streams.checksum(value)
     if isinstance(value, torch.utils.data.TensorDataset):
         return digests.DATA + Digest([_read_value(tensor) for tensor in value.tensors]).hex()
     if not isinstance(value, torch.Tensor) or torch.compiler.is_compiling() or not torch_digests.is_real(value):
@@ -130,8 +138,8 @@ def _outputs(op: Any, args: Any, result: Any) -> list[Any]:
 def _states(args: Any, kwargs: Any) -> str:
     own = [each for each in _leaves((args, kwargs)) if isinstance(each, torch.Generator)]
     if own:
-        return torch_digests.generator_state(own[0])
-    return f"{digests.stream_readers['torch']()} {digests.stream_readers['cuda']()}"
+        return streams.checksum(own[0])
+    return " ".join(streams.checksums(torch).values())
 
 
 def _leaves(value: Any) -> Iterator[Any]:

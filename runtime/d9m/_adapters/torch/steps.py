@@ -4,40 +4,48 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.nn.modules import module as modules
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
-from torch.utils.data.dataloader import _BaseDataLoaderIter, _DatasetKind
+from torch.utils.data import dataloader
 from torch.utils.weak import WeakIdKeyDictionary
 
 from d9m._adapters.torch import digests as torch_digests
 from d9m._core import digests
 from d9m._core.digests import Digest
-from d9m._core.recorder import Ending, Recorder, patch
+from d9m._core.patches import intercept
+from d9m._core.recorder import Ending, Recorder
 
 _STEP = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
+_TENSORS = """._C._DisableTorchDispatch ._C._dispatch_keys ._C._functorch.is_functorch_wrapped_tensor
+    ._is_functional_tensor ._C._nn.flatten_dense_tensors"""
+_TRACING = "._C._get_tracing_state"
+_LOADER = ".utils.data.dataloader._BaseDataLoaderIter._next_index .utils.data.dataloader._DatasetKind"
+_PASSES = f"{_TRACING} .autograd._engine_run_backward .nn.modules.module._global_forward_pre_hooks"
+
+_known: Any = weakref.WeakValueDictionary()  # The modules by id, in the order in which they were first seen.
 
 
 def attach(recorder: Recorder) -> None:
-    digests.readers.update(dict.fromkeys((torch.Tensor, list), torch_digests.read))
-    digests.stream_readers["torch"] = lambda: torch_digests.generator_state(torch.default_generator)
-    digests.stream_readers["cuda"] = _cuda_state
-    _watch_loaders(recorder)
     recorder.describers.append(_describe)
     recorder.log.rank = _rank
-    known: Any = weakref.WeakValueDictionary()  # The modules by id, in the order in which they were first seen.
-    _watch_losses(recorder, _watch_inputs(recorder, known))
-    _watch_births(recorder, known)
-    _watch_optimizers(recorder, known)
+    recorder.watch("torch", _watch_optimizers, "PyTorch's steps", f"{_TENSORS} ._disable_dynamo", decides=True)
+    recorder.watch("torch", _watch_births, "the buffers of PyTorch's models", _TRACING, decides=True)
+    recorder.watch("torch", _watch_saves, "the files of `torch.save`", decides=True)
+    recorder.watch("torch", _watch_loaders, "a DataLoader's batches", _LOADER)
+    recorder.watch("torch", _watch_losses, "the inputs and losses of PyTorch's models", _PASSES)
 
+
+def _watch_saves(recorder: Recorder, undo: ExitStack) -> None:
     def save(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         recorder.wrote(args[1] if args[1:] else kwargs.get("f"))
         original(*args, **kwargs)
 
-    patch(torch, "save", save)
+    intercept(torch, "save", save, undo)
 
 
 def _rank() -> tuple[int, int] | None:
@@ -53,17 +61,11 @@ def _describe(facts: dict[str, Any]) -> None:
     facts["torch instructions"] = torch.backends.cpu.get_cpu_capability()
 
 
-def _cuda_state() -> str | None:
-    if not torch.cuda.is_initialized() or torch.cuda.is_current_stream_capturing():
-        return None
-    return torch_digests.generator_state(torch.cuda.default_generators[torch.cuda.current_device()])
-
-
 def _is_tracing() -> bool:
     return bool(torch.compiler.is_compiling() or torch._C._get_tracing_state())
 
 
-def _watch_loaders(recorder: Recorder) -> None:
+def _watch_loaders(recorder: Recorder, undo: ExitStack) -> None:
     # Workers are sent their indices ahead of time, so each waits here for its batch.
     waiting: weakref.WeakKeyDictionary[Any, deque[Any]] = weakref.WeakKeyDictionary()
 
@@ -78,7 +80,7 @@ def _watch_loaders(recorder: Recorder) -> None:
 
     @recorder.log.careful
     def note_index(iterator: Any, index: Any) -> None:
-        if iterator._dataset_kind == _DatasetKind.Iterable:
+        if iterator._dataset_kind == dataloader._DatasetKind.Iterable:
             return
         is_plain = type(index) is list and set(map(type, index)) == {int}
         waiting.setdefault(iterator, deque()).append(repr(index) if is_plain else Digest(index).hex())
@@ -93,12 +95,12 @@ def _watch_loaders(recorder: Recorder) -> None:
         indices = waiting.get(iterator)
         recorder.batch(batch, indices.popleft() if indices else None, iterator._num_yielded)
 
-    patch(_BaseDataLoaderIter, "_reset", reset)
-    patch(_BaseDataLoaderIter, "_next_index", next_index)
-    patch(_BaseDataLoaderIter, "__next__", next_batch)
+    intercept(dataloader._BaseDataLoaderIter, "_reset", reset, undo)
+    intercept(dataloader._BaseDataLoaderIter, "_next_index", next_index, undo)
+    intercept(dataloader._BaseDataLoaderIter, "__next__", next_batch, undo)
 
 
-def _watch_inputs(recorder: Recorder, known: Any) -> Callable[[], None]:
+def _watch_inputs(recorder: Recorder, undo: ExitStack) -> Callable[[], None]:
     """A global hook slows every module, so ours takes itself off once it has seen the outermost one's inputs.
 
     The function that is returned puts it back.
@@ -120,7 +122,7 @@ def _watch_inputs(recorder: Recorder, known: Any) -> Callable[[], None]:
     @recorder.log.careful
     def note_inputs(module: Any, inputs: Any) -> None:
         disarm()
-        known[id(module)] = module  # A copy, or one from a pickle, has not been seen to be built.
+        _known[id(module)] = module  # A copy, or one from a pickle, has not been seen to be built.
         if inputs:
             recorder.note(inputs=inputs)
 
@@ -132,12 +134,12 @@ def _watch_inputs(recorder: Recorder, known: Any) -> Callable[[], None]:
 
     arm()
     recorder.after_step.append(arm)
-    patch(torch, "compile", compiling)
+    intercept(torch, "compile", compiling, undo)
     return arm
 
 
-def _watch_losses(recorder: Recorder, after_backward: Callable[[], None]) -> None:
-    unscaled = WeakIdKeyDictionary()
+def _watch_losses(recorder: Recorder, undo: ExitStack) -> None:
+    unscaled, after_backward = WeakIdKeyDictionary(), _watch_inputs(recorder, undo)
 
     def scale(original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
         scaled = original(scaler, outputs)
@@ -163,19 +165,19 @@ def _watch_losses(recorder: Recorder, after_backward: Callable[[], None]) -> Non
                     if torch_digests.is_real(loss):
                         recorder.loss(loss.item() if loss.is_cpu else loss.clone())  # `item` would wait for a GPU.
 
-    patch(torch.amp.GradScaler, "scale", scale)
-    patch(torch.autograd, "_engine_run_backward", backward)
+    intercept(torch.amp.GradScaler, "scale", scale, undo)
+    intercept(torch.autograd, "_engine_run_backward", backward, undo)
 
 
-def _watch_births(recorder: Recorder, known: Any) -> None:
+def _watch_births(recorder: Recorder, undo: ExitStack) -> None:
     def born(module: Any, name: str, parameter: Any) -> None:
         if parameter is not None and not _is_tracing():
             recorder.born(parameter, f"{type(module).__name__}.{name}")
-            known[id(module)] = module
+            _known[id(module)] = module
 
     def joined(module: Any, name: str, part: Any) -> None:
         if not _is_tracing():
-            known[id(module)] = module
+            _known[id(module)] = module
 
     modules.register_module_parameter_registration_hook(born)
     modules.register_module_module_registration_hook(joined)
@@ -184,11 +186,11 @@ def _watch_births(recorder: Recorder, known: Any) -> None:
 class _Training:
     """An optimizer's tensors and its model's buffers. It does not hold the optimizer, and is read as that dies."""
 
-    def __init__(self, optimizer: Any, known: Any) -> None:
+    def __init__(self, optimizer: Any) -> None:
         self.follow(optimizer)
         own = set(map(id, self.parameters))
         models = [
-            each for each in list(known.values()) if not own.isdisjoint(map(id, torch.nn.Module.parameters(each)))
+            each for each in list(_known.values()) if not own.isdisjoint(map(id, torch.nn.Module.parameters(each)))
         ]
         parts = {id(part): part for model in models for part in model.modules()}
         self._buffers = [part._buffers for part in parts.values() if part._buffers]
@@ -206,14 +208,15 @@ class _Training:
         return {"weights": self.parameters, "buffers": buffers, "state": self.state()}
 
 
-def _watch_optimizers(recorder: Recorder, known: Any) -> None:
+def _watch_optimizers(recorder: Recorder, undo: ExitStack) -> None:
+    digests.readers.update(dict.fromkeys((torch.Tensor, list), torch_digests.read))
     trainings: weakref.WeakKeyDictionary[Any, tuple[_Training, Ending]] = weakref.WeakKeyDictionary()
 
     def before(optimizer: Any, args: Any, kwargs: Any) -> None:
         if (optimizer in trainings and not recorder.is_resuming) or _is_nested():
             return
         if optimizer not in trainings:
-            training = _Training(optimizer, known)
+            training = _Training(optimizer)
             trainings[optimizer] = training, recorder.ending(training.read)
             weakref.finalize(optimizer, trainings[optimizer][1])
             recorder.initial(training.parameters)

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from d9m._core import draws
+from d9m._core import digests, draws
 from d9m._core.keys import Key, material, number
 from d9m._core.patches import Function, wrap
 from d9m._core.streams import Kind, Listener, Stream
@@ -186,6 +186,19 @@ def reach_entropy(torch: ModuleType, undo: ExitStack) -> None:
         wrap(module, "seed", around, undo)
 
 
+def checksum(generator: Any) -> str:
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        state = generator.get_state()
+        return digests.checksum(digests.memory(state.data_ptr(), state.nbytes))
+
+
+def checksums(torch: ModuleType) -> dict[str, str]:
+    found, cuda = {"torch": checksum(torch.default_generator)}, torch.cuda
+    if cuda.is_initialized() and not cuda.is_current_stream_capturing():
+        found["cuda"] = checksum(cuda.default_generators[cuda.current_device()])
+    return found
+
+
 def _follows(before: str, after: str) -> bool:
     return before[:16] == after[:16]  # The seed.
 
@@ -208,4 +221,5 @@ STREAM = Stream(
     generator=lambda torch: torch.default_generator,
     holds_entropy=_holds_entropy,
     listen=_listen,
+    checksums=checksums,
 )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from d9m._adapters.torch import checks, dispatcher, origins, refusals
+from d9m._adapters.torch import checks, dispatcher, hazards, origins
 from d9m._adapters.torch.hazards import HAZARDS, NEED_STRICT, Hazard
 from d9m._core.patches import wrap
 from d9m._core.uncompiled import uncompiled
@@ -89,7 +89,7 @@ def check_alerts(undo: ExitStack) -> None:
                 alert(caller)
             elif not (policy.substitute and caller in replaced):
                 hazard = next((each for each in HAZARDS if each.refusal == caller), Hazard(""))
-                checks.offend(hazard, (), refusals.foretold(caller))
+                checks.offend(hazard, (), hazards.foretold(caller))
 
         return judge
 
