@@ -1,10 +1,9 @@
 """Two runs differ. Make the further runs that tell one cause from another."""
 
-import os
 from pathlib import Path
 
 from d9mlint.source.errors import InputError
-from d9mlint.verify import explanations, kernels
+from d9mlint.verify import explanations, kernels, trials
 from d9mlint.verify.comparison import Parting, compare
 from d9mlint.verify.findings import with_findings
 from d9mlint.verify.origins import Origin, Replays
@@ -13,7 +12,6 @@ from d9mlint.verify.traces import Event
 from d9mlint.verify.verdicts import Difference
 
 _REPLAYED_STEPS = 4  # A race need not strike twice in the same step.
-_OTHER_HASH_SEEDS = (1, 2, 3)  # A small set has few orders, so two seeds may give the same one.
 
 
 class Diagnosis:
@@ -26,7 +24,7 @@ class Diagnosis:
         self._found = explanations.bare(parting, self._first, second)
         self._step = parting.step
         self._settings: list[Path] = []
-        self._is_hash_free = os.environ.get("PYTHONHASHSEED", "random") in ("", "random")
+        self._is_hash_free = trials.is_hash_free()
 
     def explain(self) -> Difference:
         try:
@@ -35,7 +33,7 @@ class Diagnosis:
             last = error.shown.splitlines()[-1:] if isinstance(error, RunFailed) else []
             self._notes.append(": ".join([f"The search for the cause ended early. {error}", *last]))
             found = self._found
-        return with_findings(found, self._first.details.scripts or self._runner.job.scripts, self._settings)
+        return with_findings(found, self._runner.job, self._first, self._settings)
 
     def explain_warm(self) -> Difference:
         """The second run was given the files of an earlier one, and runs without them agree."""
@@ -65,7 +63,7 @@ class Diagnosis:
                 self._notes.append("The runs differ with `PYTHONHASHSEED` fixed too.")
             return self._locate(one, other, parting)
 
-        for seed in _OTHER_HASH_SEEDS if self._is_hash_free else (0,):
+        for seed in trials.HASH_SEEDS[1:] if self._is_hash_free else (0,):
             other = self._replay(seed)
             if (parting := compare(one.trace, other.trace)) is not None:
                 if self._is_hash_free and self._is_hash_order(one, other, seed):
@@ -90,9 +88,12 @@ class Diagnosis:
             f"replay {self._runner.count + 1}",
             min(last, limit) if last and limit else last,
             replay=self._step or self._first.trace.length + 1,
-            hash_seed=hash_seed if self._is_hash_free else None,
+            variables={"PYTHONHASHSEED": str(hash_seed)} if self._is_hash_free else None,
         )
         self._settings = run.details.paths("settings")
+        lost = (each for what, each in run.details.uncovered.items() if what not in self._first.details.uncovered)
+        notes = ("The replays cannot follow {what}: {why}.".format(**each) for each in lost)
+        self._notes += [each for each in notes if each not in self._notes]
         return run
 
     def _is_hash_order(self, one: Run, other: Run, seed: int) -> bool:

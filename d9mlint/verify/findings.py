@@ -3,8 +3,8 @@
 import ast
 import contextlib
 import re
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from d9mlint.checks import RULES
@@ -16,25 +16,49 @@ from d9mlint.source.files import display, first_row
 from d9mlint.source.project import open_projects
 from d9mlint.source.settings import UNCHECKED
 from d9mlint.verify import sources
+from d9mlint.verify.runner import Job, Run
 from d9mlint.verify.sources import Place
 from d9mlint.verify.verdicts import Difference
 
 _SETTLED = ("resume", "first-run", "hash-order", "clock", "identifier")
-_CAUSES = {"uninitialised-memory": "memory", "time-budget": "clock", "unseeded-generator": "library-generator"}
+_CAUSES = {"uninitialised-memory": "memory", "time-budget": "clock"}
 
 
-def with_findings(found: Difference, scripts: Iterable[Path], settings: list[Path]) -> Difference:
+def check(job: Job, run: Run) -> list[Finding]:
+    """The findings in the code that ran. A project that cannot be checked takes nothing from what the runs show."""
+    scripts = [each.resolve() for each in run.details.scripts or job.scripts]
+    ran = {*scripts, *(each.resolve() for each in run.details.modules)}
+    found: list[Finding] = []
+    with contextlib.suppress(InputError, RecursionError):
+        for project in open_projects(list(map(str, scripts)), {}, RULES, lambda error: None) if scripts else ():
+            files = {path: file for path, file in project.files.items() if path in ran}
+            named = project.named & frozenset(files)
+            settings = replace(project.settings, no_cache=True, entry_points=sorted(map(str, named)))
+            project = replace(project, files=files, named=frozenset(files), settings=settings, console_scripts=[])
+            found += with_deep_stack(partial(Analyser(trees=True).analyse, project)).findings
+    # A module's own main block did not run.
+    return [
+        each
+        for each in found
+        if each.rule != UNCHECKED and (each.entry in (None, *scripts) or each.related & {*scripts})
+    ]
+
+
+def with_findings(found: Difference, job: Job, run: Run, settings: list[Path]) -> Difference:
     """`settings` are the files of that kind which the run read."""
     if found.library:
         found.settings = _naming(found.library, settings)
     if found.cause in _SETTLED and found.rule is not None:
         return found
-    findings = with_deep_stack(lambda: _check(list(scripts)))
+    findings = check(job, run)
     if found.rule in ("unseeded-rng", "entropy-seed", "unseeded-generator") and not found.settings:
         seeds = (each for each in findings if each.site.file.path in settings and each.rule == "entropy-seed")
         if seed := next(seeds, None):
             found.settings = _place(seed)
             found.help = found.help if found.library else _sentence(seed.help)
+            if found.rule == "unseeded-rng" and found.site:  # The program has its seed call, and this line disarms it.
+                why = f"{_sentence(seed.message)} So {sources.shown(found.site)} draws from a stream with no seed."
+                return replace(found, site=found.settings, path=[found.site, *found.path], why=why)
     if found.site is None:
         return _with_suspects(found, findings)
     if found.rule is not None or found.cause in _SETTLED:
@@ -50,25 +74,22 @@ def with_findings(found: Difference, scripts: Iterable[Path], settings: list[Pat
     )
     if finding is None or finding.rule == "determinism-off":
         return _with_suspects(found, findings)
-    cause = found.cause if found.cause != "unknown" else _CAUSES.get(finding.rule, "unknown")
+    cause = _CAUSES.get(finding.rule, found.cause)
+    if cause == "unknown" and finding.rule == "unseeded-generator":
+        cause = "library-generator"
     if cause == "unknown" and re.search(r"\bthreads?\b", finding.message):
         cause = "threads"
-    path = [found.site, *found.path] if not _holds(finding, found.site) else found.path
+    return blamed_on(found, finding, cause)
+
+
+def blamed_on(found: Difference, finding: Finding, cause: str) -> Difference:
+    path = [found.site, *found.path] if found.site and not _holds(finding, found.site) else found.path
     why, remedy = _sentence(finding.message), _sentence(finding.help)
     return replace(found, cause=cause, rule=finding.rule, why=why, help=remedy, site=_place(finding), path=path)
 
 
-def _check(scripts: list[Path]) -> list[Finding]:
-    """A project that cannot be checked takes nothing from what the runs have shown."""
-    found: list[Finding] = []
-    with contextlib.suppress(InputError, RecursionError):
-        for project in open_projects(list(map(str, scripts)), {}, RULES, lambda error: None) if scripts else ():
-            project = replace(project, named=project.named | frozenset(project.files))
-            found += Analyser(trees=True).analyse(project).findings
-    return [each for each in found if each.rule != UNCHECKED]
-
-
 def _with_suspects(found: Difference, findings: list[Finding]) -> Difference:
+    findings = [each for each in findings if each.entry]  # No script is seen to reach the others.
     if findings and found.rule is None and not (found.origin and found.origin.cause):
         if found.origin is None and len(findings) == 1:
             why = f"{found.why} The check reports this line, so it is the suspect. {_sentence(findings[0].message)}"

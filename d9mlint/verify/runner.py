@@ -11,7 +11,7 @@ import signal
 import stat
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,7 +89,7 @@ class Runner:
         steps: int | None,
         *,
         replay: int | None = None,
-        hash_seed: int | None = None,
+        variables: Mapping[str, str] | None = None,
         is_warm: bool = False,
         resuming: Sequence[str] | None = None,
     ) -> Run:
@@ -117,8 +117,7 @@ class Runner:
         elif replay is None:
             settings["earlier"] = [self._first_began, began + 1]
         environment = _host.environment(environment, "d9m._record:start", settings)
-        if hash_seed is not None:
-            environment["PYTHONHASHSEED"] = str(hash_seed)
+        environment |= variables or {}
         command = [each.replace("{run}", str(self.own)) for each in [*self.job.command, *(resuming or ())]]
         harvest = Harvest(self._workspace, self.own, folder, self.job.outputs)
 

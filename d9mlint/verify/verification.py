@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from d9mlint.report.text import counted
-from d9mlint.verify import explanations
+from d9mlint.verify import explanations, findings, trials
 from d9mlint.verify.comparison import compare, idle_batches
 from d9mlint.verify.diagnosis import Diagnosis
 from d9mlint.verify.outputs import Forgiven
@@ -12,6 +12,7 @@ from d9mlint.verify.traces import STAGES, Trace
 from d9mlint.verify.verdicts import Verdict
 
 _NAME_A_FILE = "Print the result, or name a file that holds it with `--output FILE`."
+_OTHER_RELEASE = "Upgrade d9mlint, or use another release of that library."
 _LET_IT_IN = (
     "Python's `-E`, `-I` and `-S` keep the recorder out, as do a cleared environment, a container and a Python before "
     "3.10. Start Python without them, or run `d9mlint verify` inside the launcher."
@@ -48,8 +49,8 @@ class Verification:
             self._note_what_was_forgiven(verdict)
         return settled(verdict, first)
 
-    def _run(self, *, is_warm: bool = False) -> Run:
-        self.runs.append(self.runner.run(f"run {len(self.runs) + 1}", self.steps, is_warm=is_warm))
+    def _run(self, variables: dict[str, str] | None = None) -> Run:
+        self.runs.append(self.runner.run(f"run {len(self.runs) + 1}", self.steps, variables=variables))
         return self.runs[-1]
 
     def _repeat(self, verdict: Verdict, count: int) -> None:
@@ -72,8 +73,27 @@ class Verification:
                 f"Later runs read `{leftovers[0]['file']}`, which an earlier run wrote. What made it ran only once, "
                 "so its randomness is not tested. Put it in the project or under `{run}` to have it made anew."
             )
-        if len(self.runs) > 1 and self.runs[-1].details.has_caches:
+        if len(self.runs) > 1:
+            self._try_findings(verdict)
+        if len(self.runs) > 1 and self.runs[-1].details.has_caches and verdict.difference is None:
             self._run_warm(verdict)
+
+    def _try_findings(self, verdict: Verdict) -> None:
+        last = self.runs[-1]
+        found = findings.check(self.runner.job, last)
+        for trial in trials.for_findings(found):
+            run = self._run(trial.variables)
+            verdict.runs = len(self.runs)
+            if (parting := compare(last.trace, run.trace, self._forgiven)) is None:
+                continue
+            if trial.finding.rule == "uninitialised-memory":
+                verdict.difference = trial.explain(explanations.bare(parting, last, run))
+            else:
+                verdict.difference = Diagnosis(self.runner, [last], run, parting, verdict.notes).explain()
+            return
+        if found:
+            places = _some([f"{each.site.place} ({each.rule})" for each in found]).replace("`", "")
+            verdict.notes.append(f"The check still reports {places}. Other data or another machine may show that.")
 
     def _run_warm(self, verdict: Verdict) -> None:
         """The program looks for a file that it later writes, so the user's next run will find it."""
@@ -130,7 +150,10 @@ def settled(verdict: Verdict, first: Run) -> Verdict:
     elif not details.processes:
         blindness = "the recorder reached no Python process", _LET_IT_IN
     for each in details.uncovered.values():
-        blindness = "steps are recorded from {library} {oldest} on, and this is {release}".format(**each), "Upgrade it."
+        if each["decides"]:
+            blindness = "the recorder cannot follow {what}: {why}".format(**each), _OTHER_RELEASE
+        else:
+            verdict.notes.append("The recorder cannot follow {what}: {why}.".format(**each))
     if verdict.difference is not None:
         verdict.name = "different"
         verdict.notes += [f"Not recorded: {blindness[0]}."] if blindness else []

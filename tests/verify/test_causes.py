@@ -76,6 +76,26 @@ def test_the_settings_line_that_names_the_class(lab):
     assert found["settings"] == {"filename": str(lab.folder / "train.json"), "row": 2}
 
 
+def test_a_seed_that_the_settings_leave_out_is_the_line(project):
+    found = project.difference("""
+        import json, random
+        settings = json.load(open("train.json"))
+        if settings["seed"] is not None:
+            random.seed(settings["seed"])
+        print(random.random())
+        # file: train.json
+        {"rate": 1,
+         "seed": null}
+    """)
+    assert found["location"] == {"filename": str(project.folder / "train.json"), "row": 2}
+    assert found["path"][0]["row"] == 5
+
+
+def test_another_scripts_finding_is_no_suspect(lab):
+    found = lab.difference("import lab\nprint(lab.native())\n# file: other.py\nimport random\nprint(random.random())")
+    assert "other.py" not in json.dumps(found)
+
+
 def test_an_installed_program_has_no_line_of_the_users(lab):
     (lab.folder / "../site-packages/tool.py").write_text("import random\nopen('out', 'w').write(str(random.random()))")
     assert lab.difference(None, command=("-m", "tool"))["location"] is None
@@ -146,3 +166,21 @@ def test_a_notebook_is_located_and_fixed_and_keeps_its_outputs(project):
     assert d9mlint(project.folder, "verify", "--fix", "fit.ipynb").status == 0
     assert "random.seed(" in path.read_text()
     assert [cell["outputs"] for cell in json.loads(path.read_text())["cells"]] == [stored] * 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only glibc fills new memory on request")
+def test_memory_that_happens_to_hold_zeros_is_no_pass(project):
+    source = "import numpy as np\ncounts = np.empty(2**23)  # here\nprint(counts.sum())\n"  # It gets fresh pages.
+    found = project.difference(source)
+    assert (found["cause"], found["rule"], found["runs"]) == ("memory", "uninitialised-memory", ["run 2", "run 3"])
+    assert project.identical(source.replace("empty", "zeros"))["runs"] == 2
+
+
+def test_a_set_with_two_orders_is_no_pass_half_the_time(project):
+    source = 'names = list({"cat", "dog"})  # here\nprint(names.index("cat"))\n'
+    assert [project.difference(source)["cause"] for _ in range(3)] == ["hash-order"] * 3
+
+
+def test_a_finding_that_the_runs_do_not_show_is_noted(project):
+    source = "import os\nnames = os.listdir('data')\nprint(names[:1])\n# file: data/a\n# file: data/b\n"
+    assert any("still reports main.py:2 (unsorted-listing)" in note for note in project.identical(source)["notes"])

@@ -1,9 +1,15 @@
 """PyTorch and Lightning programs."""
 
 import os
+import re
 
+import numpy as np
 import pytest
 import torch
+
+from d9mlint.verify import explanations
+from d9mlint.verify.kernels import Kernel
+from d9mlint.verify.verdicts import Difference
 
 WARM = ("torch", "torch._dynamo", "torch.distributed.run", "lightning")
 TRAINING = """
@@ -163,6 +169,27 @@ def test_a_trace_that_the_first_release_saved(warm):
     assert kind(warm.difference(source.format(0.25), "--against", trace)) == (2, "weights", "change", None)
 
 
+def test_a_parameter_that_nothing_fills(warm):
+    layer = """
+class Scaled(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 1)
+        self.scale = nn.Parameter(torch.empty(1024))  # here
+    def forward(self, x):
+        return super().forward(x) * self.scale.nan_to_num().clamp(-2, 2).mean()
+model = Scaled()
+"""
+    assert warm.difference(training(model=layer))["cause"] == "memory"
+
+
+def test_the_remedy_for_least_squares_gives_the_right_answer():
+    op = {"op": "aten::linalg_lstsq", "backward": None, "strict": False, "site": None}
+    remedy = explanations.by_kernel(Difference(("1", "2"), "stdout", "", "", ""), Kernel(op, None, True)).help
+    matrix, target = np.random.default_rng(0).normal(size=(8, 4)) * [1, 0, 1, 1], np.arange(8.0)
+    found = torch.linalg.lstsq(torch.tensor(matrix), torch.tensor(target), driver=re.search('"(.+)"', remedy)[1])
+    np.testing.assert_allclose(found.solution, np.linalg.lstsq(matrix, target)[0], atol=1e-12)
+
+
 def test_an_op_that_varies_forward(warm):
     forward = "if step > 2:\n            y = shaky(y)  # here\n        " + PARTS["forward"]
     text = warm.run(training(built=SHAKY, forward=forward)).out
@@ -230,16 +257,30 @@ def test_a_saved_trace_finds_the_step_that_a_change_reaches(warm):
 
 
 def test_recording_changes_no_result_and_its_memory_does_not_grow(warm):
-    measure = "if epoch in (10, 59): import gc; gc.collect(); print(sys.getallocatedblocks(), file=open('blocks', 'a'))"
-    source = training(epochs=60, epoch=measure) + "torch.save(model.state_dict(), 'weights')\n"
-    assert warm.verdict(source, "--save", "trace", "--runs", "1")["steps"] == 240
+    measure = (
+        "if epoch in (99, 199): import gc; gc.collect(); print(sys.getallocatedblocks(), file=open('blocks', 'a'))"
+    )
+    source = training(epochs=200, epoch=measure) + "torch.save(model.state_dict(), 'weights')\n"
+    assert warm.verdict(source, "--save", "trace", "--runs", "1")["steps"] == 800
     before, after = map(int, (warm.folder / "blocks").read_text().split())
-    assert after - before < 150  # Over 196 steps.
+    assert after - before < 150  # Over 400 steps.
     threads = torch.get_num_threads()
     with torch.random.fork_rng([]):
-        exec(training(epochs=60, epoch=""), unrecorded := {})
+        exec(training(epochs=200, epoch=""), unrecorded := {})
     torch.set_num_threads(threads)
     torch.testing.assert_close(unrecorded["model"].state_dict(), torch.load(warm.folder / "weights"), rtol=0, atol=0)
+
+
+def test_a_renamed_private_name_is_said_and_gives_no_false_pass(warm, monkeypatch):
+    statuses = warm.survives_renames(training(), monkeypatch)
+    assert (statuses["_next_index"], statuses["_engine_run_backward"], statuses["_dispatch_keys"]) == (0, 0, 2)
+
+
+def test_a_replay_says_what_it_could_not_follow(warm, monkeypatch):
+    monkeypatch.setenv("RENAMED", "torch._C._current_autograd_node")
+    verdict = warm.verdict(training(seed=""))
+    assert verdict["difference"]["rule"] == "unseeded-rng"
+    assert any("cannot follow PyTorch's ops" in note for note in verdict["notes"])
 
 
 def test_a_compiled_model(warm):
