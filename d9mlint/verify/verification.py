@@ -82,7 +82,12 @@ class Verification:
         last = self.runs[-1]
         found = findings.check(self.runner.job, last)
         for trial in trials.for_findings(found):
-            run = self._run(trial.variables)
+            try:
+                run = self._run(trial.variables)
+            except RunFailed as failure:
+                how = " ".join(map("=".join, trial.variables.items()))
+                reason = f"the command fails with {how}, which tests the finding at {trial.finding.site.place}"
+                raise RunFailed(reason, failure.shown) from None
             verdict.runs = len(self.runs)
             if (parting := compare(last.trace, run.trace, self._forgiven)) is None:
                 continue

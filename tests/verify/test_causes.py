@@ -184,3 +184,9 @@ def test_a_set_with_two_orders_is_no_pass_half_the_time(project):
 def test_a_finding_that_the_runs_do_not_show_is_noted(project):
     source = "import os\nnames = os.listdir('data')\nprint(names[:1])\n# file: data/a\n# file: data/b\n"
     assert any("still reports main.py:2 (unsorted-listing)" in note for note in project.identical(source)["notes"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only glibc fills new memory on request")
+def test_a_command_that_fails_on_other_memory_says_so(project):
+    result = project.run("import numpy as np\ncounts = np.empty(2**23)\nprint(counts.sum())\nassert not counts.any()\n")
+    assert result.status == 2 and "MALLOC_PERTURB_=192, which tests the finding at main.py:2" in result.err
