@@ -547,3 +547,46 @@ def test_a_generator_of_a_library_with_no_table_is_seeded_on_request(tmp_path):
     text = repair(script, generators=[Made(script, 3, "seed")]).after[script.resolve()].text
     assert "dice.Die(6, seed=random.getrandbits(32))" in text and "random.seed(SEED)" in text
     assert "seed" not in script.read_text()
+
+
+SPLIT_ELSEWHERE = """
+import os, sys
+import torch
+from rows import Rows
+{seeding}
+rows = Rows()
+rows.setup()
+print(os.environ["RANK"], rows.held_out, torch.rand(1))
+# file: rows.py
+import random, torch
+class Rows:
+    def setup(self):
+        self.held_out = {split}
+"""
+OPTIONAL_SEED = """
+import argparse, {module}
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed", type=int)
+args = parser.parse_args()
+if args.seed is not None:
+    {module}.{function}(args.seed)
+"""
+
+
+@pytest.mark.parametrize("asked", ["seed_entry", "seeded_guard"])
+def test_seeds_for_each_rank_on_request_leave_all_ranks_one_split(tmp_path, asked):
+    def repaired(seeding="", split="list(torch.utils.data.random_split(range(9), [6, 3])[1])"):
+        write(tmp_path, SPLIT_ELSEWHERE.format(seeding=seeding, split=split))
+        found = repair(tmp_path / "main.py", **{asked: True})
+        return {path.name: file.text for path, file in found.after.items()}, " ".join(found.refused)
+
+    files, _ = repaired()
+    assert 'SEED + int(os.environ.get("RANK", 0))' in files["main.py"]
+    assert "[6, 3], generator=torch.Generator().manual_seed(42))" in files["rows.py"]
+    files, _ = repaired(OPTIONAL_SEED.format(module="lightning", function="seed_everything"))
+    assert 'manual_seed(int(os.getenv("PL_GLOBAL_SEED", 42)))' in files["rows.py"]
+    for files, refused in (
+        repaired(OPTIONAL_SEED.format(module="torch", function="manual_seed")),  # The split would not follow `--seed`.
+        repaired(split="random.sample(range(9), 3)"),
+    ):
+        assert not files and "the ranks would not agree on the split at" in refused

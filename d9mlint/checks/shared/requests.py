@@ -15,7 +15,7 @@ from d9mlint.checks.shared.facts import Cause, Facts
 from d9mlint.checks.shared.generators import drawn_seed, give_seed, seed_for
 from d9mlint.checks.shared.placement import runs_at_most_once, start_of_program
 from d9mlint.checks.shared.roots import roots_of
-from d9mlint.checks.shared.seed_fixes import is_taken, seed_entry
+from d9mlint.checks.shared.seed_fixes import is_taken, seed_entry, with_splits_alike
 from d9mlint.source.files import Site
 
 _WALKERS = ("array", "enumerate", "join", "list", "stack", "sum", "tuple", "zip")
@@ -35,7 +35,7 @@ def for_entry(facts: Facts, run: Run) -> Finding:
     visits = [draw for draw in facts.draws(run) if not draw.context.process][:1]
     gaps = (gap for gap in facts.gaps(*Cause) if gap.run is run and not gap.first.context.process)
     streams = list({gap.seeder.base: gap.seeder for gap in gaps}.values())  # Their own findings had no safe fix.
-    return _asked(run, None, "Seed the global streams", some(seed_entry(facts, run, visits, streams)))
+    return _asked(run, None, "Seed the global streams", some(seed_entry(facts, run, visits, streams, is_asked=True)))
 
 
 def for_guard(facts: Facts, run: Run) -> Finding:
@@ -48,7 +48,9 @@ def for_guard(facts: Facts, run: Run) -> Finding:
         line = code("{d9m.enable}(seed={seed})", seed=f"{found[1].text} + {rank}" if rank else found[1].text)
         is_found = any(can_import_d9m(facts, framework) for framework in ("torch", "tensorflow"))
         risk = "" if is_found or facts.settings.plain_fixes is None else "`plain-fixes` rules out `d9m`"
-        fixes.append(Fix(f"Add `{shown(line)}`", (found[0].insert(line),), with_reminder(facts, REPEATS), risk))
+        fix = Fix(f"Add `{shown(line)}`", (found[0].insert(line),), with_reminder(facts, REPEATS), risk)
+        is_ranked = rank and not ranks.is_array_job(facts, run)
+        fixes.append(with_splits_alike(facts, run, fix, visits, is_asked=True) if is_ranked else fix)
     return _asked(run, None, "Seed the generators that libraries make", fixes)
 
 

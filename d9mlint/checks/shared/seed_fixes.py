@@ -4,19 +4,20 @@ import ast
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
-from d9mlint.analysis.effects import Call, Draw, Seed
-from d9mlint.analysis.flow import Status, Visit, Worker, is_fixed
+from d9mlint.analysis.effects import Call, Draw, Gate, Seed
+from d9mlint.analysis.flow import SEEDED, UNKNOWN, Status, Visit, Worker, is_fixed
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import NONE, PER_WORKER, Const, kind_of, taint_of
-from d9mlint.checks.finding import REPEATS, Edit, Fix, SetArgument, code, shown, some
+from d9mlint.checks.finding import REPEATS, Fix, SetArgument, code, shown, some
 from d9mlint.checks.shared import loaded_libraries, ranks
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
-from d9mlint.checks.shared.placement import Place, Visits, precedes, start_of_program
-from d9mlint.checks.shared.roots import Root, keyed, roots_of
+from d9mlint.checks.shared.placement import Place, Visits, path_of, precedes, start_of_program
+from d9mlint.checks.shared.roots import Root, free_number, keyed, roots_of
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Row, Stream
 
@@ -25,6 +26,7 @@ TWINS = {"numpy.random.RandomState": "numpy", "random.Random": "random", "torch.
 _ONE_CALL = ("seed_everything", "set_seed")
 _EAGER = re.compile(r"\benable_eager_execution\(")
 _SPLIT = "the ranks would not agree on the split at {}"
+_OWN_SEED = "The ranks now agree on the split, whose default seed is written at its call."
 _SECOND_SEED = "the program's own seed cannot be read in time, and a constant beside it would not follow it"
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Constant)
 
@@ -64,7 +66,9 @@ def at_start(facts: Facts, gaps: list[Gap]) -> Fix | None:
     return seed_entry(facts, gaps[0].run, _draws_of(gaps), [gap.seeder for gap in gaps])
 
 
-def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream] = ()) -> Fix | None:
+def seed_entry(
+    facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream] = (), *, is_asked: bool = False
+) -> Fix | None:
     """Seed these streams before the visits, and every other that the program may use and never seeds."""
     process = visits[0].context.process if visits else None
     if process and not _is_one_call(run, visits[0], process):
@@ -89,11 +93,10 @@ def seed_entry(facts: Facts, run: Run, visits: Visits, streams: Sequence[Stream]
     lines = _lines(facts, run, place, wanted, root, rank, process)
     if not lines:
         return None
-    is_ranked = rank and (process.spawn.kind == "rank" if process else not ranks.is_array_job(facts, run))
-    splits, split_risk = _splits_alike(facts, run, visits) if is_ranked else ([], "")
-    if root.setup and roots.is_turned_by_user:
-        risk = _SECOND_SEED
-    return _seeding(lines, place, *splits, risk=risk or split_risk or _risk_at(facts, run, place, rank, lines))
+    fix = _seeding(lines, place, risk=_SECOND_SEED if root.setup and roots.is_turned_by_user else risk)
+    if rank and (process.spawn.kind == "rank" if process else not ranks.is_array_job(facts, run)):
+        fix = with_splits_alike(facts, run, fix, visits, is_asked=is_asked)
+    return replace(fix, risk=fix.risk or _risk_at(facts, run, place, rank, lines))
 
 
 def beside_other_seeds(facts: Facts, gaps: list[Gap], among: Iterable[Visit[Seed]] | None = None) -> Fix | None:
@@ -218,10 +221,10 @@ def kinds_of(seed: Seed) -> list[str]:
     return named or [next((kind for name, kind in TWINS.items() if seed.name.startswith(name)), "generator")]
 
 
-def _seeding(lines: list[str], place: Place, *edits: Edit, risk: str = "") -> Fix:
+def _seeding(lines: list[str], place: Place, *, risk: str = "") -> Fix:
     calls = [f"`{shown(line)}`" for line in lines if not line.startswith("seed = ")]
     title = f"Add {', '.join(calls[:-1])}{' and ' * (len(calls) > 1)}{calls[-1]}"
-    return Fix(title, (place.insert(*lines), *edits), REPEATS, risk, seeds_entry=True)
+    return Fix(title, (place.insert(*lines),), REPEATS, risk, seeds_entry=True)
 
 
 def _lines(
@@ -337,20 +340,45 @@ def _first_split(visits: Visits) -> Visit[Draw] | None:
     return next((visit for visit in visits if type(visit.effect) is Draw and ranks.is_split(visit)), None)
 
 
-def _splits_alike(facts: Facts, run: Run, visits: Visits) -> tuple[list[Edit], str]:
-    """Each split gets the seed without the rank."""
-    edits: list[Edit] = []
+def with_splits_alike(facts: Facts, run: Run, fix: Fix, visits: Visits, *, is_asked: bool) -> Fix:
+    """Each split gets the seed without the rank. If a run has asked for the fix, these are all that nothing seeds."""
+    if is_asked:
+        visits = [d for d in facts.draws(run) if d.status.kind not in (SEEDED, UNKNOWN) and not d.context.process]
     splits = {v.effect.site: v for v in visits if type(v.effect) is Draw and ranks.is_split(v)}
+    roots, result = roots_of(facts, run), fix
     for number, (site, draw) in enumerate(splits.items()):
-        row, root = draw.effect.row, roots_of(facts, run).at(site, [draw])
-        process = draw.context.process
-        is_once = not draw.context.loops and (process is not None or facts.is_once(site.node))
-        if not (row.seed and draw.effect.direct and root and is_once and run.entry and site.file is run.entry.file):
-            return [], _SPLIT.format(site.place)
-        seed = keyed(root.text, roots_of(facts, run).key_for(site), "") if number else root.text
+        row, root = draw.effect.row, roots.at(site, [draw])
+        is_once = not draw.context.loops and (draw.context.process is not None or facts.is_once(site.node))
+        is_at_hand = root and run.entry and site.file is run.entry.file
+        seed = root.text if root and is_at_hand else _seed_from_afar(facts, run) if is_asked else ""
+        if not (row.seed and draw.effect.direct and seed and (is_once or _is_in_setup(draw))):
+            return replace(fix, risk=fix.risk or _SPLIT.format(site.place))
+        seed = keyed(seed, roots.key_for(site), "") if number else seed
         template = "{torch.Generator}().manual_seed({seed})" if row.seed[0] == "generator" else "{seed}"
-        edits.append(set_argument(site, row, row.seed[0], code(template, seed=seed)))
-    return edits, ""
+        edit = set_argument(site, row, row.seed[0], code(template, seed=seed))
+        if is_at_hand:
+            result = replace(result, edits=(*result.edits, edit))
+        else:
+            part = Fix("Give the split one seed on all ranks", (edit,), _OWN_SEED)
+            result = replace(result, needs=(*result.needs, part))
+    return result
+
+
+def _is_in_setup(draw: Visit[Draw]) -> bool:
+    """Lightning calls `setup` for each stage, and all of them are meant to get the same split."""
+    around = [node for site in path_of(draw) for node in site.file.ancestors(site.node)]
+    is_repeated = any(isinstance(node, ast.For | ast.While) or hasattr(node, "generators") for node in around)
+    function = next((frame.function.name for frame in reversed(draw.context.stack) if isinstance(frame, Call)), "")
+    return function == "setup" and not is_repeated
+
+
+def _seed_from_afar(facts: Facts, run: Run) -> str:
+    """A number, unless a seed that the user can set would then no longer move the split. Lightning exports its own."""
+    gates = [gate.effect.site for gate in run.trace.of(Gate)]
+    number = str(free_number(facts, run))
+    if any("seed_everything(" in gate.statement.text for gate in gates) and "lightning" in gates[0].file.text:
+        return code('int({os.getenv}("PL_GLOBAL_SEED", {number}))', number=number)
+    return "" if gates or roots_of(facts, run).has_seed else number
 
 
 def _risk_at(facts: Facts, run: Run, place: Place, rank: str, lines: list[str]) -> str:
