@@ -1,7 +1,7 @@
 """`d9mlint run`."""
 
+import contextlib
 import importlib.util
-import itertools
 import os
 import re
 import shutil
@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from typing import NoReturn
 
@@ -16,14 +17,14 @@ from d9m import _host
 from d9mlint.commands import notebook
 from d9mlint.commands.parser import Parser, names, seed
 from d9mlint.source.errors import InputError
+from d9mlint.verify import processes
 
 _XLA_FLAG = "--xla_gpu_deterministic_ops"
 _TAKE_A_VALUE = ("--seed", "--mode", "--allow")
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 _MISSED = (
-    "d9mlint: the guard reached no Python process on this machine, so nothing here was seeded or checked. Python's "
-    "-E, -I and -S keep it out, as does a launcher that clears the environment. Put `d9mlint run` inside the launcher, "
-    "directly before the script."
+    "d9mlint: the guard {}, so nothing there was seeded or checked. Python's -E, -I and -S keep it out, as does a "
+    "launcher that clears the environment. Put `d9mlint run` inside the launcher, directly before the script."
 )
 
 
@@ -46,9 +47,9 @@ def main(arguments: list[str]) -> int:
         if os.name == "posix" and _surely_arrives(command):
             _become(command, _host.guarded_environment(base, [policy], seed=options.seed))
         with tempfile.TemporaryDirectory(prefix="d9mlint-") as arrivals:
-            status = _attend(command, _host.guarded_environment(base, [policy], seed=options.seed, arrivals=arrivals))
-            if not os.listdir(arrivals):
-                print(_MISSED, file=sys.stderr)
+            environment = _host.guarded_environment(base, [policy], seed=options.seed, arrivals=arrivals)
+            status, seen = _attend(command, environment)
+            _tell_of_missed(seen, {name.rpartition("-")[2] for name in os.listdir(arrivals)})
     except OSError as error:
         raise InputError(f"cannot start {command[0]}: {error.strerror}") from None
     if status < 0:  # End as the program did.
@@ -129,9 +130,8 @@ def _with_early_settings(base: Mapping[str, str], seed: int | None) -> dict[str,
 
 def _surely_arrives(command: list[str]) -> bool:
     """Whether the command is a Python that reads its environment."""
-    options = itertools.takewhile(lambda each: each not in ("-c", "-m") and not each.endswith(".py"), command[1:])
-    is_isolated = any(re.match(r"-[bBdiOPqRsuvx]*[EIS]", each) for each in options)
-    return not is_isolated and (command[0] == sys.executable or bool(re.search(r"/python[\d.]*$", command[0])))
+    is_python = command[0] == sys.executable or bool(re.search(r"/python[\d.]*$", command[0]))
+    return is_python and not _host.is_kept_out(" ".join(["python", *command[1:]]))
 
 
 def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
@@ -140,8 +140,8 @@ def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
     os.execve(command[0], command, environment)
 
 
-def _attend(command: list[str], environment: dict[str, str]) -> int:
-    """Wait for the command, and pass signals on to it."""
+def _attend(command: list[str], environment: dict[str, str]) -> tuple[int, dict[int, str]]:
+    """Wait for the command, and pass signals on to it. Give its status, and the Pythons that were seen in it."""
     with subprocess.Popen(command, env=environment, close_fds=False) as process:
 
         def pass_on(number: int, frame: object) -> None:
@@ -151,7 +151,19 @@ def _attend(command: list[str], environment: dict[str, str]) -> int:
         for name in _PASSED_ON:
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), pass_on)
-        return process.wait()
+        seen: dict[int, str] = {}
+        began = time.monotonic()
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.wait(min(0.01 + (time.monotonic() - began) / 100, 0.25)), seen
+            seen |= processes.pythons(process)
+
+
+def _tell_of_missed(seen: dict[int, str], arrived: set[str]) -> None:
+    missed = dict.fromkeys(f"`{line}`" for pid, line in seen.items() if str(pid) not in arrived)
+    if missed or not arrived:
+        what = f"did not reach {', '.join(missed)}" if arrived else "reached no Python process on this machine"
+        print(_MISSED.format(what), file=sys.stderr)
 
 
 def _has_keyboard() -> bool:

@@ -11,7 +11,7 @@ from d9m._guard.allow import checked as checked_allow
 from d9m._guard.api import checked_policy, checked_seed
 from d9m._guard.children import environment as guarded_environment
 from d9m._guard.process import close_scope, open_scope
-from d9m._startup import environment
+from d9m._startup import environment, is_kept_out
 
 __all__ = [
     "CENSUS_MODES",
@@ -30,6 +30,7 @@ __all__ = [
     "close_scope",
     "environment",
     "guarded_environment",
+    "is_kept_out",
     "note_entropy",
     "open_scope",
     "tf_cases",

@@ -216,6 +216,14 @@ def test_a_command_that_keeps_the_guard_out_is_reported(tmp_path, command):
     assert "the guard reached no Python process" in err
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a command's processes")
+def test_a_launcher_that_hides_only_some_of_its_pythons_is_reported(tmp_path):
+    write(tmp_path, "import time\ntime.sleep(0.5)\n")
+    status, _, err = finish(tmp_path, [*RUN, "sh", "-c", "$0 main.py & $0 -I main.py; wait", sys.executable])
+    assert status == 0
+    assert f"the guard did not reach `{os.path.basename(sys.executable)} -I main.py`, so" in err
+
+
 @posix
 def test_a_launcher_gets_signals_and_its_end_is_ours(tmp_path):
     with start(tmp_path, [*RUN, "sh", "-c", "echo; exec sleep 60"]) as process:

@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from types import FrameType, ModuleType
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from d9m._core import report, scopes, streams
 from d9m._core.errors import Place
 from d9m._core.frames import Owner, Site, owner
-from d9m._core.keys import Lineage, number
+from d9m._core.keys import Key, Lineage, number
 from d9m._core.streams import Stream
 from d9m._core.uncompiled import uncompiled
 
@@ -67,6 +68,7 @@ class Verdict(NamedTuple):
 
 
 couriers: list[Callable[[Verdict], bool]] = []  # Each may take a verdict to another process, and says if it did.
+taken: deque[Key] = deque(maxlen=8)  # The latest keys that stood in for entropy.
 _watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
 
 
@@ -159,8 +161,10 @@ def _is_over(lineage: Lineage) -> bool:
 
 def take(bits: int) -> int | None:
     """Under a seed, what to use instead of entropy."""
-    lineage = streams.lineage()
-    return None if lineage is None else number(lineage.next("entropy"), bits)
+    if (lineage := streams.lineage()) is None:
+        return None
+    taken.append(key := lineage.next("entropy"))
+    return number(key, bits)
 
 
 @uncompiled

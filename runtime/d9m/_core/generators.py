@@ -46,7 +46,7 @@ def occurs(needle: bytes, outputs: Callable[[int], bytes], reach: int) -> bool:
     return False
 
 
-def generators_in(holder: object) -> list[Held]:
+def generators_in(holder: object, most_objects: int = sys.maxsize) -> list[Held]:
     """Each generator once, named by the way to it, so that adding one does not change the others' streams."""
     found: list[Held] = []
     # A global stream is no object's own, though `self.pick = random.choice` leads to one.
@@ -54,7 +54,7 @@ def generators_in(holder: object) -> list[Held]:
 
     def visit(value: Any, path: str, depth: int) -> None:
         cls = type(value)
-        if issubclass(cls, _OPAQUE) or id(value) in seen or depth > _DEEPEST:
+        if issubclass(cls, _OPAQUE) or id(value) in seen or depth > _DEEPEST or len(seen) > most_objects:
             return
         seen[id(value)] = value
         if kind := kind_of(value):

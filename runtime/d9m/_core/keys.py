@@ -79,6 +79,7 @@ class Lineage:
         self.thread = threading.current_thread()
         self.has_ended = False
         self._counts: dict[Key, Iterator[int]] = {}
+        self._namesakes: dict[str, list[int]] = {}
 
     def next(self, *purpose: str) -> Key:
         """Each module and its way here are counted apart, so that what happens only on some runs moves no other key.
@@ -93,9 +94,6 @@ class Lineage:
         asker = (*purpose, *dict.fromkeys(way))
         return (material((self.key, asker, next(self._counts.setdefault(asker, itertools.count()))), 16).hex(),)
 
-    def has_given(self, purpose: str) -> bool:
-        return any(asker[0] == purpose for asker in list(self._counts))
-
     def of_this_thread(self) -> "Lineage":
         thread = threading.current_thread()
         own: Lineage | None = vars(thread).get(_OWN)
@@ -103,7 +101,11 @@ class Lineage:
             return own
         if thread is self.thread:
             return self
-        return Lineage((self.key, "thread", thread.name), self).hand_to(thread)  # It is older than the seed.
+        # It is older than the seed. Its namesakes are placed now too, since some may end before the others ask.
+        alike = sorted((each for each in threading.enumerate() if each.name == thread.name), key=_native_id)
+        ids = self._namesakes.setdefault(thread.name, [*map(_native_id, alike)])
+        ids += {_native_id(thread)}.difference(ids)
+        return Lineage((self.key, "thread", thread.name, ids.index(_native_id(thread))), self).hand_to(thread)
 
     def hand_to(self, thread: threading.Thread) -> "Lineage":
         self.thread, vars(thread)[_OWN] = thread, self
@@ -119,6 +121,11 @@ class Lineage:
             yield
         finally:
             self.has_ended, vars(thread)[_OWN] = True, outer
+
+
+def _native_id(thread: threading.Thread) -> int:
+    """Systems count these up as threads start."""
+    return thread.native_id or 0
 
 
 def callers() -> Iterator[str]:

@@ -149,6 +149,15 @@ def read() -> dict[str, Any]:
     return found
 
 
+def first_state(stream: Stream) -> Any:
+    """What the seed in force gives a stream as it is imported."""
+    module = _modules[stream.module]
+    with lock, ExitStack() as undo:
+        undo.callback(stream.kind.write, module, stream.kind.read(module))
+        _apply(_layers[-1], stream.module, ExitStack())
+        return stream.kind.read(module)
+
+
 @contextmanager
 def restored_on_error() -> Iterator[None]:
     states, layer = read(), _layers[-1]

@@ -19,8 +19,8 @@ from types import ModuleType
 from typing import Any
 
 from d9m import _startup
-from d9m._core import keys, scopes, streams
-from d9m._core.keys import Key, material
+from d9m._core import draws, keys, report, scopes, streams
+from d9m._core.keys import Key, callers, material
 from d9m._core.patches import Function, Patch, wrap
 from d9m._core.scopes import Policy
 from d9m._guard import process
@@ -38,6 +38,7 @@ _POOL_WORKERS = ("loky.backend.popen_loky", "ray._private.workers")  # With one 
 _START = f"{__name__}:start"
 # For the children of a program that `d9mlint run` has given no such folder. The first of them makes it.
 _ARRIVALS = os.path.join(os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), f"d9m-arrivals-{os.urandom(8).hex()}")
+_OWNER = os.getpid()
 
 _forking = threading.local()
 
@@ -56,7 +57,8 @@ def start(settings: Mapping[str, Any]) -> None:
     program, rank, seed, key = _program(), 0, settings.get("seed"), settings.get("key")
     with suppress(ValueError):
         rank = keys.from_launcher()[0] if keys.is_launched() else 0
-    place = _arrive(settings.get("arrivals"), settings.get("command", ""), (seed, key, program, rank))
+    name = _lasting_name(program) if key else program  # All the Pythons of one command have one key.
+    place = _arrive(settings.get("arrivals"), settings.get("command", ""), (seed, key, name, rank))
     if _is_among(program, _HELPERS) and {"--run-path", "--run_path"}.isdisjoint(sys.argv):
         return
     # This Python may lack d9mlint, whose tables give ops the names that `allow` takes. Their package holds only data.
@@ -65,7 +67,7 @@ def start(settings: Mapping[str, Any]) -> None:
     if _is_among(program, _POOL_WORKERS):
         seed = key = None
     elif key or (seed is not None and (rank or place)):
-        seed, key = None, (seed, key, rank, place)
+        seed, key = None, (seed, key, rank, place, name if key else None)
     adopt(settings["imposed"], settings.get("policy"), key)
     if seed is not None:
         process.reseed(seed)
@@ -98,6 +100,12 @@ def _program() -> str:
     return first.replace(os.sep, ".")
 
 
+def _lasting_name(program: str) -> str:
+    """A script's folder may be new in each run, and so may a name from `tempfile`."""
+    name = program.removesuffix(".py").rpartition(".")[2]
+    return "" if name.startswith("tmp") else name
+
+
 def _is_among(program: str, names: tuple[str, ...]) -> bool:
     parts = f".{program.removesuffix('.exe')}"
     return any(f".{name}" in parts if "." in name else parts.endswith(f".{name}") for name in names)
@@ -127,11 +135,12 @@ def _arrive(folder: str | None, command: str, job: Key) -> int:
     if folder and command:
         with suppress(OSError):
             os.mkdir(folder, 0o700)
-    if folder is None or not os.path.isdir(folder):
+    if folder is None:
         return 0
-    names = [name.split("-") for name in os.listdir(folder)]
-    births |= {(int(tick), int(pid)) for start, tick, pid in names if start == prefix}
-    Path(folder, f"{prefix}-{own[0]}-{own[1]}").touch()
+    with suppress(OSError):  # It may be another user's, or have gone with its owner.
+        names = [name.split("-") for name in os.listdir(folder)]
+        births |= {(int(tick), int(pid)) for start, tick, pid in names if start == prefix}
+        Path(folder, f"{prefix}-{own[0]}-{own[1]}").touch()
     return sum(each < own for each in births)
 
 
@@ -173,9 +182,16 @@ def _for_command(base: Mapping[Any, Any], command: Any) -> dict[str, str] | None
     own, scope = _startup.asked(os.environ).get(_START, {}), scopes.current()
     if scope is None or not (own or streams.root()):
         return None
-    words = [command] if isinstance(command, str | bytes | os.PathLike) else command
-    first = os.fsdecode(words[0]) if isinstance(words, Sequence) and words else ""  # An iterator can be read only once.
-    key = _next_key("command", "python" if "python" in first else "other")  # Not every run needs its compiler.
+    given = [command] if isinstance(command, str | bytes | os.PathLike) else command
+    words = [*map(os.fsdecode, given)] if isinstance(given, Sequence) else []  # An iterator can be read only once.
+    found = draws.cause(any_library=True) if _startup.is_kept_out(" ".join(words)) else None
+    if found and (found.library or "os") in sys.stdlib_module_names:  # A library may isolate a helper on purpose.
+        report.caution(
+            "this line starts a Python that the guard cannot reach, so nothing there is seeded or checked",
+            "`-E`, `-I`, `-S` and `env -i` hide the variables that carry the guard",
+            "Drop the option, or open a guard in that program",
+        )
+    key = _next_key("command", "python" if "python" in "".join(words[:1]) else "other")  # Only a cold run compiles.
     variables = {os.fsdecode(name): os.fsdecode(value) for name, value in base.items()}
     arrivals = own.get("arrivals") or (_ARRIVALS if key and os.name == "posix" else None)
     return environment(
@@ -184,8 +200,8 @@ def _for_command(base: Mapping[Any, Any], command: Any) -> dict[str, str] | None
 
 
 @atexit.register
-def _clear_arrivals(owner: int = os.getpid()) -> None:
-    if owner == os.getpid():
+def _clear_arrivals() -> None:
+    if os.getpid() == _OWNER:
         with suppress(OSError):
             for name in os.listdir(_ARRIVALS):
                 os.unlink(os.path.join(_ARRIVALS, name))
@@ -215,6 +231,29 @@ def _around_system(run: Function) -> Function:
     return system
 
 
+def _around_exec(is_child: bool, start: Function) -> Function:
+    """`exec` starts a child only after a fork, and `subprocess` has had its turn."""
+
+    def keyed(path: Any, argv: Any, env: Any, **kwargs: Any) -> Any:
+        if (is_child or os.getpid() != _OWNER) and next(callers(), "") != "subprocess":
+            env = _for_command(os.environ if env is None else env, argv) or env
+        return start(path, argv, env, **kwargs)
+
+    return keyed
+
+
+def _around_execv(execv: Function) -> Function:
+    return lambda path, argv: execv(path, argv) if os.getpid() == _OWNER else os.execve(path, argv, os.environ)
+
+
+def _reach_os(module: ModuleType, undo: ExitStack) -> None:
+    wrap(os, "system", _around_system, undo)
+    if os.name == "posix":
+        wrap(os, "execv", _around_execv, undo)
+        for name in filter(vars(os).get, ["execve", "posix_spawn", "posix_spawnp"]):
+            wrap(os, name, functools.partial(_around_exec, name != "execve"), undo)
+
+
 def _wrapper(
     owner: str, name: str, around: Callable[[Function], Function], module: ModuleType, undo: ExitStack
 ) -> None:
@@ -237,7 +276,7 @@ PATCHES = [
     Patch("multiprocessing.spawn", _SPAWN, "spawned processes", ".get_preparation_data"),
     Patch("multiprocess.spawn", _SPAWN, "spawned processes", ".get_preparation_data"),
     Patch("subprocess", functools.partial(_wrapper, "Popen", "__init__", _around_popen), "subprocesses"),
-    Patch("os", functools.partial(_wrapper, "", "system", _around_system), "subprocesses"),
+    Patch("os", _reach_os, "subprocesses"),
 ]
 
 if hasattr(os, "register_at_fork"):

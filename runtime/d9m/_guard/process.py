@@ -1,7 +1,7 @@
 """Open and close guards. A patch belongs to none of them: it is in place while some thread's guard wants it."""
 
 import atexit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 
 from d9m._adapters import registry
@@ -63,7 +63,7 @@ def reseed(seed: int) -> None:
     patcher.settle()
 
 
-def inherit(key: Key, spared: frozenset[str] = frozenset()) -> None:
+def inherit(key: Key, spared: Collection[str] = ()) -> None:
     """Give a child process, or its next task, streams of its own."""
     was_seeded = streams.root() is not None
     streams.assign(key, {}, spared=spared, child=True)

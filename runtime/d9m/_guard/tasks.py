@@ -16,9 +16,8 @@ from d9m._core import draws, report, scopes, streams
 from d9m._core.keys import Key, Lineage, number
 from d9m._core.patches import Function, Patch, fail_safe, wrap
 from d9m._core.scopes import Policy
-from d9m._guard import process
+from d9m._guard import kept, process
 
-_spared: frozenset[str] = frozenset()  # In a worker: the streams that the pool's initializer has seeded.
 _sharing: dict[str, draws.Sharing] = {}
 _seeded: list[ExitStack] = []  # The undo of the patch on threads, while it is in place.
 
@@ -26,34 +25,34 @@ _seeded: list[ExitStack] = []  # The undo of the patch on threads, while it is i
 class _Task:
     """A function with its key. One that is pickled is on its way to another process."""
 
-    def __init__(self, function: Function, key: Key, parent: Lineage, policy: Policy) -> None:
-        self._function, self._key, self._parent, self._policy = function, key, parent, policy
+    def __init__(self, function: Function, key: Key, parent: Lineage, policy: Policy, is_alone: bool) -> None:
+        self._function, self._key, self._parent, self._policy, self._is_alone = function, key, parent, policy, is_alone
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         with Lineage(self._key, self._parent).running():
             return self._function(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial, (_in_worker, self._function, self._key, self._policy)
+        return functools.partial, (_in_worker, self._function, self._key, self._policy, self._is_alone)
 
 
-def _in_worker(function: Function, key: Key, policy: Policy, /, *args: Any, **kwargs: Any) -> Any:
+def _in_worker(function: Function, key: Key, policy: Policy, is_alone: bool, /, *args: Any, **kwargs: Any) -> Any:
     with ExitStack() as stack:
         if not scopes.OPEN:  # This worker is older than the guard, or is joblib's and will outlive it.
             stack.callback(process.close_scope, process.open_scope(number(key, 32), policy))
-        process.inherit(key, _spared)
+        stack.enter_context(kept.task(function, key, is_alone))
         return function(*args, **kwargs)
 
 
-def _tasks(in_threads: bool) -> Callable[[Function, int], Function]:
+def _tasks(pool: object) -> Callable[[Function, int], Function]:
     """For one submission, what makes a task of a function and its place."""
     parent, scope = streams.lineage(), scopes.current()
     if parent is None or scope is None:
         return lambda function, place: function
-    if in_threads:
+    if _is_threaded(pool):
         _thread_begins(parent)
-    key = parent.next("task")
-    return lambda function, place: _Task(function, (key, place), parent, scope.policy)
+    key, is_alone = parent.next("task"), 1 in (getattr(pool, "_processes", 0), getattr(pool, "_max_workers", 0))
+    return lambda function, place: _Task(function, (key, place), parent, scope.policy, is_alone)
 
 
 def _thread_begins(parent: Lineage) -> None:
@@ -91,7 +90,7 @@ def _is_threaded(pool: object) -> bool:
 
 def _around_submit(submit: Function) -> Function:
     def keyed(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        make = _tasks(_is_threaded(pool))
+        make = _tasks(pool)
         if args:
             return submit(pool, make(args[0], 0), *args[1:], **kwargs)
         return submit(
@@ -105,7 +104,7 @@ def _around_map(is_starred: bool, map_: Function) -> Function:
     """Each item is a task, so that the size of the chunks does not matter."""
 
     def keyed(pool: Any, /, func: Function, iterable: Any, *args: Any, **kwargs: Any) -> Any:
-        make = _tasks(_is_threaded(pool))
+        make = _tasks(pool)
         pairs = ((make(func, place), item) for place, item in enumerate(iterable))
         return map_(pool, _apply_starred if is_starred else _apply, pairs, *args, **kwargs)
 
@@ -126,32 +125,10 @@ def _around_start(start: Function) -> Function:
     def __init__(*args: Any, **kwargs: Any) -> None:
         call = signature.bind(*args, **kwargs)
         if callable(initializer := call.arguments.get("initializer")) and not _is_threaded(args[0]):
-            is_alone = 1 in (call.arguments.get("processes"), call.arguments.get("max_workers"))
-            call.arguments["initializer"] = functools.partial(_initialise, initializer, is_alone)
+            call.arguments["initializer"] = functools.partial(kept.initialise, initializer)
         start(*call.args, **call.kwargs)
 
     return __init__
-
-
-def _initialise(initializer: Function, is_alone: bool, /, *args: Any) -> None:
-    """A seed that the program gives its workers wins over the tasks' own."""
-    global _spared
-    before, lineage = streams.read(), streams.root()
-    initializer(*args)
-    after = streams.read()
-    if lineage is streams.root() and lineage is not None and lineage.has_given("entropy"):
-        return  # A bare `seed()` asks only that the workers differ.
-    judged = (each for each, _ in streams.imported() if each.name in before and each.name in after)
-    seeded = [
-        each for each in judged if each.kind.follows and not each.kind.follows(before[each.name], after[each.name])
-    ]
-    _spared = frozenset(each.module for each in seeded)
-    if seeded and not is_alone:
-        report.caution(
-            f"a pool's initializer seeds {seeded[0].title}'s global stream, so the guard cannot seed it for each task",
-            "Tasks fall to workers by chance, and each goes on from where its worker's last task stopped",
-            "Remove the seed from the initializer, or seed in each task",
-        )
 
 
 def _reach_pool(module: ModuleType, undo: ExitStack) -> None:
@@ -178,7 +155,7 @@ def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
             if not type(parallel._backend).__module__.startswith("joblib._parallel_backends"):
                 report.unchecked("the seeds of joblib's tasks", "their backend may run them where there is no d9m")
                 return run(parallel, iterable)
-            make = _tasks(False)
+            make = _tasks(None)
             tasks: Iterator[Any] = ((make(task[0], place), *task[1:]) for place, task in enumerate(iterable))
             return run(parallel, list(tasks) if hasattr(iterable, "__len__") else tasks)
 

@@ -6,10 +6,13 @@ ways to it: `d9m.pth`, wherever d9mlint is installed, and the stand-ins for `pyt
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 _CALLS = "D9M_STARTUP"
+_PYTHON = r"python[\d.]*(?:\.exe)?'?"
+_KEPT_OUT = rf"{_PYTHON}(?: +-[WX] *\S+| +-[bBdiOPqRsuvx]+)* +-[bBdiOPqRsuvx]*[EIS]|\benv +-i? [^;&|]*{_PYTHON} "
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
@@ -31,6 +34,11 @@ def environment(base: Mapping[str, str], target: str, settings: Mapping[str, Any
 def asked(variables: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """The settings of each call that an environment asks for."""
     return dict(json.loads(variables.get(_CALLS, "{}")))
+
+
+def is_kept_out(line: str) -> bool:
+    """Whether a command line plainly starts a Python that will not see that environment."""
+    return re.search(_KEPT_OUT, line) is not None
 
 
 def _ahead(folder: str, path: str | None) -> str:

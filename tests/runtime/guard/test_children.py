@@ -7,12 +7,15 @@ import random
 
 import pytest
 
+from d9m._guard import children
+
 DRAW = "print(random.random(), np.random.rand(), np.random.default_rng().random(), flush=True)"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork and a shell")
 def test_each_kind_of_child(run, tmp_path):
-    (tmp_path / "child.py").write_text(f"import random, numpy as np\n{DRAW}\n")
+    for name in "child.py", "other.py":
+        (tmp_path / name).write_text(f"import random, numpy as np\n{DRAW}\n")
     source = f"""
         import multiprocessing, os, random, subprocess, sys, numpy as np, d9m
 
@@ -29,11 +32,13 @@ def test_each_kind_of_child(run, tmp_path):
                 child.join(60)
             subprocess.run([sys.executable, "child.py"])
             subprocess.run([sys.executable, "child.py"], env={{"PYTHONPATH": "elsewhere"}})
-            os.system(sys.executable + " child.py")
+            os.system(f"{{sys.executable}} child.py; {{sys.executable}} other.py")
+            os.spawnv(os.P_WAIT, sys.executable, [sys.executable, "child.py"])
+            os.waitpid(os.posix_spawn(sys.executable, [sys.executable, "child.py"], os.environ), 0)
             draw()
     """
     first = run(source, "guarded").stdout.split()
-    assert len(set(first)) == 21
+    assert len(set(first)) == 30
     assert float(first[-3]) == random.Random(0).random()
     assert run(source, "guarded", "cold").stdout.split() == first
     assert set(run(source, "plain").stdout.split()).isdisjoint(first)
@@ -144,6 +149,7 @@ def test_the_seed_of_an_initializer_wins_and_is_reported_where_workers_race(run)
 
         def seed():
             random.seed(7)
+            random.Random()  # That this takes entropy does not make the seed a bare one.
 
         if __name__ == "__main__":
             d9m.enable(0)
@@ -156,4 +162,83 @@ def test_the_seed_of_an_initializer_wins_and_is_reported_where_workers_race(run)
     """)
     alone, several = result.stderr.split("several\n")
     assert alone == ""
-    assert "a pool's initializer seeds Python's global stream" in several
+    assert "a pool's tasks draw from Python's global stream" in several
+
+
+def test_the_seed_of_an_initializer_wins_in_a_library_that_it_imports(run):
+    result = run("""
+        import multiprocessing, d9m
+
+        def seed():
+            import numpy as np
+            np.random.seed(7)
+
+        def is_seeded():
+            import numpy as np
+            return np.random.rand() == np.random.RandomState(7).rand()
+
+        if __name__ == "__main__":
+            d9m.enable(0)
+            with multiprocessing.Pool(1, seed) as pool:
+                print(pool.apply(is_seeded))
+    """)
+    assert result.stdout == "True\n"
+
+
+KEPT = """
+    import multiprocessing, random, sys, types, warnings, numpy as np, d9m
+
+    class Worker:
+        rng = None
+
+    def make():
+        global held
+        held = types.SimpleNamespace(python=random.Random(), legacy=np.random.RandomState(), unused=random.Random(1))
+        Worker.rng = np.random.default_rng(*{"seeded": [5]}.get(sys.argv[2], []))
+
+    def draw(_):
+        if Worker.rng is None:
+            make()
+        return Worker.rng.random(), held.python.random(), held.legacy.rand()
+
+    if __name__ == "__main__":
+        warnings.simplefilter("error", d9m.NondeterminismWarning)
+        d9m.enable(0)
+        with multiprocessing.Pool(int(sys.argv[1]), None if sys.argv[2] == "lazy" else make) as pool:
+            try:
+                print(*(number for task in pool.map_async(draw, range(9), 1).get(60) for number in task))
+            except d9m.NondeterminismWarning as warning:
+                print(warning)
+"""
+
+
+def test_a_generator_that_an_initializer_leaves_to_entropy_is_seeded_for_each_task(run):
+    alone = run(KEPT, "1", "entropy").stdout
+    assert len(set(map(float, alone.split()))) == 27
+    assert run(KEPT, "3", "entropy").stdout == alone
+
+
+@pytest.mark.parametrize("way", ["seeded", "lazy"])
+def test_any_other_generator_that_workers_keep_is_reported(run, way):
+    assert "a pool's tasks draw from `Worker.rng`" in run(KEPT, "2", way).stdout
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+def test_a_python_that_keeps_the_guard_out_is_reported(run):
+    result = run("""
+        import os, subprocess, sys, d9m
+        d9m.enable(0)
+        subprocess.run([sys.executable, "-X", "utf8", "-uI", "-c", ""])
+        os.system(f"env -i A=1 {sys.executable} -c ''")
+        subprocess.run([sys.executable, "-u", "-c", "", "-I"])
+    """)
+    warned = [line.split(":")[1] for line in result.stderr.splitlines() if "the guard cannot reach" in line]
+    assert warned == ["3", "4"]
+
+
+def test_a_child_that_may_not_read_the_folder_of_arrivals_still_starts(tmp_path, monkeypatch):
+    def refuse(folder):
+        raise PermissionError(folder)
+
+    monkeypatch.setattr(os, "listdir", refuse)  # As for another user's process. No mode keeps root out.
+    assert children._arrive(str(tmp_path), "command", ()) == 0

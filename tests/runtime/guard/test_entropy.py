@@ -91,6 +91,26 @@ def test_a_seeders_task_restarts_the_derived_seeds():
     assert second_epoch(0) == second_epoch(3)
 
 
+def test_threads_of_one_name_that_are_older_than_the_seed_differ_and_repeat():
+    def draw():
+        seeded, drawn = threading.Event(), [0.0] * 3
+
+        def work(place):
+            seeded.wait(60)
+            drawn[place] = random.Random().random()
+
+        threads = [threading.Thread(target=work, args=[place], name="loader") for place in range(3)]
+        [each.start() for each in threads]
+        with d9m.guard(0):
+            seeded.set()
+            [each.join(60) for each in threads]
+        return drawn
+
+    first = draw()
+    assert len(set(first)) == 3
+    assert draw() == first
+
+
 def test_numba_is_seeded_and_put_back():
     draw = pytest.importorskip("numba").njit(lambda: (np.random.rand(), random.random()))
     first, outside = d9m.guard(0)(draw)(), draw()

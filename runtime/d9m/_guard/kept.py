@@ -1,0 +1,120 @@
+"""The generators that a pool's worker keeps between tasks. Through them, a task depends on which worker takes it.
+
+One that took a derived seed is seeded again for each task. The program's own seed wins, and is reported if it matters.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+from d9m._core import draws, report, scopes, streams
+from d9m._core.generators import Held, generators_in, kind_of
+from d9m._core.keys import Key
+from d9m._guard import process
+
+_MOST_GENERATORS = 16
+_MOST_OBJECTS = 200  # To look at in one variable, which may hold a dataset.
+
+_spared: set[str] = set()  # The global streams that the initializer has seeded.
+_searched: set[object] = set()  # The code of the tasks so far.
+_known: dict[int, Held] = {}
+_derived: list[Held] = []
+_watched: list[tuple[Held, Any]] = []  # Each with its state, until that changes.
+
+
+def initialise(initializer: Callable[..., object], /, *args: Any) -> None:
+    before = streams.read()
+    initializer(*args)
+    for stream, module in streams.imported() if scopes.OPEN else ():
+        if (follows := stream.kind.follows) and (state := streams.read().get(stream.name)):
+            was_seeded = not follows(before.get(stream.name) or streams.first_state(stream), state)
+            if was_seeded and not _is_derived(stream.generator(module)):  # A bare `seed()` asks only for a difference.
+                _spared.add(stream.module)
+                _watched.append((Held(f"{stream.title}'s global stream", module, stream.kind), state))
+
+
+@contextmanager
+def task(function: object, key: Key, is_alone: bool) -> Iterator[None]:
+    """Seed a worker for a task, and see what that draws from."""
+    process.inherit(key, _spared)
+    code = getattr(function, "__code__", type(function))
+    is_new = code not in _searched
+    _searched.add(code)
+    if is_new:
+        _search(function, may_seed=True)
+    for held in _derived:
+        held.kind.seed(held.generator, (key, held.path))
+    yield
+    for held, before in [] if is_alone else _watched.copy():
+        if (after := held.kind.read(held.generator)) != before:
+            _watched[:] = [each for each in _watched if each[0] is not held]
+            if held.kind.follows and held.kind.follows(before, after):  # Or the task has seeded it.
+                report.caution(
+                    f"a pool's tasks draw from {held.path}, whose state each worker keeps between tasks",
+                    "Tasks fall to workers by chance, and each goes on from where its worker's last task stopped",
+                    "Make or seed it in each task, not in an initializer or once for each process",
+                )
+    if is_new:
+        _search(function, may_seed=False)  # The task that made one has drawn from it as it was.
+
+
+def _search(function: object, may_seed: bool) -> None:
+    for name, value in _variables(function):
+        with suppress(Exception):  # Another thread may change a container, and a subclass may have no state.
+            for path, generator, kind in generators_in(value, _MOST_OBJECTS):
+                is_on_cpu = str(getattr(generator, "device", "cpu")) == "cpu"
+                if id(generator) not in _known and len(_known) < _MOST_GENERATORS and kind.follows and is_on_cpu:
+                    held = _known[id(generator)] = Held(f"`{name}{path}`", generator, kind)
+                    if may_seed and _is_derived(generator):
+                        _derived.append(held)
+                    else:
+                        _watched.append((held, kind.read(generator)))
+
+
+def _variables(function: object) -> Iterator[tuple[str, object]]:
+    """Those of the task's module and of all that are not installed, with those of their classes and functions."""
+    modules = [vars(each) for _, each in sorted(sys.modules.copy().items()) if type(each) is ModuleType]
+    own = [each for each in modules if _is_users(str(each.get("__file__")), str(each.get("__name__")))]
+    for variables in *own, getattr(function, "__globals__", {}):
+        module = variables.get("__name__")
+        prefix = "" if module in ("__main__", "__mp_main__") else f"{module}."
+        for name, value in list(variables.items()):
+            if type(value) not in (type, FunctionType):
+                yield from [] if name.startswith("__") else [(prefix + name, value)]
+            elif value.__module__ == module:
+                members = [pair for pair in list(vars(value).items()) if not callable(pair[1])]
+                yield from ((f"{prefix}{name}.{member}", each) for member, each in members if member[:2] != "__")
+
+
+def _is_users(file: str, name: str) -> bool:
+    is_installed = file == "None" or "-packages" in file or name.partition(".")[0] in sys.stdlib_module_names
+    return name == "__main__" or not (is_installed or name.startswith("d9m"))
+
+
+def _is_derived(generator: object) -> bool:
+    """Whether it runs on a seed that lately stood in for entropy. A kind makes the same state of that seed's key."""
+    kind = kind_of(generator)
+    if kind is None or (follows := kind.follows) is None:
+        return False
+    state = kind.read(generator)
+    try:
+        for key in reversed(draws.taken.copy()):
+            kind.seed(generator, key)
+            start = kind.read(generator)
+            if follows(start, state) or follows(state, start):  # `np.random.seed()` leaves the position as it was.
+                return True
+        return False
+    finally:
+        kind.write(generator, state)
+
+
+def _forget() -> None:
+    for each in _spared, _searched, _known, _derived, _watched:
+        each.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)
