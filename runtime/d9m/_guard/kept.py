@@ -10,9 +10,10 @@ from contextlib import contextmanager, suppress
 from types import FunctionType, ModuleType
 from typing import Any
 
-from d9m._core import draws, report, scopes, streams
+from d9m._core import draws, report, streams
 from d9m._core.generators import Held, generators_in, kind_of
 from d9m._core.keys import Key
+from d9m._core.scopes import Policy
 from d9m._guard import process
 
 _MOST_GENERATORS = 16
@@ -25,13 +26,16 @@ _derived: list[Held] = []
 _watched: list[tuple[Held, Any]] = []  # Each with its state, until that changes.
 
 
-def initialise(initializer: Callable[..., object], /, *args: Any) -> None:
+def initialise(initializer: Callable[..., object], policy: Policy, key: Key | None, /, *args: Any) -> None:
+    if streams.root() is None:  # loky's workers start with no seed. Only a lone one has a `key`: others must differ.
+        process.open_for_good(policy)
+        process.inherit(key or (os.urandom(16).hex(),))
     before = streams.read()
     initializer(*args)
-    for stream, module in streams.imported() if scopes.OPEN else ():
+    for stream, module in streams.imported():
         if (follows := stream.kind.follows) and (state := streams.read().get(stream.name)):
             was_seeded = not follows(before.get(stream.name) or streams.first_state(stream), state)
-            if was_seeded and not _is_derived(stream.generator(module)):  # A bare `seed()` asks only for a difference.
+            if was_seeded and not _is_derived(stream.generator(module), is_global=True):  # By a bare `seed()`.
                 _spared.add(stream.module)
                 _watched.append((Held(f"{stream.title}'s global stream", module, stream.kind), state))
 
@@ -94,17 +98,22 @@ def _is_users(file: str, name: str) -> bool:
     return name == "__main__" or not (is_installed or name.startswith("d9m"))
 
 
-def _is_derived(generator: object) -> bool:
-    """Whether it runs on a seed that lately stood in for entropy. A kind makes the same state of that seed's key."""
+def _is_derived(generator: object, is_global: bool = False) -> bool:
+    """Whether it runs on a seed that lately stood in for entropy. A kind makes the same state of that seed's key.
+
+    Following a twister's draws takes milliseconds, so of a worker's many generators it is done only for the last key.
+    """
     kind = kind_of(generator)
     if kind is None or (follows := kind.follows) is None:
         return False
     state = kind.read(generator)
     try:
-        for key in reversed(draws.taken.copy()):
+        for age, key in enumerate(reversed(draws.taken.copy())):
             kind.seed(generator, key)
             start = kind.read(generator)
-            if follows(start, state) or follows(state, start):  # `np.random.seed()` leaves the position as it was.
+            if start == state or ((is_global or not age) and follows(start, state)):
+                return True
+            if is_global and follows(state, start):  # `np.random.seed()` leaves the position as it was.
                 return True
         return False
     finally:

@@ -7,12 +7,14 @@ global streams belong to all threads.
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 from d9m._core import draws, report, scopes, streams
+from d9m._core.frames import Site
+from d9m._core.generators import kind_of
 from d9m._core.keys import Key, Lineage, number
 from d9m._core.patches import Function, Patch, fail_safe, wrap
 from d9m._core.scopes import Policy
@@ -123,9 +125,11 @@ def _around_start(start: Function) -> Function:
     signature = inspect.signature(start)
 
     def __init__(*args: Any, **kwargs: Any) -> None:
-        call = signature.bind(*args, **kwargs)
-        if callable(initializer := call.arguments.get("initializer")) and not _is_threaded(args[0]):
-            call.arguments["initializer"] = functools.partial(kept.initialise, initializer)
+        call, scope = signature.bind(*args, **kwargs), scopes.current()
+        if scope and callable(initializer := call.arguments.get("initializer")) and not _is_threaded(args[0]):
+            is_alone, parent = call.arguments.get("max_workers") == 1, streams.lineage()
+            key = parent.next("worker") if parent and is_alone else None
+            call.arguments["initializer"] = functools.partial(kept.initialise, initializer, scope.policy, key)
         start(*call.args, **call.kwargs)
 
     return __init__
@@ -147,6 +151,19 @@ def _reach_thread_executor(module: ModuleType, undo: ExitStack) -> None:
     wrap(module.ThreadPoolExecutor, "submit", _around_submit, undo)
 
 
+def _watching_arguments(tasks: Iterable[Any], site: Site) -> Iterator[Any]:
+    """Pass joblib's tasks on, and report a generator that the first two are both given."""
+    first: list[Any] = []
+    for place, task in enumerate(tasks):
+        held = [each for each in (*task[1], *task[2].values()) if kind_of(each)] if place < 2 else []
+        if any(each is other for each in held for other in first):
+            why = "Threads race for it, and processes get a copy for each batch, whose size depends on timing"
+            remedy = "Give each task a generator of its own, as from `rng.spawn(n)`"
+            draws.give(draws.Verdict("this line gives one generator to several of joblib's tasks", why, remedy, site))
+        first = held
+        yield task
+
+
 def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
     """It batches tasks by how long they take, so they are keyed before that."""
 
@@ -155,8 +172,12 @@ def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
             if not type(parallel._backend).__module__.startswith("joblib._parallel_backends"):
                 report.unchecked("the seeds of joblib's tasks", "their backend may run them where there is no d9m")
                 return run(parallel, iterable)
-            make = _tasks(None)
-            tasks: Iterator[Any] = ((make(task[0], place), *task[1:]) for place, task in enumerate(iterable))
+            make, found = _tasks(None), draws.cause()
+            is_raced = (
+                found and not found.library and parallel.n_jobs not in (None, 1) and parallel.batch_size == "auto"
+            )
+            given = _watching_arguments(iterable, found.site) if found and is_raced else iterable
+            tasks = ((make(task[0], place), *task[1:]) for place, task in enumerate(given))
             return run(parallel, list(tasks) if hasattr(iterable, "__len__") else tasks)
 
         return __call__

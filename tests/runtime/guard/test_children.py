@@ -242,3 +242,27 @@ def test_a_child_that_may_not_read_the_folder_of_arrivals_still_starts(tmp_path,
 
     monkeypatch.setattr(os, "listdir", refuse)  # As for another user's process. No mode keeps root out.
     assert children._arrive(str(tmp_path), "command", ()) == 0
+
+
+def test_the_seed_of_lokys_initializer_wins_and_a_generator_that_joblibs_tasks_share_is_reported(run):
+    source = """
+        import random, d9m
+        from joblib import Parallel, delayed
+        from joblib.externals import loky
+
+        def seed():
+            random.seed(7)
+
+        def draw(rng=None):
+            return (rng or random).random()
+
+        d9m.enable(0)
+        with loky.ProcessPoolExecutor(1, initializer=seed) as pool:
+            assert pool.submit(draw).result() == random.Random(7).random()
+        own, shared = [random.Random(1), random.Random(2)], [random.Random(1)] * 2
+        Parallel(2, prefer="threads")(delayed(draw)(each) for each in own)
+        Parallel(1)(delayed(draw)(each) for each in shared)
+        Parallel(2, prefer="threads")(delayed(draw)(rng=each) for each in shared)
+    """
+    (warning,) = (line for line in run(source).stderr.splitlines() if "Warning" in line)
+    assert ":17: NondeterminismWarning: this line gives one generator to several of joblib's tasks" in warning
