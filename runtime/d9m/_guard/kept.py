@@ -32,9 +32,13 @@ def initialise(initializer: Callable[..., object], policy: Policy, key: Key | No
         process.inherit(key or (os.urandom(16).hex(),))
     before = streams.read()
     initializer(*args)
+    after = streams.read()
     for stream, module in streams.imported():
-        if (follows := stream.kind.follows) and (state := streams.read().get(stream.name)):
-            was_seeded = not follows(before.get(stream.name) or streams.first_state(stream), state)
+        if (follows := stream.kind.follows) and stream.name in after:
+            state = after[stream.name]
+            was_seeded = not follows(
+                before[stream.name] if stream.name in before else streams.first_state(stream), state
+            )
             if was_seeded and not _is_derived(stream.generator(module), is_global=True):  # By a bare `seed()`.
                 _spared.add(stream.module)
                 _watched.append((Held(f"{stream.title}'s global stream", module, stream.kind), state))

@@ -165,6 +165,31 @@ def test_the_seed_of_an_initializer_wins_and_is_reported_where_workers_race(run)
     assert "a pool's tasks draw from Python's global stream" in several
 
 
+def test_the_seed_of_an_initializer_wins_in_keras_and_tensorflow(run):
+    result = run("""
+        import multiprocessing, d9m
+
+        def seed():
+            import keras
+            keras.utils.set_random_seed(7)
+
+        def draws():
+            import keras, tensorflow as tf
+            return float(tf.random.uniform([])), float(keras.random.uniform([]))
+
+        def is_seeded():
+            first = draws()
+            seed()
+            return first == draws()
+
+        if __name__ == "__main__":
+            d9m.enable(0)
+            with multiprocessing.Pool(1, seed) as pool:
+                print(pool.apply(is_seeded))
+    """)
+    assert result.stdout == "True\n"
+
+
 def test_the_seed_of_an_initializer_wins_in_a_library_that_it_imports(run):
     result = run("""
         import multiprocessing, d9m

@@ -83,6 +83,11 @@ def _seed3(global_state: ModuleType, key: Key) -> None:
     _write3(global_state, _state(key))
 
 
+def _follows3(before: list[int] | None, after: list[int] | None) -> bool:
+    """Seeding drops the generator, and drawing moves only its counter."""
+    return before is None or (after is not None and before[0] == after[0])
+
+
 def _start3(global_state: ModuleType, seed: int, undo: ExitStack) -> None:
     state = vars(global_state.GLOBAL_STATE_TRACKER)
     set_item(state, "global_random_seed", seed, undo)
@@ -158,7 +163,9 @@ KERAS = Kind(lambda generator, key: _write_keras(generator, _state(key)), _read_
 KINDS = {("keras", "SeedGenerator"): KERAS}
 _ACCESS = ".get_global_attribute .set_global_attribute"
 STREAMS = [
-    Stream("keras", "Keras", _STATE, Kind(_seed3, _read3, _write3), _start3, f".GLOBAL_STATE_TRACKER {_ACCESS}"),
+    Stream(
+        "keras", "Keras", _STATE, Kind(_seed3, _read3, _write3, _follows3), _start3, f".GLOBAL_STATE_TRACKER {_ACCESS}"
+    ),
     *(Stream(name, "Keras", module, Kind(_seed2, _read2, _write2), _start2) for name, module in _BACKENDS_2.items()),
 ]
 _WHAT = "the state of Keras's global stream"

@@ -205,7 +205,7 @@ STREAM = Stream(
     "tensorflow",
     "TensorFlow",
     "tensorflow",
-    Kind(_seed, _read, _write),
+    Kind(_seed, _read, _write, lambda before, after: bool(before["seed"] == after["seed"])),
     _start,
     f"{_CONTEXT}.Context._set_global_seed {_CONTEXT}.context()._seed {_STATEFUL}.global_generator",
     plain=lambda tf, seed: tf.random.set_seed(seed),
