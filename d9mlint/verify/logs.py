@@ -88,9 +88,11 @@ class Details:
         return [Path(each["path"]) for each in self.files if each["act"] == act]
 
     def writer(self, path: Path) -> tuple[str, int] | None:
-        """The user's line that wrote a file or, failing that, made its folder."""
-        sites = {Path(each["path"]): each["site"] for each in self.files if each["act"] in ("wrote", "folder")}
-        return next(((site[0], site[1]) for each in (path, *path.parents) if (site := sites.get(each))), None)
+        """The user's line that wrote a file, also under an earlier name, or failing that made its folder."""
+        sites: Event = {}
+        for each in (each for each in self.files if each["act"] in ("wrote", "folder")):
+            sites[each["path"]] = sites.get(each.get("source", "")) or each["site"]
+        return next(((site[0], site[1]) for each in (path, *path.parents) if (site := sites.get(str(each)))), None)
 
 
 def collect(folder: Path, trace: Trace) -> Details:

@@ -162,7 +162,8 @@ def _what_lacks(found: _Break, before: Event, one: Event, other: Event) -> _Brea
             found.streams.append("keras")
         if differs(ours, theirs, "order") and differs(ours, theirs, "place"):
             found.lacks.append("data")
-            found.detail += f" Batch {theirs['place']} of a pass comes where batch {ours['place']} should."
+            # A loader may read ahead, as Accelerate's does, so the batches' numbers are not the user's.
+            found.detail += f" It goes on too {'early' if theirs['place'] < ours['place'] else 'late'} in the pass."
             # To start a pass draws, so the streams that differ here may do so for that reason alone.
         elif found.streams:
             found.lacks.append("generator")
@@ -182,10 +183,13 @@ def _explained(first: _Break, breaks: list[_Break], stopped: Run, resumed: Run) 
     for library, own in _REMEDIES_WITH.items():
         if _saves_with(library, resumed):
             remedies |= own
+            if library == "transformers" and "optimizer" in first.lacks:  # It saves the generators with the optimizer.
+                remedies["generator"] = own["optimizer"]
     read = resumed.details.leftovers
     file = max(read, key=lambda each: stopped.details.writer(Path(each["path"])) is not None, default=None)
     if first.lacks:
-        names = " and ".join(_NAMES[each].format(streams=streams) for each in first.lacks)
+        *most, last = (_NAMES[each].format(streams=streams) for each in first.lacks)
+        names = " and ".join(filter(None, [", ".join(most), last]))
         why = f"The resume does not give back {names}. {first.detail.strip()}".strip()
         remedy = " ".join(dict.fromkeys(remedies[each] for each in first.lacks))
     else:
@@ -235,4 +239,4 @@ def _not_resumed(stopped: Run, step: int, has_arguments: bool) -> tuple[str, str
 
 
 def _rates(step: Event) -> str:
-    return ", ".join(f"{rate:.6g}" for rate in step["rates"])
+    return ", ".join(dict.fromkeys(f"{rate:.6g}" for rate in step["rates"]))

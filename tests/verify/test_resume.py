@@ -55,6 +55,13 @@ def test_what_the_checkpoint_lacks_is_named_with_the_line_that_saves_it(warm, la
     assert (found["cause"], found["lacks"], found["step"], found["file"]) == ("checkpoint", [lacks], 5, "last.pt")
 
 
+def test_a_checkpoint_that_is_moved_into_place_has_the_line_that_saves_it(warm):
+    source = loop("optimizer").replace(
+        '"last.pt")  # here', '"new.pt")  # here\n            os.replace("new.pt", "last.pt")'
+    )
+    assert warm.difference(source, "--resume-at", "4")["file"] == "last.pt"
+
+
 def test_a_checkpoint_in_mid_epoch_lacks_the_place_in_the_data(warm):
     assert warm.difference(loop(every=3, shuffle=False), "--resume-at", "3")["lacks"] == ["data"]
 

@@ -36,7 +36,7 @@ class Files:
         listeners: dict[str, Callable[..., None]] = {
             "open": self._opened,
             "os.mkdir": self._making_folder,
-            "os.rename": lambda _, path, *__: self.wrote(path),
+            "os.rename": lambda old, path, *_: self.wrote(path, source=_name(old)),
             "os.link": lambda _, path, *__: self.wrote(path),
             "os.symlink": lambda _, path, *__: self.wrote(path),
             "sqlite3.connect": self.wrote,
@@ -59,10 +59,11 @@ class Files:
         for name in "exists", test:
             intercept(getattr(sys.modules[module], owner), name, self._look, undo)
 
-    def wrote(self, path: Any, start: int = 0) -> None:
-        """`start` is the size of a file that is appended to."""
+    def wrote(self, path: Any, start: int = 0, source: str | None = None) -> None:
+        """`start` is the size of a file that is appended to, and `source` the old name of one that is moved."""
         name = _name(path)
-        self._note("appended" if start else "wrote", name, start=start, new=bool(name) and _status(name or "") is None)
+        is_new = bool(name) and _status(name or "") is None
+        self._note("appended" if start else "wrote", name, start=start, new=is_new, source=source)
 
     def read(self, path: Any) -> None:
         name = _name(path)
