@@ -1,5 +1,6 @@
 """Make the runs that were asked for, and reach a verdict."""
 
+import os
 from dataclasses import dataclass
 
 from d9mlint.report.text import counted
@@ -120,7 +121,8 @@ class Verification:
             verdict.compared = [each for each in verdict.compared if each not in ("order", "batch", "inputs")]
         verdict.masked = sorted(forgiven.kinds)
         if forgiven.example:
-            one, other = (line.strip()[:100] for line in forgiven.example)
+            lines = [line.strip() for line in forgiven.example]
+            one, other = (_excerpt(line, len(os.path.commonprefix(lines))) for line in lines)
             verdict.notes.append(f"Masked, for example: `{one}` and `{other}`.")
         for pattern in self.runner.job.ignore:
             count = first.trace.outputs.ignored[pattern]
@@ -208,3 +210,8 @@ def _contents(trace: Trace) -> list[str]:
 
 def _some(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+
+def _excerpt(line: str, at: int) -> str:
+    start, end = max(at - 50, 0), at + 50
+    return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))

@@ -47,6 +47,12 @@ def test_timestamps_are_ignored_and_shown(project):
     assert verdict["masked"] == ["durations", "times"]
 
 
+def test_the_example_of_a_long_line_shows_the_part_that_was_masked(project):
+    (note,) = project.identical("import time\nprint('score 1, ' * 30, 'at', time.time())")["notes"]
+    one, other = note.split("`")[1::2]
+    assert one != other and one.startswith("...")
+
+
 @pytest.mark.parametrize(
     ("source", "rule"),
     [
