@@ -1,6 +1,5 @@
 """Make the runs that were asked for, and reach a verdict."""
 
-import os
 from dataclasses import dataclass
 
 from d9mlint.report.text import counted
@@ -121,8 +120,7 @@ class Verification:
             verdict.compared = [each for each in verdict.compared if each not in ("order", "batch", "inputs")]
         verdict.masked = sorted(forgiven.kinds)
         if forgiven.example:
-            lines = [line.strip() for line in forgiven.example]
-            one, other = (_excerpt(line, len(os.path.commonprefix(lines))) for line in lines)
+            one, other = _excerpts(*map(str.strip, forgiven.example))
             verdict.notes.append(f"Masked, for example: `{one}` and `{other}`.")
         for pattern in self.runner.job.ignore:
             count = first.trace.outputs.ignored[pattern]
@@ -212,6 +210,8 @@ def _some(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
 
-def _excerpt(line: str, at: int) -> str:
+def _excerpts(one: str, other: str) -> list[str]:
+    """The part of each line around their first difference."""
+    at = next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
     start, end = max(at - 50, 0), at + 50
-    return "..." * (start > 0) + line[start:end] + "..." * (end < len(line))
+    return ["..." * (start > 0) + line[start:end] + "..." * (end < len(line)) for line in (one, other)]
