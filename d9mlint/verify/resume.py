@@ -50,6 +50,7 @@ _REMEDIES_WITH = {
     "transformers": {
         "optimizer": "Resume with `train(resume_from_checkpoint=...)`, and leave `save_only_model` off.",
         "learning-rate": "Resume with `train(resume_from_checkpoint=...)`, and leave `save_only_model` off.",
+        "generator": 'Pass `save_strategy="epoch"`. In mid-epoch, `Trainer` loads a batch before the generators.',
         "data": "Resume with `train(resume_from_checkpoint=...)`, and leave `ignore_data_skip` off.",
     },
     "keras": {
