@@ -67,23 +67,27 @@ def _state(optimizer: Any) -> list[Any]:
     return [each for each in (variables() if callable(variables) else variables) if "learning_rate" not in each.name]
 
 
-def _reader_of_weights(keras: Any) -> Callable[[list[Any]], list[Any]]:
+def _reader(keras: Any, weights: list[Any]) -> Callable[[], list[Any]]:
     if not hasattr(keras, "Variable") or keras.backend.backend() != "tensorflow":
-        return list
-    from d9m._adapters.tf.steps import read_together
+        return lambda: weights
+    from d9m._adapters.tf.steps import reader
 
-    return lambda weights: read_together([weight.value for weight in weights])
+    return reader([weight.value for weight in weights])
 
 
 def _watch_fit(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
-    careful, read = recorder.log.careful, _reader_of_weights(keras)
+    careful = recorder.log.careful
 
     class Steps(keras.callbacks.Callback):  # type: ignore[misc]
         has_begun = False
+        read: Callable[[], list[Any]] | None = None  # For one epoch: to list the weights costs as much as to read them.
 
         def __init__(self) -> None:
             super().__init__()
             self.ending = recorder.ending(self._read)
+
+        def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+            self.read = None
 
         def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
             if not self.has_begun:  # By now any callback that restores a checkpoint has done so.
@@ -116,7 +120,8 @@ def _watch_fit(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
             _thread.is_starting = False
             seen = _gradients.copy()
             _gradients.clear()
-            recorder.end_step(read(self.model.trainable_weights), seen or None, self.ending)
+            self.read = self.read or _reader(keras, self.model.trainable_weights)
+            recorder.end_step(self.read(), seen or None, self.ending)
 
     def fit(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
         try:

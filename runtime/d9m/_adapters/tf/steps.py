@@ -59,16 +59,16 @@ def is_readable(value: Any) -> bool:
     return isinstance(value, _EagerTensor) and value._datatype_enum() not in _OPAQUE
 
 
-def read_together(variables: list[Any]) -> list[Any]:
-    """Their values, from one op in place of one each. Any but plain variables on one CPU come back as they are."""
+def reader(variables: list[Any]) -> Callable[[], list[Any]]:
+    """Reads their values with one op in place of one each. Any but plain variables on one CPU come back as they are."""
     if not context.executing_eagerly() or set(map(type, variables)) != {ResourceVariable}:
-        return variables
+        return lambda: variables
     handles = [variable.handle for variable in variables]
     device, *others = {handle.device for handle in handles}
     if others or "CPU" not in device:
-        return variables
+        return lambda: variables
     attributes = "N", len(handles), "dtypes", [variable.dtype.as_datatype_enum for variable in variables]
-    return list(execute.execute(b"_ReadVariablesOp", len(handles), handles, attributes, context.context()))
+    return lambda: list(execute.execute(b"_ReadVariablesOp", len(handles), handles, attributes, context.context()))
 
 
 def _read_tensor(digest: Digest, tensor: Any) -> bool:

@@ -149,7 +149,8 @@ _KERNELS = f"{_DISPATCHER} " + _under(
     _C._nn.upsample_bilinear2d _C._nn.upsample_trilinear3d _assert_async _convert_indices_from_coo_to_csr _ctc_loss
     _embedding_bag _prims_common.suggest_memory_format _decomp.decompositions.upsample_compute_output_size
     _VF.stft _C.DisableTorchFunction utils._python_dispatch._disable_current_modes _subclasses.fake_tensor.FakeTensor
-    _subclasses.functional_tensor.FunctionalTensor _convert_indices_from_csr_to_coo""",
+    _subclasses.functional_tensor.FunctionalTensor _convert_indices_from_csr_to_coo
+    autograd.forward_ad._current_level""",
 )
 _LISTENER = f"{_LIBRARY} " + _under(
     "torch",
