@@ -78,8 +78,15 @@ def _global(module: ModuleType) -> Any:
     return module.get_state.__self__
 
 
-def _seed_global(module: ModuleType, key: Key) -> None:
-    _global(module).seed(list(struct.unpack("<8I", material(key, 32))))  # A single number may have only 32 bits.
+def _words(key: Key) -> list[int]:
+    return list(struct.unpack("<8I", material(key, 32)))  # A single number may have only 32 bits.
+
+
+def _own_seed(module: ModuleType, given: int | Key) -> str | None:
+    """The stream does not keep its seed, so its state stands for that."""
+    (ours := module.RandomState(module.MT19937(0))).seed(given if isinstance(given, int) else _words(given))
+    state = RANDOM_STATE.read(module)
+    return None if _follows(RANDOM_STATE.read(ours), state) else material((repr(state),), 16).hex()
 
 
 def _start(module: ModuleType, seed: int, undo: ExitStack) -> None:
@@ -272,11 +279,12 @@ STREAMS = [
         "numpy",
         "NumPy",
         "numpy.random",
-        RANDOM_STATE._replace(seed=_seed_global),
+        RANDOM_STATE._replace(seed=lambda module, key: _global(module).seed(_words(key))),
         _start,
         plain=lambda module, seed: module.seed(seed),
         generator=_global,
         holds_entropy=_holds_entropy,
+        own_seed=_own_seed,
         listen=_listen,
         checksums=lambda module: {"numpy": digests.numpy_state(_global(module)._bit_generator)},
     ),

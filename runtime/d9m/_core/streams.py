@@ -44,6 +44,8 @@ class Stream(NamedTuple):
     plain: Callable[[ModuleType, int], object] | None = None  # The public call, for a release that lacks those.
     generator: Callable[[ModuleType], object] = lambda module: None  # The object behind it.
     holds_entropy: Callable[[ModuleType], bool] = lambda module: False
+    # If a fork passes it on: what tells the program's own seeds apart, or None if it runs on the given one.
+    own_seed: Callable[[ModuleType, int | Key], int | str | None] = lambda module, given: None
     listen: Callable[[ModuleType, Listener, ExitStack], None] | None = None
     checksums: Callable[[ModuleType], dict[str, str]] | None = None  # By generator. Far faster than `read`.
 
@@ -89,6 +91,21 @@ def lineage() -> Lineage | None:
     """That of the running thread or task."""
     origin = _layers[-1].lineage
     return origin and origin.of_this_thread()
+
+
+def own_seeds() -> Key:
+    """What the program has put in place of the seed in force. It goes into its children's keys, so that it still wins.
+
+    For another thread this is empty, as the streams move while it looks.
+    """
+    layer = _layers[-1]
+    found: list[Key] = []
+    for stream, module in imported() if layer.lineage and layer.lineage is lineage() else ():
+        with _fail_safe(stream.module) as is_whole:
+            given = layer.seed or 0 if layer.key is None else (layer.key, stream.name)
+            if is_whole and (own := stream.own_seed(module, given)) is not None:
+                found.append((stream.name, own))
+    return tuple(sorted(found))
 
 
 def push(owner: object, seed: int) -> None:

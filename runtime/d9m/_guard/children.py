@@ -146,7 +146,7 @@ def _arrive(folder: str | None, command: str, job: Key) -> int:
 
 def _next_key(*purpose: str) -> Key | None:
     lineage = streams.lineage()
-    return lineage.next(*purpose) if lineage else None
+    return (*lineage.next(*purpose), *streams.own_seeds()) if lineage else None
 
 
 def _imposed() -> list[Policy]:

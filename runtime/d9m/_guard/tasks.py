@@ -7,6 +7,7 @@ global streams belong to all threads.
 import functools
 import inspect
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from types import ModuleType
@@ -21,6 +22,8 @@ from d9m._core.scopes import Policy
 from d9m._guard import kept, process
 
 _sharing: dict[str, draws.Sharing] = {}
+# As of each pool's first task. Later, a thread that takes its results may be drawing.
+_own_seeds: "weakref.WeakKeyDictionary[object, Key]" = weakref.WeakKeyDictionary()
 _seeded: list[ExitStack] = []  # The undo of the patch on threads, while it is in place.
 
 
@@ -51,9 +54,13 @@ def _tasks(pool: object) -> Callable[[Function, int], Function]:
     parent, scope = streams.lineage(), scopes.current()
     if parent is None or scope is None:
         return lambda function, place: function
+    key, is_alone = parent.next("task"), 1 in (getattr(pool, "_processes", 0), getattr(pool, "_max_workers", 0))
     if _is_threaded(pool):
         _thread_begins(parent)
-    key, is_alone = parent.next("task"), 1 in (getattr(pool, "_processes", 0), getattr(pool, "_max_workers", 0))
+    else:
+        if pool not in _own_seeds:
+            _own_seeds[pool] = streams.own_seeds()
+        key += _own_seeds[pool]
     return lambda function, place: _Task(function, (key, place), parent, scope.policy, is_alone)
 
 
@@ -172,7 +179,7 @@ def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
             if not type(parallel._backend).__module__.startswith("joblib._parallel_backends"):
                 report.unchecked("the seeds of joblib's tasks", "their backend may run them where there is no d9m")
                 return run(parallel, iterable)
-            make, found = _tasks(None), draws.cause()
+            make, found = _tasks(parallel), draws.cause()
             is_raced = (
                 found and not found.library and parallel.n_jobs not in (None, 1) and parallel.batch_size == "auto"
             )

@@ -44,6 +44,33 @@ def test_each_kind_of_child(run, tmp_path):
     assert set(run(source, "plain").stdout.split()).isdisjoint(first)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+@pytest.mark.parametrize(
+    ("library", "seed", "draw"), [("numpy", "random.seed", "random.rand"), ("torch", "manual_seed", "rand")]
+)
+def test_the_programs_own_seed_reaches_its_children(run, library, seed, draw):
+    source = f"""
+        import multiprocessing, d9m, {library}
+
+        def draw():
+            print({library}.{draw}(1).item(), flush=True)
+
+        for own in 1, 2, 1, 0, None:
+            with d9m.guard(0):
+                if own is not None:
+                    {library}.{seed}(own)
+                {library}.{draw}(3)
+                (child := multiprocessing.get_context("fork").Process(target=draw)).start()
+                child.join(60)
+                with multiprocessing.get_context("fork").Pool(2) as pool:
+                    pool.apply(draw), pool.apply(draw)
+    """
+    drawn = run(source).stdout.split()
+    one, two, one_again, same_as_the_guards, none = (drawn[start : start + 3] for start in range(0, 15, 3))
+    assert len({*one, *two, *none}) == 9
+    assert (one_again, same_as_the_guards) == (one, none)
+
+
 def test_a_seed_at_the_top_level_does_not_give_spawned_children_the_same_entropy(run):
     source = """
         import multiprocessing, random, d9m

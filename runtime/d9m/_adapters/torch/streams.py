@@ -133,6 +133,11 @@ def _holds_entropy(torch: ModuleType) -> bool:
     )
 
 
+def _own_seed(torch: ModuleType, given: int | Key) -> int | None:
+    seed: int = torch.initial_seed()
+    return None if seed == (given if isinstance(given, int) else number(given, 63)) else seed
+
+
 def _listen(torch: ModuleType, listener: Listener, undo: ExitStack) -> None:
     if not hasattr(torch.library, "get_kernel"):  # It is below the floor, as another warning says.
         return
@@ -220,6 +225,7 @@ STREAM = Stream(
     plain=lambda torch, seed: torch.manual_seed(seed),
     generator=lambda torch: torch.default_generator,
     holds_entropy=_holds_entropy,
+    own_seed=_own_seed,
     listen=_listen,
     checksums=checksums,
 )
