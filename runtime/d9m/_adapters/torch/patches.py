@@ -171,7 +171,7 @@ _TUNER = ".CachingAutotuner.benchmark_all_configs"
 PATCHES = [
     Patch("torch", mode.switch_on, "PyTorch", essential=True),
     Patch("torch", mode.hold, _HELD, _SETTERS),
-    Patch("torch", streams.reach_entropy, "`torch.seed()`"),
+    Patch("torch", streams.reach_entropy, "`torch.seed()` and its twins for devices"),
     Patch("torch", _admit_age, "PyTorch", wanted=_is_missed),
     _patch("torch", uncompiled.exempt, "that `torch.compile` leaves the guard's code alone", _FRAMES),
     _patch("torch", _watch_backward, "the refusals of backward passes", ".autograd._engine_run_backward"),

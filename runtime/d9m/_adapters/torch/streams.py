@@ -175,11 +175,11 @@ def _listen(torch: ModuleType, listener: Listener, undo: ExitStack) -> None:
 def reach_entropy(torch: ModuleType, undo: ExitStack) -> None:
     """`Generator.seed` is compiled, and out of reach."""
 
-    def around(original: Function) -> Function:
+    def around(manual: Function, original: Function) -> Function:
         @uncompiled
         def seed() -> Any:
             if (derived := draws.take(63)) is not None:
-                return torch.manual_seed(derived).initial_seed()
+                return derived if manual(derived) else None  # A device's functions return nothing.
             draws.seeded_from_entropy(
                 "PyTorch", "Call `torch.manual_seed(n)`. To read the seed, use `torch.initial_seed()`"
             )
@@ -187,8 +187,9 @@ def reach_entropy(torch: ModuleType, undo: ExitStack) -> None:
 
         return seed
 
-    for module in torch, torch.random:
-        wrap(module, "seed", around, undo)
+    for module in torch, torch.random, torch.cuda, torch.cuda.random, torch.xpu, torch.xpu.random, torch.mps:
+        for name in filter(vars(module).get, ["seed", "seed_all"]):
+            wrap(module, name, functools.partial(around, getattr(module, f"manual_{name}")), undo)
 
 
 def checksum(generator: Any) -> str:
