@@ -1,6 +1,6 @@
 """All adapters' patches, streams and kinds of generator. Importing this imports no framework."""
 
-from d9m._adapters import attention, jax, numpy, python, refusals, triton
+from d9m._adapters import attention, jax, numpy, polars, python, refusals, triton
 from d9m._adapters.cuda import patches as audit
 from d9m._adapters.keras import streams as keras
 from d9m._adapters.tf import patches as tf_patches
@@ -23,6 +23,7 @@ PATCHES = [
     *attention.PATCHES,
     *python.PATCHES,
     *numpy.PATCHES,
+    *polars.PATCHES,
 ]
 
 

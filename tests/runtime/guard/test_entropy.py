@@ -118,6 +118,18 @@ def test_numba_is_seeded_and_put_back():
     assert len({*first, *outside, *draw(), *d9m.guard(1)(draw)(), np.random.RandomState(0).rand()}) == 9
 
 
+def test_polars_is_seeded_as_it_is_imported_and_keeps_an_earlier_seed(run):
+    def sample(before):
+        return run(
+            f"import d9m\n{before}\nimport polars\nprint(polars.Series(range(10**6)).sample(3).to_list())"
+        ).stdout
+
+    zero, own = sample("d9m.enable(0)"), "import polars; polars.set_random_seed(5)"
+    assert len({zero, sample("d9m.enable(1)"), sample("d9m.enable()"), sample("d9m.enable()")}) == 4
+    assert sample("d9m.enable(0)") == zero
+    assert sample(f"{own}; d9m.enable(0)") == sample(f"d9m.enable(0); {own}") == sample(own) != zero
+
+
 GLOBAL = {"Python": lambda: random.random(), "NumPy": lambda: np.random.rand(), "PyTorch": lambda: torch.rand(1)}
 
 
