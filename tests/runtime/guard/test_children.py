@@ -253,8 +253,8 @@ KEPT = """
             make()
         return Worker.rng.random(), held.python.random(), held.legacy.rand()
 
+    warnings.simplefilter("error", d9m.NondeterminismWarning)  # In the workers too, however they start.
     if __name__ == "__main__":
-        warnings.simplefilter("error", d9m.NondeterminismWarning)
         d9m.enable(0)
         with multiprocessing.Pool(int(sys.argv[1]), None if sys.argv[2] == "lazy" else make) as pool:
             try:
