@@ -88,7 +88,7 @@ class Harvest:
 
     def _lines(self, name: str, path: Path, start: int) -> Iterator[str]:
         try:
-            if path.is_symlink() and path not in self._named.values():
+            if path.is_symlink() and path not in (*self._named.values(), *self._workspace.links.values()):
                 yield f"a link to {os.readlink(path)}"
             else:
                 lines = contents.lines_of(path, start, str(self._own))

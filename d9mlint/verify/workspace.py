@@ -4,6 +4,7 @@ Only what a recorded process was seen to create is ever moved. In the end the pr
 """
 
 import contextlib
+import math
 import os
 import shutil
 import stat
@@ -17,6 +18,7 @@ from d9mlint.verify.logs import Details
 
 _SKIPPED = {".d9mlint_cache", ".git", ".hg", ".ipynb_checkpoints", "__pycache__", "node_modules", "site-packages"}
 _ASIDE = ".d9mlint-runs-"
+_MOST_BEHIND_A_LINK = 20_000  # Files. More are a data set, where only what the recorder saw written is looked at.
 
 
 class Stamp(NamedTuple):
@@ -26,18 +28,22 @@ class Stamp(NamedTuple):
     changed: int
     size: int
     inode: int
+    is_link: bool
 
 
-def stamps(top: Path, skipped: Iterable[Path] = ()) -> dict[Path, Stamp]:
-    """Those of a file, or of the files under a folder."""
-    found, pending, skipped = {}, [top], set(skipped)
+def stamps(top: Path, skipped: Iterable[Path] = (), most: float = math.inf) -> dict[Path, Stamp]:
+    """Those of a file, or of the files under a folder if there are at most `most`."""
+    found: dict[Path, Stamp] = {}
+    pending, skipped = [top], set(skipped)
     while pending:
+        if len(found) + len(pending) > most:
+            return {}
         path = pending.pop()
         with contextlib.suppress(OSError):
             status = os.stat(path, follow_symlinks=path == top)
             if not stat.S_ISDIR(status.st_mode):
-                if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                    found[path] = Stamp(status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+                if (is_link := stat.S_ISLNK(status.st_mode)) or stat.S_ISREG(status.st_mode):
+                    found[path] = Stamp(status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino, is_link)
             elif path == top or not (path.name in _SKIPPED or path.name.startswith(_ASIDE) or path in skipped):
                 names = os.listdir(path)
                 if path == top or {"pyvenv.cfg", "conda-meta"}.isdisjoint(names):
@@ -58,7 +64,14 @@ class Workspace:
         self.caches: set[Path] = set()  # The files that the last run looked for, did not find, and wrote.
         self._scratch = scratch
         self._aside: Path | None = None
-        self._stamps = stamps(root, [scratch])
+        inside = stamps(root, [scratch])
+        targets = {Path(os.path.realpath(path)): path for path in sorted(inside) if inside[path].is_link}
+        self.links = {  # Those that lead out of the project, by their targets. What is behind them is part of it.
+            target: link
+            for target, link in targets.items()
+            if not (target.is_relative_to(root) or root.is_relative_to(target) or scratch.is_relative_to(target))
+        }
+        self._stamps = inside | self._behind_links()
         self._keeps_next = True
         self._made: _Made | None = None
         self._kept: list[tuple[Path, _Made]] = []
@@ -88,7 +101,7 @@ class Workspace:
         self.clear()
         self._kept = [each for each in self._kept if each[1].is_precious]
         self._keeps_next = True
-        self._stamps = stamps(self.root, [self._scratch])
+        self._stamps = stamps(self.root, [self._scratch]) | self._behind_links()
 
     def clear(self) -> None:
         """Take away what has been made since this was last called."""
@@ -114,8 +127,12 @@ class Workspace:
 
     def written(self, details: Details, began: int) -> list[Path]:
         """The files that the run which has just ended wrote in the project."""
+        for each in details.files if self.links else ():
+            path = Path(each["path"])
+            if target := next((above for above in (path, *path.parents) if above in self.links), None):
+                each["path"] = str(self.links[target] / path.relative_to(target))
         seen = {act: set(self._within(details.paths(act))) for act in ("wrote", "appended", "folder", "missed")}
-        before, after = self._stamps, stamps(self.root, [self._scratch])
+        before, after = self._stamps, stamps(self.root, [self._scratch]) | self._behind_links()
         self._stamps = dict(after)
         for path in seen["folder"] | seen["wrote"] | seen["appended"]:
             if path not in after and _SKIPPED.isdisjoint(path.relative_to(self.root).parts):  # It is behind a link.
@@ -139,6 +156,10 @@ class Workspace:
         downloads = set(self._within(details.paths("download")))
         folders = {path.parent for path in downloads if path.parent != self.root or not path.exists()}
         return {path for path in files if path in downloads or not folders.isdisjoint(path.parents)}
+
+    def _behind_links(self) -> dict[Path, Stamp]:
+        found = (stamps(link, most=_MOST_BEHIND_A_LINK) for link in self.links.values())
+        return {path: stamp for each in found for path, stamp in each.items()}
 
     def _within(self, paths: Iterable[Path]) -> Iterable[Path]:
         return (each for each in paths if each.is_relative_to(self.root) and not each.is_relative_to(self._scratch))

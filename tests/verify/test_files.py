@@ -131,3 +131,21 @@ def test_workers_may_print_in_any_order(project):
     """
     project.identical(source.format("number"))
     project.difference(source.format("os.urandom(8)"))
+
+
+@pytest.mark.parametrize(
+    ("target", "write"),
+    [
+        ("store", "open(os.path.realpath('out/score'), 'w').write(text)"),
+        ("store", "os.system(f'echo {text} > out/score')"),
+        ("store/old", "open('out', 'w').write(text)"),
+    ],
+)
+def test_what_is_written_behind_a_link_is_compared(project, target, write):
+    (store := project.folder.parent / "store").mkdir()
+    (store / "old").write_text("old")
+    (project.folder / "out").symlink_to(store.parent / target)
+    (project.folder / "up").symlink_to(store.parent)
+    found = project.difference(f"import os\nprint('saved')\ntext = os.urandom(8).hex()\n{write}")
+    assert found["file"] == ("out/score" if target == "store" else "out")
+    assert (store / "old").exists() and (project.folder / "out").is_symlink()
