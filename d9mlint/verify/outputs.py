@@ -156,7 +156,7 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
         for one, other in itertools.zip_longest(ours.get(key, ()), theirs.get(key, ())):
             either = one or other
             if one is None or other is None:
-                if not is_lenient and not either.is_optional:
+                if not is_lenient and not (one and one.is_optional):
                     line = next(_read(either), None)
                     lines = (line, None) if one else (None, line)
                     return Mismatch(either.kind, either.name, None if either.kind == "file" else lines)

@@ -119,6 +119,19 @@ def test_nothing_is_downloaded_twice(project):
     assert asked == ["/rows"]
 
 
+def test_what_each_run_writes_after_a_request_is_no_download(project):
+    found = project.difference("""
+        import os, socket
+        with socket.create_server(("127.0.0.1", 0)) as tracker:
+            socket.create_connection(tracker.getsockname()).close()
+        os.makedirs("out", exist_ok=True)
+        open("out/settings", "w").write("rate 1")
+        open(f"out/model-{os.urandom(8).hex()}", "w").write("1")
+        print("done")
+    """)
+    assert found["file"].startswith("out/model-")
+
+
 def test_workers_may_print_in_any_order(project):
     source = """
         import multiprocessing, os, time
