@@ -47,12 +47,14 @@ _SPEED = re.compile(
     r"|[mu\xb5\u03bc]?s/(?:it|step|epoch|batch|sample|trial))\b"
 )
 _LABELLED_SPEED = re.compile(rf"(?i)(?P<label>(?:_per_sec(?:ond)?|[a-z]/s(?:ec)?|\bfps|\bthroughput){_IS}){_NUMBER}")
-_DURATION = re.compile(rf"(?:{_NUMBER}|(?<=\d[hm])(?P<part>\d+(?:\.\d+)?)) ?{_UNIT}")
+_NO_LABEL = r"(?!(?<= .)=|(?<= min)[:= ] *-?\d(?![\d.]* ?s))"  # As in `loss 0.1 s=2` and `mean 0.1 min 0.0`.
+_DURATION = re.compile(rf"(?:{_NUMBER}|(?<=\d[hm])(?P<part>\d+(?:\.\d+)?)) ?{_UNIT}{_NO_LABEL}")
 _LABELLED_DURATION = re.compile(
     rf"(?i)(?P<label>(?:{_LABEL})(?:(?:_| ?[(\[])(?-i:{_UNIT})[)\]]?|\b){_IS}"
     rf"|\b(?:completed|done|finished|trained) in (?=\d+\.\d+\W*$)){_NUMBER}"
 )
 _ADDRESS = re.compile(r'(?P<label>\bat |"shared_object_id": )(?:0x[0-9a-fA-F]{6,}|\d{12,})')
+_BARE_ADDRESS = re.compile(r"(?<![\w.])1[34]\d{13}(?![\w.])")  # An `id()`, where Linux maps memory.
 _PORT = re.compile(r"(?P<label>(?:localhost|127\.0\.0\.1|::1|<>)\]?:)\d{5}\b")
 _SOURCE_LINE = re.compile(r"(?P<label>\.py:)\d+(?=: \w*Warning)")
 _HEX = re.compile(r"(?<![0-9a-f])(?<!\d\.)(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,32})(?![0-9a-f])")
@@ -108,6 +110,7 @@ class Masks:
             ("durations", _DURATION, self._could_take),
             ("durations", _LABELLED_DURATION, self._could_take),
             ("addresses", _ADDRESS, bool),
+            ("addresses", _BARE_ADDRESS, lambda match: not int(match[0]) % 16),
             ("addresses", _PORT, bool),
             ("addresses", _SOURCE_LINE, bool),
             ("process ids", _INTEGER, self._is_process),

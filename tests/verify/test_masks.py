@@ -41,6 +41,8 @@ MASKS = Masks(
         ("4/4 - 1s - 250ms/step - loss: 1", "4/4 - 0s - 9ms/step - loss: 1"),
         ("100%|#| 8/8 [00:01<00:00, 7.1it/s]", "100%|#| 8/8 [00:12<00:00,  1.55s/it]"),
         ('{"shared_object_id": 140011223344}', '{"shared_object_id": 140055667788}'),
+        ("139816960154448: TensorSpec()", "139728104971088: TensorSpec()"),
+        ("0 min 12 s", "1 min 0.5 s"),
         ("Finished in 0.0053.", "Finished in 0.0046."),
         ("{'latency_ms': 950.5} time (s): 3", "{'latency_ms': 1003.25} time (s): 4"),
         (
@@ -82,6 +84,10 @@ def test_what_the_runs_saw_or_made_is_masked(one, other):
         ("finished in 3 rounds", "finished in 4 rounds"),
         ("done in 2.5 epochs", "done in 3.5 epochs"),
         ("3 samples", "4 samples"),
+        ("mean 0.05 min 0.0 max 1.0", "mean 0.06 min 0.0 max 1.0"),
+        ("mean: 0.05 min: -1", "mean: 0.06 min: -1"),
+        ("loss 0.5 s=2", "loss 0.6 s=2"),
+        ("crc 139816960154449", "crc 139728104971081"),
     ],
 )
 def test_anything_else_is_data(one, other):
