@@ -5,13 +5,14 @@ These lines are part of the trace format.
 
 import gzip
 import hashlib
+import itertools
 import json
 import os
 import pickle
 import re
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +20,7 @@ _CHUNK = 1 << 20
 _LARGEST_PARSED = 1 << 28  # Bytes.
 _LONGEST_LISTED = 64  # A longer list of numbers is data, and gets one line.
 _DERIVED = "/.data/serialization_id"  # `torch.save` adds a hash of the other members.
+_TENSOR = re.compile(r".*?(?:: [^:]*/data/(?P<key>\d+)|\.(?:h5|hdf5|npy|safetensors)): (?P<digest>.*)", re.DOTALL)
 _LISTS_ARE_SETS = {"adapter_config.json"}  # peft writes its sets of module names in hash order.
 
 
@@ -26,6 +28,21 @@ def lines_of(path: Path, start: int, own: str) -> Iterator[str]:
     """What a file holds from byte `start` on. `own` is the folder that `{run}` stood for."""
     with path.open("rb") as file:
         yield from _Reader(own).lines(file, path.name, path.stat().st_size, start)
+
+
+def tensors_in(name: str, lines: Iterable[str]) -> set[str]:
+    """Of a file's lines, those for a checkpoint's tensors, in whatever order it has them.
+
+    PyTorch keeps a generator's state as bytes, which may differ with no harm once the last step is taken.
+    """
+    found: set[str] = set()
+    states: set[str] = set()
+    for last, line in itertools.pairwise(itertools.chain([""], lines)):
+        if last.endswith(": torch.ByteStorage"):
+            states.add(line.rpartition(": ")[2].strip("'"))
+        elif (tensor := _TENSOR.fullmatch(f"{name}: {line}")) and tensor["key"] not in states:
+            found.add(tensor["digest"])
+    return found
 
 
 class _Reader:

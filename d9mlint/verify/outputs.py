@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from d9mlint.verify.contents import tensors_in
 from d9mlint.verify.masks import MASK, Evidence, Masked, Masks
 
 KINDS = ("stdout", "file", "stderr")  # In the order in which a difference is best shown.
@@ -164,6 +165,18 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                 compare = _other_numbers if is_lenient else _first_unlike
                 if unlike := compare(one, other, masks, forgiven):
                     return Mismatch(one.kind, one.name, unlike)
+    return None
+
+
+def other_tensors(first: Outputs, second: Outputs) -> str | None:
+    """A file that both runs write, with other tensors in it. A resumed run has other logs, so only those count."""
+    masks = Masks(first.evidence | second.evidence)
+    ours = _by_name(first, masks)
+    for key, group in _by_name(second, masks).items():
+        known = [tensors_in(each.name, _read(each)) for each in ours.get(key, ())]
+        for output in group if key[0] == "file" and any(known) else ():
+            if tensors_in(output.name, _read(output)) not in known:
+                return output.name
     return None
 
 

@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from d9mlint.source.errors import InputError
 from d9mlint.verify import explanations
-from d9mlint.verify.comparison import compare, differs
+from d9mlint.verify.comparison import Parting, compare, differs
 from d9mlint.verify.diagnosis import Diagnosis
+from d9mlint.verify.outputs import other_tensors
 from d9mlint.verify.runner import Run, Runner
 from d9mlint.verify.traces import Event, Track
 from d9mlint.verify.verdicts import Difference, Verdict
@@ -20,6 +21,10 @@ _RUNS = "the unbroken run", "the resumed run"
 _FOUND_ANOTHER = (
     "the second start went on from a later step than the stop, or took none",
     "It may have found an older checkpoint. Remove that, or write `{run}` where the command names its output folder.",
+)
+_BESIDE_THE_STEPS = (
+    "Every step agrees, and this line saves other tensors, so the resume loses something that no step depends on.",
+    "Save and load that too, such as an average of the weights or the best score so far.",
 )
 _NAMES = {
     "weights": "the weights",
@@ -113,7 +118,20 @@ def verify_resume(runner: Runner, step: int, arguments: Sequence[str]) -> Verdic
         breaks.append(lacks_weights if start is None else _break(track, again, start))
     if found := [each for each in breaks if each is not None]:
         verdict.difference = _explained(min(found, key=lambda each: each.step), found, stopped, resumed)
+    elif file := other_tensors(whole.trace.outputs, resumed.trace.outputs):
+        verdict.difference = _in_a_file(runner, file, whole, resumed, verdict.notes)
     return settled(verdict, whole)
+
+
+def _in_a_file(runner: Runner, file: str, whole: Run, resumed: Run, notes: list[str]) -> Difference:
+    """The stopped run did not get as far, so the resume is blamed only if a second unbroken run agrees."""
+    again = runner.run("another unbroken run", None, resuming=())
+    if varying := other_tensors(whole.trace.outputs, again.trace.outputs):
+        return Diagnosis(
+            runner, [whole, again], again, Parting("file", lines=(None, None), file=varying), notes
+        ).explain()
+    found = explanations.bare(Parting("file", lines=(None, None), file=file), whole, resumed)
+    return replace(found, cause="checkpoint", why=_BESIDE_THE_STEPS[0], help=_BESIDE_THE_STEPS[1])
 
 
 def _start(whole: Track, resumed: Track, limit: int) -> int | None:

@@ -66,6 +66,15 @@ def test_a_checkpoint_in_mid_epoch_lacks_the_place_in_the_data(warm):
     assert warm.difference(loop(every=3, shuffle=False), "--resume-at", "3")["lacks"] == ["data"]
 
 
+def test_an_average_that_the_checkpoint_lacks_shows_in_what_is_saved(warm):
+    source = loop().replace("  # here", "").replace("\nstep = 0", "\nstep, average = 0, 0")
+    source += "        average = 0.9 * average + 0.1 * model[0].weight.detach()\n"
+    source += "torch.save([average, torch.tensor(list(os.urandom(8)), dtype=torch.uint8)], 'average.pt')  # here\n"
+    found = warm.difference(source, "--resume-at", "4")
+    assert (found["cause"], found["stage"], found["file"]) == ("checkpoint", "file", "average.pt")
+    warm.identical(source.replace("0.9 * average + ", ""), "--resume-at", "4")
+
+
 def test_a_run_that_does_not_resume_is_no_pass(warm):
     source = loop(resumes='"--resume" in sys.argv')
     assert "began from the initial weights" in warm.verdict(source, "--resume-at", "4")["message"]
