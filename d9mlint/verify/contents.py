@@ -3,24 +3,35 @@
 These lines are part of the trace format.
 """
 
+import base64
+import contextlib
 import gzip
 import hashlib
+import io
 import itertools
 import json
 import os
 import pickle
 import re
+import sqlite3
 import struct
+import tarfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
+
+from d9mlint.verify.masks import is_label
 
 _CHUNK = 1 << 20
 _LARGEST_PARSED = 1 << 28  # Bytes.
 _LONGEST_LISTED = 64  # A longer list of numbers is data, and gets one line.
 _DERIVED = "/.data/serialization_id"  # `torch.save` adds a hash of the other members.
 _TENSOR = re.compile(r".*?(?:: [^:]*/data/(?P<key>\d+)|\.(?:h5|hdf5|npy|safetensors)): (?P<digest>.*)", re.DOTALL)
+_CELL = re.compile(r'(?:"[^"]*"|[^,\t])*[,\t]?')
+_ENCODED_PICKLE = re.compile(r'(?<=")gA[I-X][A-Za-z0-9+/]+=*(?=")')
+_SVG_ID = re.compile(r'(?:(?<=\bid=")|(?<=href="#)|(?<=url\(#))[\w-]+')
+_EPISODE = ["r", "l", "t"]  # Gym's record of one: its return, its length and its time.
 _LISTS_ARE_SETS = {"adapter_config.json"}  # peft writes its sets of module names in hash order.
 
 
@@ -61,9 +72,28 @@ class _Reader:
         if found is not None:
             yield from found
         elif b"\0" not in head and "\ufffd" not in head.decode(errors="replace")[:-1]:
-            yield from (line.decode(errors="surrogateescape").removesuffix("\n") for line in file)
+            yield from self._text(file, name, start)
         else:
             yield self._digest(file)
+
+    def _text(self, file: Any, name: str, start: int) -> Iterator[str]:
+        """A table's times get the label of their column."""
+        file.seek(0)
+        header = next((line for line in _decoded(file) if line[:1] != "#"), "") if name[-4:] in (".csv", ".tsv") else ""
+        columns = [cell.strip('",\t\r') for cell in _CELL.findall(header)]
+        labels = [f"{each}: " * is_label(each) for each in _spelled_out(columns)]
+        has_labels = any(labels)
+        file.seek(start)
+        for line in _decoded(file):
+            if has_labels and line != header and line[:1] != "#":
+                line = "".join(map(str.__add__, itertools.chain(labels, itertools.repeat("")), _CELL.findall(line)))
+            yield _ENCODED_PICKLE.sub(self._unpacked, line) if '"gA' in line else line
+
+    def _unpacked(self, encoded: re.Match[str]) -> str:
+        try:
+            return "; ".join(self._pickles(io.BytesIO(base64.b64decode(encoded[0]))))
+        except Exception:  # It only looked like a pickle.
+            return encoded[0]
 
     def _structured(self, file: Any, name: str, size: int, head: bytes) -> list[str] | None:
         if head.startswith(b"PK\3\4"):
@@ -71,6 +101,8 @@ class _Reader:
         if head.startswith(b"\x1f\x8b"):
             with gzip.GzipFile(fileobj=file) as unpacked:
                 return list(self.lines(unpacked, name.removesuffix(".gz"), size))
+        if head[257:262] == b"ustar":
+            return list(self._tarred(file))
         if name.endswith(".safetensors"):  # The order of its header is that of a hash map.
             header = json.loads(file.read(min(struct.unpack("<Q", file.read(8))[0], size)))
             return [*json.dumps(header, indent=0, sort_keys=True).splitlines(), self._digest(file)]
@@ -78,6 +110,13 @@ class _Reader:
             return None
         if re.match(rb"\x80[\2-\5]", head):
             return self._pickles(file)
+        if head.startswith(b"SQLite format 3\0") and isinstance(file, io.BufferedReader):
+            return list(_rows(Path(file.name)))
+        if head.startswith(b"%PDF-"):  # Its date is text, between streams that are not.
+            return [line if line.isprintable() else _short(ascii(line).encode()) for line in _decoded(file)]
+        if name.endswith(".svg"):  # Matplotlib salts its ids.
+            ids: dict[str, str] = {}
+            return [_SVG_ID.sub(lambda each: ids.setdefault(each[0], str(len(ids))), line) for line in _decoded(file)]
         if ".tfevents." in name:
             return list(_events(file))
         if name in _LISTS_ARE_SETS:
@@ -92,6 +131,14 @@ class _Reader:
                         for line in self.lines(inner, member.filename.rpartition("/")[2], member.file_size):
                             yield f"{member.filename}: {line}"
 
+    def _tarred(self, file: IO[bytes]) -> Iterator[str]:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            for member in archive:
+                inner = archive.extractfile(member) if member.isfile() else io.BytesIO(os.fsencode(member.linkname))
+                yield member.name
+                for line in self.lines(inner, member.name.rpartition("/")[2], member.size):
+                    yield f"{member.name}: {line}"
+
     def _pickles(self, file: Any) -> list[str]:
         found: list[str] = []
         while file.read(1):
@@ -104,6 +151,28 @@ class _Reader:
         while data := file.read(_CHUNK):
             digest.update(data.replace(self._own, b"{run}"))
         return f"bytes with digest {digest.hexdigest()[:16]}"
+
+
+def _decoded(file: IO[bytes]) -> Iterator[str]:
+    return (line.decode(errors="surrogateescape").removesuffix("\n") for line in iter(file.readline, b""))
+
+
+def _spelled_out(keys: list[Any]) -> list[Any]:
+    return [*keys[:2], "elapsed", *keys[3:]] if keys[:3] == _EPISODE else keys
+
+
+def _rows(path: Path) -> Iterator[str]:
+    """Those of an SQLite database. Opened so, it takes no lock, and a log beside it is a file like any other."""
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as database:
+        for kind, table, statement in database.execute("SELECT type, name, sql FROM sqlite_master ORDER BY name"):
+            yield repr(statement)
+            if kind == "table":
+                rows = database.execute('SELECT * FROM "{}"'.format(table.replace('"', '""')))
+                for row in rows:
+                    cells = (
+                        _described(cell, column[0], {}) for cell, column in zip(row, rows.description, strict=True)
+                    )
+                    yield f"{table}: {', '.join(itertools.chain(*cells))}"
 
 
 def _with_sets_sorted(table: dict[str, Any]) -> dict[str, Any]:
@@ -165,7 +234,8 @@ def _described(value: Any, key: str, seen: dict[int, int]) -> Iterator[str]:
             seen[id(value)] = len(seen)
         parts = value.parts if isinstance(value, _Inert) else value
         yield f"{key}: {type(value).__name__} of {len(parts)}"
-        for name, part in parts.items() if isinstance(parts, dict) else ((key, each) for each in parts):
+        names = _spelled_out(list(parts)) if isinstance(parts, dict) else [key] * len(parts)
+        for name, part in zip(names, parts.values() if isinstance(parts, dict) else parts, strict=True):
             is_plain = type(name) is str and name.isprintable()
             yield from _described(part, name if is_plain else " ".join(_described(name, "key", seen)), seen)
 

@@ -30,9 +30,9 @@ _TIME = (
 _NUMBER = r"(?<![\w.])(?P<number>\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\xb5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _UNIT = r"(?P<unit>[nu\xb5\u03bcm]s|s|sec(?:ond)?s?|min(?:ute)?s?|h(?:ours?|rs?)?|m(?= ?\d+(?:\.\d+)?s))(?![a-zA-Z_])"
-_TIMED = "batch|compilation|cpu|data|elapsed|epoch|eval|execution|fit|inference|iter|load|preparation|run|step|test"
+_TIMED = "batch|compilation|cpu|data|elapsed|epoch|eval|execution|fit|inference|iter|load|preparation|run|score|step"
 _LABEL = (
-    rf"(?<![a-z])(?:took|elapsed|duration|latency|seconds|secs|(?:{_TIMED}|total|train|training|wall)[ _]?time)"
+    rf"(?<![a-z])(?:took|elapsed|duration|latency|seconds|secs|(?:{_TIMED}|test|total|train|training|wall)[ _]?time)"
     r"|(?<![a-z][ _])\btime(?: taken)?"
 )
 _IS = r"['\"]?[:=,| ]+['\"]?"
@@ -168,6 +168,11 @@ class Masks:
             for end in each[:6], each[-6:]:
                 ends.setdefault(end, []).append(each)
         return ends
+
+
+def is_label(name: str) -> bool:
+    """Whether a number under this name may be a duration or a speed."""
+    return any(each.search(f"{name}: 0") for each in (_LABELLED_DURATION, _LABELLED_SPEED))
 
 
 def _mask(kind: str, is_shown: Callable[[re.Match[str]], object], taken: Masked | None, match: re.Match[str]) -> str:

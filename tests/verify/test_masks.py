@@ -1,10 +1,14 @@
 """What is masked in a line, and how files and progress bars become lines."""
 
+import base64
 import collections
+import contextlib
 import io
 import json
 import pickle
+import sqlite3
 import struct
+import tarfile
 import zipfile
 
 import pytest
@@ -159,3 +163,42 @@ def test_tensorboard_events_are_compared_by_their_values(tmp_path):
         return masked(tmp_path, "events.out.tfevents.1", data)
 
     assert events(1, 0.5, 2) == events(9, 0.5, 3) == ["step 3 loss: 0.5", "step 3 train/train_runtime:<>"]
+
+
+def tarred(when, score):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        member = tarfile.TarInfo("model/score")
+        member.mtime, member.size = when, len(score)
+        archive.addfile(member, io.BytesIO(score.encode()))
+    return data.getvalue()
+
+
+def episodes(when, score):
+    return base64.b64encode(pickle.dumps([{"r": float(score), "l": 9, "t": when / 7}])).decode()
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("model.tar.gz", tarred),
+        ("cv.csv", lambda when, score: f'params,mean_fit_time,score\n"1,2",{when / 7},{score}\n'),
+        ("monitor.csv", lambda when, score: f"#{{}}\nr,l,t\r\n{score},9,{when / 7}\r\n"),
+        ("data", lambda when, score: f'{{"serialized": "{episodes(when, score)}"}}'),
+        ("a.pdf", lambda when, score: f"%PDF-1.4\n\0{score}\n<< /CreationDate (D:2024030110000{when}Z) >>"),
+        ("a.svg", lambda when, score: f'<path id="m{when}" d="{score}"/>\n<use xlink:href="#m{when}"/>'),
+    ],
+)
+def test_a_format_is_compared_by_its_results_and_not_its_times(tmp_path, name, make):
+    made = (make(1, "0.5"), make(8, "0.5"), make(1, "0.6"))
+    one, later, other = (masked(tmp_path, name, each.encode() if type(each) is str else each) for each in made)
+    assert one == later != other
+
+
+def test_a_database_is_compared_by_its_rows(tmp_path):
+    def study(name, began, value):
+        with contextlib.closing(sqlite3.connect(tmp_path / name)) as database, database:
+            database.execute("CREATE TABLE trials (began, value)")
+            database.execute("INSERT INTO trials VALUES (?, ?)", [f"2024-03-01 {began}", value])
+        return [MASKS.apply(line) for line in lines_of(tmp_path / name, 0, "/runs")]
+
+    assert study("a", "10:00:01", 0.3) == study("b", "10:01:07", 0.3) != study("c", "10:00:01", 0.1 + 0.2)
