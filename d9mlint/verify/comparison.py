@@ -38,8 +38,10 @@ def compare(
         found = outputs.change(first.stored, first.seconds, second.outputs, forgiven)
     else:
         found = outputs.mismatch(first.outputs, second.outputs, forgiven, is_lenient=is_lenient)
-    if found is None:
-        return None
+    return None if found is None else in_output(found)
+
+
+def in_output(found: Mismatch) -> Parting:
     return Parting(found.kind, lines=found.lines, file=found.name if found.kind == "file" else None)
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from d9mlint.source.errors import InputError
 from d9mlint.verify import explanations, kernels, trials
-from d9mlint.verify.comparison import Parting, compare
+from d9mlint.verify.comparison import Parting, compare, in_output
 from d9mlint.verify.findings import with_findings
 from d9mlint.verify.origins import Origin, Replays
+from d9mlint.verify.outputs import Mismatch
 from d9mlint.verify.runner import Run, RunFailed, Runner
 from d9mlint.verify.traces import Event
 from d9mlint.verify.verdicts import Difference
@@ -42,6 +43,17 @@ class Diagnosis:
         if evidence:
             return explanations.by_resume(self._found, leftover, evidence)
         return explanations.by_cache(self._found, leftover)
+
+    def explain_masked(self, words: dict[str, Mismatch]) -> Difference | None:
+        """The runs agree but for the numbers beside these words. One that is drawn is no measure of time."""
+        try:
+            replays = Replays(self._replay(0).details, self._replay(0).details)
+        except RunFailed:
+            return None
+        for word, mismatch in words.items():
+            if origin := replays.of_word(word):
+                return explanations.by_origin(explanations.bare(in_output(mismatch), self._first, self._second), origin)
+        return None
 
     def _explain(self) -> Difference:
         leftover = self._leftover()

@@ -1,11 +1,12 @@
 """Put a difference into words: its kind, its reason and its remedy."""
 
+import shlex
 from dataclasses import replace
 
 from d9mlint.verify import comparison, sources
 from d9mlint.verify.comparison import Parting
 from d9mlint.verify.kernels import Kernel
-from d9mlint.verify.origins import Origin, Place
+from d9mlint.verify.origins import DRAWN, Origin, Place
 from d9mlint.verify.runner import Run
 from d9mlint.verify.traces import STAGES, Event
 from d9mlint.verify.verdicts import Difference
@@ -54,7 +55,6 @@ _REASONS = {
     ),
 }
 _BY_STAGE = {"initial": "initial-weights", "order": "data-order", "batch": "data", "inputs": "data"}
-_DRAWN = {"entropy-seed", "ineffective-seed", "late-seed", "unseeded-generator", "unseeded-rng", "worker-rng"}
 _BY_CAUSE = {
     "clock": (
         "This line reads the clock, and the result depends on it.",
@@ -115,6 +115,7 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
             if parting.file in run.details.written
         )
         found.site = next(writers, None)
+        found.help += f" If the file holds no result, leave it out with `--ignore {shlex.quote(parting.file)}`."
     if parting.streams and found.cause == "unknown":
         found.cause = "random-draw"
         names = " and ".join(map(stream_name, parting.streams))
@@ -158,7 +159,6 @@ def by_origin(found: Difference, origin: Origin) -> Difference:
         found.why, found.help = _BY_CAUSE[origin.cause]
     else:
         found.why = "This is the first line whose result differs. The replays did not show why."
-        found.help = _TRY_THE_GUARD
     if cause := origin.cause or (
         "workers" if origin.hazard == "unseeded-worker" else "threads" * (origin.rule == "worker-rng")
     ):
@@ -169,7 +169,7 @@ def by_origin(found: Difference, origin: Origin) -> Difference:
             found.cause = "augmentation"
         elif found.step and origin.orders:
             found.cause = "data-order"
-        elif origin.rule in _DRAWN:
+        elif origin.rule in DRAWN:
             found.cause = "random-draw"
         elif origin.rule is not None:
             found.cause = "data-order"

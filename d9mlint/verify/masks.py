@@ -8,13 +8,15 @@ import os
 import re
 import socket
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 
 MASK = "<>"
 Masked = set[tuple[str, str]]  # The kind and the text of each thing that was taken out.
 
 _DAY = 86400
+_CORES = os.cpu_count() or 1
 _SLACK = 2  # Seconds, for a clock that is rounded.
 _FEW_IDS = 100  # Among more, six digits of a result could match the start of one by chance.
 _DATES = (
@@ -122,6 +124,17 @@ class Masks:
             line = pattern.sub(functools.partial(_mask, kind, is_shown, taken), line)
         return _PADDING.sub(MASK, line) if MASK in line else line
 
+    def could_all_take(self, lines: Iterable[str]) -> bool:
+        """Whether the run had time for all these durations. One that counts on adds only what it gains."""
+        last: dict[tuple[str, int], float] = {}
+        spent: defaultdict[tuple[str, int], float] = defaultdict(float)
+        for line in lines:
+            words = re.sub(r"[\W\d]+", "", line)
+            for at, match in enumerate(filter(self._could_take, _LABELLED_DURATION.finditer(line))):
+                spent[words, at] += max(_seconds(match) - last.get((words, at), 0), 0)
+                last[words, at] = _seconds(match)
+        return max(spent.values(), default=0) <= (self._longest + 0.5) * _CORES
+
     def _spellings(self, formats: tuple[str, ...]) -> set[str]:
         moments = (m for began, ended in self._evidence.spans for m in (*range(int(began), int(ended), _DAY), ended))
         days = [read(moment) for moment in moments for read in (time.localtime, time.gmtime)]
@@ -145,9 +158,7 @@ class Masks:
         )
 
     def _could_take(self, match: re.Match[str]) -> bool:
-        unit = match["unit"] or "s"
-        seconds = float(match["number"] or match["part"]) * (_SECONDS.get(unit) or _SECONDS[unit[0]])
-        return seconds <= (self._longest + 0.5) * ((os.cpu_count() or 1) if "cpu" in match.string.lower() else 1)
+        return _seconds(match) <= (self._longest + 0.5) * (_CORES if "cpu" in match.string.lower() else 1)
 
     def _is_process(self, match: re.Match[str]) -> bool:
         """Workers are many, and their ids fill a range that a count could fall in."""
@@ -168,6 +179,11 @@ class Masks:
             for end in each[:6], each[-6:]:
                 ends.setdefault(end, []).append(each)
         return ends
+
+
+def _seconds(match: re.Match[str]) -> float:
+    unit = match["unit"] or "s"
+    return float(match["number"] or match["part"]) * (_SECONDS.get(unit) or _SECONDS[unit[0]])
 
 
 def is_label(name: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from d9mlint.verify.logs import Details
+from d9mlint.verify.sources import line
 from d9mlint.verify.traces import Event
 
 Place = tuple[str, int]
@@ -40,6 +41,7 @@ _HAZARDS = {
     "parallel-draws": "worker-rng",
 }
 _MOST_STARTS = 100
+DRAWN = {"entropy-seed", "ineffective-seed", "late-seed", "unseeded-generator", "unseeded-rng", "worker-rng"}
 _LONGEST_PATH = 200
 
 
@@ -51,6 +53,7 @@ class Origin:
     hazard: str | None = None
     rank: int | None = None
     orders: bool = False  # Whether it picks or arranges samples.
+    is_drawn: bool = False  # Whether the user's code calls the draw, and not a library that may also time itself.
     loading: bool = False  # Whether it runs while a batch is being made.
     cause: str | None = None  # Where the line itself shows it, and no rule has it.
     library: str | None = None
@@ -142,8 +145,8 @@ class Replays:
         """The origin of what differs at `sites`, the lines at which one step's stages were recorded."""
         so_far = [each for each in self._statements if each.one["step"] <= step and self._is_near(each, process)]
         sinks = []
-        for file, line in sites:
-            there = [each for each in so_far if each.site[0] == file and each.site[1] <= line <= each.one["last"]]
+        for file, row in sites:
+            there = [each for each in so_far if each.site[0] == file and each.site[1] <= row <= each.one["last"]]
             sinks += [each for each in there if each.one["step"] == there[-1].one["step"]]
         hazards = [each for each in self._hazards if each["step"] <= step]
         if stage == "batch":  # No statement shows what goes on inside a `tf.data` pipeline.
@@ -156,6 +159,17 @@ class Replays:
         """`writer` is the line that opened the file which differs."""
         sinks = [each for each in self._statements if each.site == writer] + self._printing()
         return self._best(sinks, self._statements, self._hazards, 0)
+
+    def of_word(self, word: str) -> Origin | None:
+        """The draw from which a line that spells `word` in a string gets its value, unless it also has the time."""
+        spelled = re.compile(rf"""["'](?:[^"']*[^\w"'{{%\\])?{re.escape(word)}\b[^"']*["']""")
+        for sink in _one_per_line(self._statements):
+            rows = range(sink.site[1], sink.one["last"] + 1)
+            if any(spelled.search(line((sink.site[0], row)).text) for row in rows):
+                roots = list(self._roots(sink))
+                if roots and all(is_sure and each.rule in DRAWN and each.is_drawn for each, is_sure in roots):
+                    return roots[0][0]
+        return None
 
     def _forgive_pools(self, second: Details) -> None:
         """A pool may give a task to another worker. A value that the same line met in both replays is no difference."""
@@ -339,6 +353,7 @@ class Replays:
     def _with_path(self, origin: Origin, root: _Statement, came_from: dict[_Statement, _Statement | None]) -> Origin:
         path = list(_chain(root, came_from))
         origin.orders = any(each.calls_any(_ORDERS) for each in path)
+        origin.is_drawn = any(call.islower() and _DRAWS.search(call) for each in path for call in each.calls)
         origin.loading = any(each.one["loading"] for each in path)
         origin.path = [site for site in dict.fromkeys(each.site for each in path) if site != origin.site]
         return origin

@@ -59,6 +59,7 @@ class Forgiven:
 
     kinds: set[str] = field(default_factory=set)
     example: tuple[str, str] | None = None
+    words: dict[str, Mismatch] = field(default_factory=dict)  # Each label or unit for which a number was masked.
     ignored: Counter[str] = field(default_factory=Counter)  # For each pattern, the lines and files that it matched.
     unmatched: list[str] = field(default_factory=list)  # The files that a saved trace does not have.
     missing: int = 0  # The files that only it has.
@@ -161,7 +162,9 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                     line = next(_read(either), None)
                     lines = (line, None) if one else (None, line)
                     return Mismatch(either.kind, either.name, None if either.kind == "file" else lines)
-            elif _are_alike(one.name, other.name, masks, forgiven) and not filecmp.cmp(one.path, other.path, False):
+            elif _taken(one.name, other.name, masks, forgiven) is not None and not filecmp.cmp(
+                one.path, other.path, False
+            ):
                 compare = _other_numbers if is_lenient else _first_unlike
                 if unlike := compare(one, other, masks, forgiven):
                     return Mismatch(one.kind, one.name, unlike)
@@ -232,8 +235,15 @@ def _first_unlike(one: Output, other: Output, masks: Masks, forgiven: Forgiven) 
         pairs = itertools.zip_longest(*(sorted(_read(each), key=masks.apply) for each in (one, other)))
     else:
         pairs = itertools.zip_longest(_read(one), _read(other))
-    unlike = ((a, b) for a, b in pairs if a is None or b is None or not _are_alike(a, b, masks, forgiven))
-    return next(unlike, None)
+    timed = []
+    for a, b in pairs:
+        if a is None or b is None or (taken := _taken(a, b, masks, forgiven)) is None:
+            return a, b
+        if measures := [text for kind, text in taken if kind in ("durations", "speeds")]:
+            timed.append((a, b))
+            for word in re.findall(r"[^\W\d]+", " ".join(measures)):
+                forgiven.words.setdefault(word, Mismatch(one.kind, one.name, (a, b)))
+    return None if masks.could_all_take(a for a, _ in timed) else timed[0]
 
 
 def _other_numbers(one: Output, other: Output, masks: Masks, _: Forgiven) -> tuple[str | None, str | None] | None:
@@ -254,15 +264,16 @@ def _conflict(ours: Iterable[tuple[str, str]], theirs: Iterable[tuple[str, str]]
     return next((pair[0] for pair in one if pair not in other and pair[0] in only_theirs), None)
 
 
-def _are_alike(one: str, other: str, masks: Masks, forgiven: Forgiven) -> bool:
+def _taken(one: str, other: str, masks: Masks, forgiven: Forgiven) -> Masked | None:
+    """What differs under the masks, or None if more does."""
     ours: Masked = set()
     theirs: Masked = set()
     if one != other:
         if masks.apply(one, ours) != masks.apply(other, theirs):
-            return False
+            return None
         forgiven.kinds.update(kind for kind, _ in ours ^ theirs)
         forgiven.example = forgiven.example or (one, other)
-    return True
+    return ours ^ theirs
 
 
 def _read(output: Output) -> Iterator[str]:

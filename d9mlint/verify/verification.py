@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from d9mlint.report.text import counted
 from d9mlint.verify import explanations, findings, trials
-from d9mlint.verify.comparison import compare, idle_batches
+from d9mlint.verify.comparison import Parting, compare, idle_batches
 from d9mlint.verify.diagnosis import Diagnosis
+from d9mlint.verify.origins import DRAWN
 from d9mlint.verify.outputs import Forgiven
 from d9mlint.verify.runner import Run, RunFailed, Runner
 from d9mlint.verify.traces import STAGES, Trace
@@ -96,7 +97,10 @@ class Verification:
             else:
                 verdict.difference = Diagnosis(self.runner, [last], run, parting, verdict.notes).explain()
             return
-        if found:
+        if (words := self._forgiven.words) and any(each.rule in DRAWN for each in found):
+            diagnosis = Diagnosis(self.runner, self.runs, self.runs[1], Parting("stdout"), verdict.notes)
+            verdict.difference = diagnosis.explain_masked(words)
+        if found and verdict.difference is None:
             places = _some([f"{each.site.place} ({each.rule})" for each in found]).replace("`", "")
             verdict.notes.append(f"The check still reports {places}. Other data or another machine may show that.")
 

@@ -162,3 +162,23 @@ def test_what_is_written_behind_a_link_is_compared(project, target, write):
     found = project.difference(f"import os\nprint('saved')\ntext = os.urandom(8).hex()\n{write}")
     assert found["file"] == ("out/score" if target == "store" else "out")
     assert (store / "old").exists() and (project.folder / "out").is_symlink()
+
+
+def test_a_drawn_number_is_no_speed_whatever_its_label(project):
+    source = """
+        import random, time
+        began = time.perf_counter()
+        rate = random.uniform(10, 20)  # here
+        print("%s" % (rate > 0))
+        print(f"{rate > 0} took {time.perf_counter() - began} s")
+    """
+    assert project.identical(source)["masked"] == ["durations"]
+    found = project.difference(source + '    print(f"throughput: {rate}")')
+    assert found["rule"] == "unseeded-rng" and found["printed"][0].startswith("throughput: 1")
+
+
+def test_durations_that_the_run_had_no_time_for_are_data(project):
+    source = "import os\nrows = [{} for at in range(1, 100 * os.cpu_count())]\n"
+    source += "print('duration', *rows, sep='\\n', file=open('clips.csv', 'w'))"
+    project.identical(source.format("(at + os.urandom(1)[0] / 256) / os.cpu_count() / 500"))
+    assert project.difference(source.format("os.urandom(1)[0] / 512"))["file"] == "clips.csv"
