@@ -13,7 +13,7 @@ from d9mlint.verify.logs import Details
 from d9mlint.verify.masks import Evidence
 from d9mlint.verify.outputs import Output, shown_lines
 from d9mlint.verify.traces import Trace, Version1
-from d9mlint.verify.workspace import Workspace, stamps
+from d9mlint.verify.workspace import Workspace, bytes_before, stamps
 
 
 class Harvest:
@@ -25,6 +25,7 @@ class Harvest:
         self._folder = folder
         self._named = {name: Path(os.path.abspath(name.replace("{run}", str(own)))) for name in named}
         self._before = {path: stamps(path) for path in (own, *self._named.values())}
+        self._ends = workspace.ends()
 
     def gather(self, trace: Trace, details: Details, in_project: list[Path], span: tuple[float, float]) -> None:
         named = {file for name in self._named for file in self._of_output(name)}
@@ -39,13 +40,13 @@ class Harvest:
         details.written = {name: path for path in sorted(files) if trace.outputs.wants(name := self._name(path))}
 
         paths = (self._folder / f"output-{number}" for number in itertools.count())
-        found = [
-            (
-                Output("file", name, next(paths), is_optional=path in downloads, is_named=path in named),
-                self._lines(name, path, starts.get(path, 0)),
-            )
-            for name, path in details.written.items()
-        ]
+        found = []
+        for name, path in details.written.items():
+            output = Output("file", name, next(paths), is_optional=path in downloads, is_named=path in named)
+            if path not in starts and (start := self._grown_from(path)):
+                starts[path], output.whole = start, Output("", name, next(paths))
+                found.append((output.whole, self._lines(name, path, 0)))
+            found.append((output, self._lines(name, path, starts.get(path, 0))))
         for stream in "stdout", "stderr":
             for name, sources in self._printed(stream, details).items():
                 is_pooled = name.endswith("workers") and len(sources) > 1
@@ -74,6 +75,11 @@ class Harvest:
 
     def _written(self, top: Path) -> list[Path]:
         return [path for path, stamp in stamps(top).items() if self._before[top].get(path) != stamp]
+
+    def _grown_from(self, path: Path) -> int:
+        """Where the new part starts, in a file that goes on from the line at which it ended before the run."""
+        size, end = self._ends.get(path, (0, b""))
+        return size if end.endswith(b"\n") and bytes_before(path, size) == end and path.stat().st_size > size else 0
 
     def _of_output(self, name: str) -> list[Path]:
         """An older file would always be identical."""

@@ -34,6 +34,7 @@ class Output:
     is_pooled: bool = False  # Several workers printed it, and timing decides which of them prints what.
     is_optional: bool = False  # A download, which only the first run makes.
     is_named: bool = False  # By `--output`.
+    whole: "Output | None" = None  # For one that seems appended to, and may have been written anew with the same start.
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Outputs:
                     matching = [each for each, search in searches.items() if search.search(line)]
                     self.ignored.update(matching)
                     file.write("" if matching else f"{line}\n")
-            if output.kind == "file" or output.path.stat().st_size:
+            if output.kind == "file" or (output.kind and output.path.stat().st_size):
                 self.items.append(output)
 
     def kinds(self) -> list[str]:
@@ -166,7 +167,8 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                 one.path, other.path, False
             ):
                 compare = _other_numbers if is_lenient else _first_unlike
-                if unlike := compare(one, other, masks, forgiven):
+                unlike = compare(one, other, masks, forgiven)
+                if unlike and compare(one.whole or one, other.whole or other, masks, forgiven):
                     return Mismatch(one.kind, one.name, unlike)
     return None
 

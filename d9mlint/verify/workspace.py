@@ -4,6 +4,7 @@ Only what a recorded process was seen to create is ever moved. In the end the pr
 """
 
 import contextlib
+import heapq
 import math
 import os
 import shutil
@@ -18,6 +19,7 @@ from d9mlint.verify.logs import Details
 
 _SKIPPED = {".d9mlint_cache", ".git", ".hg", ".ipynb_checkpoints", "__pycache__", "node_modules", "site-packages"}
 _ASIDE = ".d9mlint-runs-"
+_MOST_ENDS = 500
 _MOST_BEHIND_A_LINK = 20_000  # Files. More are a data set, where only what the recorder saw written is looked at.
 
 
@@ -125,6 +127,11 @@ class Workspace:
             with contextlib.suppress(OSError):
                 path.rmdir()
 
+    def ends(self) -> dict[Path, tuple[int, bytes]]:
+        """The size and the end of the files written last. Nothing else shows that a shell appends to one."""
+        recent = heapq.nlargest(_MOST_ENDS, self._stamps.items(), key=lambda each: each[1].modified)
+        return {path: (stamp.size, bytes_before(path, stamp.size)) for path, stamp in recent if not stamp.is_link}
+
     def written(self, details: Details, began: int) -> list[Path]:
         """The files that the run which has just ended wrote in the project."""
         for each in details.files if self.links else ():
@@ -163,6 +170,12 @@ class Workspace:
 
     def _within(self, paths: Iterable[Path]) -> Iterable[Path]:
         return (each for each in paths if each.is_relative_to(self.root) and not each.is_relative_to(self._scratch))
+
+
+def bytes_before(path: Path, end: int) -> bytes:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(end - file.seek(max(end - 1024, 0)))
+    return b""
 
 
 def _move(source: Path, target: Path) -> None:

@@ -182,3 +182,11 @@ def test_durations_that_the_run_had_no_time_for_are_data(project):
     source += "print('duration', *rows, sep='\\n', file=open('clips.csv', 'w'))"
     project.identical(source.format("(at + os.urandom(1)[0] / 256) / os.cpu_count() / 500"))
     assert project.difference(source.format("os.urandom(1)[0] / 512"))["file"] == "clips.csv"
+
+
+@pytest.mark.parametrize("redirect", [">>", ">"])
+def test_of_what_a_shell_appends_only_the_new_part_counts(project, redirect):
+    (project.folder / "results").write_text("a\n")
+    source = f"import os\nos.system(f'(echo a; echo {{score}}) {redirect} results')"
+    project.identical(source.replace("{score}", "1"))
+    assert project.difference(source.replace("score", "os.urandom(8).hex()"))["file"] == "results"
