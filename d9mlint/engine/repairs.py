@@ -42,19 +42,26 @@ def repair(
     generators: Sequence[Made] = (),
     seeded_guard: bool = False,
     orders: Sequence[Made] = (),
+    relaunched: frozenset[Path] = frozenset(),
 ) -> Repair:
     """Raises `InputError` if the script cannot be read. A baseline hides nothing here, but a suppression holds.
 
     `seed_entry` seeds every global stream that the script does not, and `seeded_guard` adds `d9m.enable(seed=...)`.
     `orders` are the rows at which a set or a listing is walked.
     """
-    return with_deep_stack(partial(_repair, script.resolve(), seed_entry, generators, seeded_guard, orders))
+    asked = seed_entry, generators, seeded_guard, orders
+    return with_deep_stack(partial(_repair, script.resolve(), relaunched, *asked))
 
 
 def _repair(
-    script: Path, seed_entry: bool, generators: Sequence[Made], seeded_guard: bool, orders: Sequence[Made]
+    script: Path,
+    relaunched: frozenset[Path],
+    seed_entry: bool,
+    generators: Sequence[Made],
+    seeded_guard: bool,
+    orders: Sequence[Made],
 ) -> Repair:
-    project, analyser = _project_of(script), Analyser(trees=True)
+    project, analyser = _project_of(script, relaunched), Analyser(trees=True)
 
     def check(edited: Project) -> list[Finding]:
         found = [f for f in analyser.analyse(edited).findings if f.rule != UNCHECKED and _concerns(f, script)]
@@ -75,15 +82,15 @@ def _repair(
     return Repair(before, after, fixed.changes, fixed.mended, fixed.remaining, refused)
 
 
-def _project_of(script: Path) -> Project:
+def _project_of(script: Path, relaunched: frozenset[Path]) -> Project:
     def complain(error: InputError) -> None:
         raise error
 
     project = next(open_projects([str(script)], {}, RULES, complain), None)
     if project is None or script not in project.files or not project.files[script].tree.body:
         raise InputError(f"{display(script)}: not a script that can be fixed")
-    settings = replace(project.settings, unsafe_fixes=False)
-    return replace(project, settings=settings, named=project.named | frozenset(project.files))
+    settings = replace(project.settings, unsafe_fixes=False, no_cache=project.settings.no_cache or bool(relaunched))
+    return replace(project, settings=settings, named=project.named | frozenset(project.files), relaunched=relaunched)
 
 
 def _concerns(finding: Finding, script: Path) -> bool:

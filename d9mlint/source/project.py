@@ -24,6 +24,7 @@ class Project:
     unreadable: frozenset[Path]
     named: frozenset[Path]
     documents: Documents = field(default_factory=Documents)
+    relaunched: frozenset[Path] = frozenset()  # The scripts that a run has seen started twice, with no seed for each.
 
     def file(self, path: Path) -> SourceFile:
         """Code or settings."""

@@ -64,6 +64,7 @@ class Details:
     logs: dict[Path, tuple[int | None, bool]] = field(default_factory=dict)  # Each one's rank, and if it is a worker's.
     names: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Made up, by kind.
     scripts: dict[Path, bool] = field(default_factory=dict)  # The user's that ran, and whether each trained.
+    relaunched: set[Path] = field(default_factory=set)  # Those that ran twice for one task, with no seed for each.
     modules: set[Path] = field(default_factory=set)  # The user's that were imported.
     has_d9m: bool = True
     entropy: list[Event] = field(default_factory=list)  # The generators that libraries made with no seed.
@@ -98,15 +99,18 @@ class Details:
 def collect(folder: Path, trace: Trace) -> Details:
     details = Details()
     namesakes: Counter[str] = Counter()
+    launches: dict[object, Path] = {}
     machines: list[tuple[bool, int, dict[str, str]]] = []
     for path in sorted(folder.glob("*.log")):
         details.processes.append(pid := int(path.stem.rpartition("-")[2]))
         identity: Event = {"name": "", "rank": None}
-        kinds = set()
+        kinds, last_writer = set(), None
         for event in _events(path):
             kinds.add(event["type"])
             if event["type"] == "process":
                 identity = event
+            elif event["type"] == "file" and event["act"] in ("wrote", "appended"):
+                last_writer = event["site"]
         rank = identity["rank"]
         # A launcher, or a helper that a library starts only at times, must not shift the names of those that train.
         name = " ".join(filter(None, ["" if rank is None else f"rank {rank}", identity["name"]])) or "main"
@@ -138,6 +142,10 @@ def collect(folder: Path, trace: Trace) -> Details:
                 case "script":
                     details.scripts[Path(event["path"])] = "step" in kinds
                     details.has_d9m &= event["has_d9m"]
+                    # A script's stages, such as one that prepares and one that trains, are other tasks.
+                    task = event["path"], rank, event["seeds"], "step" in kinds or str(last_writer)
+                    if not identity["name"] and launches.setdefault(task, path) != path:
+                        details.relaunched.add(Path(event["path"]).resolve())
                 case "modules":
                     details.modules.update(map(Path, event["paths"]))
                 case "name":

@@ -30,13 +30,14 @@ class _Request:
     seeded_guard: bool = False
     order: Made | None = None
 
-    def repair(self) -> Repair:
+    def repair(self, relaunched: frozenset[Path]) -> Repair:
         return repair(
             self.script,
             seed_entry=self.seed_entry,
             generators=[self.generator] if self.generator else [],
             seeded_guard=self.seeded_guard,
             orders=[self.order] if self.order else [],
+            relaunched=relaunched,
         )
 
 
@@ -46,6 +47,7 @@ class Proof:
         self._progress = progress
         self._scripts = dict.fromkeys(verification.runner.job.scripts, False)
         self._has_d9m = True
+        self._relaunched: frozenset[Path] = frozenset()
         self._tried: set[object] = set()
         self._kept: list[Repair] = []
         self._notes: list[str] = []
@@ -74,7 +76,7 @@ class Proof:
         if edit is None or request is None:
             return self._run(number)
         symptom = last and last.difference and _symptom(last.difference)
-        is_kept = False
+        is_kept, relaunched = False, self._relaunched
         try:
             _write(edit.before, edit.after)
             for change in edit.changes:
@@ -84,6 +86,9 @@ class Proof:
             is_idle = verdict.difference is not None and _symptom(verdict.difference) == symptom
             is_kept = not is_idle or request == _Request(request.script)
             problem = "the runs differ as they did without it"
+            if self._relaunched != relaunched:  # The edit was judged without knowing that, so it is judged again.
+                is_kept, problem = False, "the command starts a script more than once"
+                self._tried.clear()
         except RunFailed as failure:
             problem = ": ".join(["the command fails with it", *failure.shown.splitlines()[-1:]])
         finally:
@@ -94,7 +99,8 @@ class Proof:
             return verdict
         titles = "; ".join(f"{change.place}: {change.title}" for change in edit.changes)
         self._say(f"round {number}: taken back, since {problem}")
-        self._notes.append(f"An edit was taken back ({titles}), since {problem.removesuffix('.')}.")
+        if self._relaunched == relaunched:
+            self._notes.append(f"An edit was taken back ({titles}), since {problem.removesuffix('.')}.")
         return last
 
     def _run(self, number: int) -> Verdict:
@@ -104,6 +110,7 @@ class Proof:
         details = self._verification.runs[0].details
         self._scripts |= details.scripts
         self._has_d9m = details.has_d9m
+        self._relaunched |= details.relaunched
         if (found := verdict.difference) is not None:
             self._say(
                 f"round {number}: the runs differ" + (f", from {sources.shown(found.site)}" if found.site else "")
@@ -120,7 +127,7 @@ class Proof:
         for request in (each for each in requests if each not in self._tried):
             self._tried.add(request)
             try:
-                edit = request.repair()
+                edit = request.repair(self._relaunched)
             except InputError as error:
                 self._refused.append(str(error))
                 continue

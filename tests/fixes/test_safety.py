@@ -194,6 +194,17 @@ done
 >>>
 +SEED = 42
 +random.seed(SEED)
+--- a Makefile that starts the script once
+import random
+print(random.random())
+# file: Makefile
+%.csv: %.raw
+\tsort $< > $@
+train:
+\tpython main.py
+>>>
++SEED = 42
++random.seed(SEED)
 --- an array job
 import os
 import random
@@ -348,6 +359,21 @@ for i in 1 2 3; do
 done
 >>>
 repeat.sh starts `main.py` more than once
+--- a pattern rule of Make's
+import random
+print(random.random())
+# file: Makefile
+member%.txt: main.py
+\tpython main.py > $@
+>>>
+Makefile starts `main.py` more than once
+--- a launch for each line
+import random
+print(random.random())
+# file: all.sh
+seq 3 | xargs -n1 python main.py
+>>>
+all.sh starts `main.py` more than once
 --- jobs that an option numbers
 import argparse, random
 parser = argparse.ArgumentParser()

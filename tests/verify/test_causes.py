@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -190,3 +191,22 @@ def test_a_finding_that_the_runs_do_not_show_is_noted(project):
 def test_a_command_that_fails_on_other_memory_says_so(project):
     result = project.run("import numpy as np\ncounts = np.empty(2**23)\nprint(counts.sum())\nassert not counts.any()\n")
     assert result.status == 2 and "MALLOC_PERTURB_=192, which tests the finding at main.py:2" in result.err
+
+
+@pytest.mark.parametrize(
+    ("command", "is_fixed"),
+    [
+        ("xargs -a members -n1 PYTHON main.py", False),
+        ("sh -c 'PYTHON main.py a; PYTHON main.py b'", False),
+        ("sh -c 'PYTHON main.py a --seed 1; PYTHON main.py b --seed 2'", True),
+    ],
+)
+def test_the_members_that_a_command_starts_go_on_differing(project, command, is_fixed):
+    source = "import argparse, random\nparser = argparse.ArgumentParser()\nparser.add_argument('out')\n"
+    source += "parser.add_argument('--seed', type=int, default=0)\nargs = parser.parse_args()\n"
+    (project.folder / "main.py").write_text(source + "open(args.out, 'w').write(str(random.random()))\n")
+    (project.folder / "members").write_text("a b")
+    result = d9mlint(project.folder, "verify", "--fix", "--", *shlex.split(command.replace("PYTHON", sys.executable)))
+    assert (project.folder / "a").read_text() != (project.folder / "b").read_text()
+    assert result.status == (not is_fixed)
+    assert ("the command starts `main.py` more than once" in " ".join(result.out.split())) != is_fixed

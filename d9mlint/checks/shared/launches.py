@@ -16,9 +16,14 @@ _STARTS = re.compile(r"(^|\.)(run|call|check_call|check_output|Popen|popen|syste
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 _UNSEEN_RANKS = re.compile(r"(launch(er)?|spawn|launch_job)$")
 _FORKS = re.compile(r"\bos\.fork\(")
-_SHELL = (".sh", ".bash", ".slurm", ".sbatch")
+_SHELL = (".sh", ".bash", ".slurm", ".sbatch", ".mk", "Makefile", "makefile")
 _SHELL_FOLDERS = ("scripts", "slurm", "jobs")
-_SHELL_LOOP = re.compile(r"^[ \t]*(for|while|until)\b[^\n]*[;\n]\s*do\b.*?[;&\n]\s*done\b", re.M | re.S)
+_SHELL_LOOP = re.compile(
+    r"^[ \t@]*(for|while|until)\b[^\n]*[;\n]\s*do\b.*?[;&\n]\s*done\b"
+    r"|(^|[|;&])[ \t@]*(xargs|parallel|\$\(foreach) [^\n]*"
+    r"|^[^\s#=]*%[^\s=]*:[^\n]*(\n\t[^\n]*)+",  # A pattern rule of Make's.
+    re.M | re.S,
+)
 _ARRAY = re.compile(r"^#\s*(SBATCH\s+(--array|-a)|PBS\s+-[Jt]|\$\s+-t)\b", re.M)
 _INDEX = r"[-_](id|idx|index|num|number|no)"
 _MEMBER = re.compile(
@@ -31,7 +36,7 @@ def launched_alike(facts: Facts, run: Run) -> str:
     assert run.entry is not None
     file = run.entry.file
     places = (*_launches_in_python(facts, file), *_launches_in_shell(facts, file.path))
-    if place := next(iter(places), ""):
+    if place := next(iter(places), "the command" * (file.path in facts.program.project.relaunched)):
         return f"{place} starts `{file.path.name}` more than once, with no seed for each"
     for visit in (visit for visit in run.trace.of(Call) if not visit.context.worker):
         launcher = dotted(getattr(visit.effect.site.node, "func", visit.effect.site.node))

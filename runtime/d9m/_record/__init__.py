@@ -6,7 +6,9 @@ steps. Neither draws from the program's generators, and neither imports a framew
 
 import atexit
 import functools
+import itertools
 import os
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -23,6 +25,7 @@ from d9m._record import surroundings
 
 _OLDEST = {"torch": (2, 3), "tensorflow": (2, 12), "keras": (), "tf_keras": (), "datasets": ()}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_SEED = re.compile(r"(?i)(?!D9M)[\w.+-]*(seed|_rank|_procid|tf_config)(=|$)")  # Or a rank, which gets its own.
 _LIBRARIES = (
     *("accelerate", "jax", "jaxlib", "keras", "lightning", "numpy", "pandas", "pytorch_lightning", "scipy", "sklearn"),
     *("tensorflow", "tf_keras", "torch", "torchvision", "transformers", "triton"),
@@ -119,7 +122,9 @@ def _describe(log: Log, facts: dict[str, Any]) -> None:
     if script.endswith(".py") and log.source(script):
         # The recorder brings its own `d9m`, which the program would not have without it.
         has_d9m = any(finder.find_spec("d9m", None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-        log.write("script", path=os.path.abspath(script), has_d9m=has_d9m)
+        given = (*itertools.pairwise([*sys.argv[1:], ""]), *sorted(os.environ.items()))
+        seeds = [name if "=" in name else f"{name}={value}" for name, value in given if _SEED.match(name)]
+        log.write("script", path=os.path.abspath(script), has_d9m=has_d9m, seeds=" ".join(seeds))
     modules = [each for each in list(sys.modules.values()) if type(each) is ModuleType]
     files = (str(vars(each).get("__file__")) for each in modules)
     own = (each for each in files if "-packages" not in each and not each.startswith(_STANDARD_LIBRARY))
