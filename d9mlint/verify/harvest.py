@@ -25,7 +25,7 @@ class Harvest:
         self._folder = folder
         self._named = {name: Path(os.path.abspath(name.replace("{run}", str(own)))) for name in named}
         self._before = {path: stamps(path) for path in (own, *self._named.values())}
-        self._ends = workspace.ends()
+        workspace.read_ends()
 
     def gather(self, trace: Trace, details: Details, in_project: list[Path], span: tuple[float, float]) -> None:
         named = {file for name in self._named for file in self._of_output(name)}
@@ -78,7 +78,7 @@ class Harvest:
 
     def _grown_from(self, path: Path) -> int:
         """Where the new part starts, in a file that goes on from the line at which it ended before the run."""
-        size, end = self._ends.get(path, (0, b""))
+        size, end = self._workspace.ends.get(path, (0, b""))
         return size if end.endswith(b"\n") and bytes_before(path, size) == end and path.stat().st_size > size else 0
 
     def _of_output(self, name: str) -> list[Path]:

@@ -57,13 +57,16 @@ def stamps(top: Path, skipped: Iterable[Path] = (), most: float = math.inf) -> d
 class _Made:
     files: set[Path] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)
-    is_precious: bool = False  # The run removed an older file, so what it made may be the only copy.
+    is_precious: bool = (
+        False  # The run removed an older file, or copied and replaced one, so this may be all that is left.
+    )
 
 
 class Workspace:
     def __init__(self, root: Path, scratch: Path) -> None:
         self.root = root
         self.caches: set[Path] = set()  # The files that the last run looked for, did not find, and wrote.
+        self.ends: dict[Path, tuple[int, bytes]] = {}  # The size and the last bytes of the newest files.
         self._scratch = scratch
         self._aside: Path | None = None
         inside = stamps(root, [scratch])
@@ -127,10 +130,10 @@ class Workspace:
             with contextlib.suppress(OSError):
                 path.rmdir()
 
-    def ends(self) -> dict[Path, tuple[int, bytes]]:
-        """The size and the end of the files written last. Nothing else shows that a shell appends to one."""
+    def read_ends(self) -> None:
+        """Before a run. Nothing else would show that a shell appends to a file, or that one is copied."""
         recent = heapq.nlargest(_MOST_ENDS, self._stamps.items(), key=lambda each: each[1].modified)
-        return {path: (stamp.size, bytes_before(path, stamp.size)) for path, stamp in recent if not stamp.is_link}
+        self.ends = {path: (stamp.size, bytes_before(path, stamp.size)) for path, stamp in recent if not stamp.is_link}
 
     def written(self, details: Details, began: int) -> list[Path]:
         """The files that the run which has just ended wrote in the project."""
@@ -148,13 +151,15 @@ class Workspace:
 
         born = {Path(each["path"]) for each in details.files if each.get("new")} | seen["missed"]
         new = {path for path in written if path not in before and after[path].modified >= began}
-        new = {path for path in new if path in born or not seen["folder"].isdisjoint(path.parents)}
+        made = self._made = self._made or _Made()
+        made.folders |= {path for path in seen["folder"] if path.is_dir()}
+        new = {path for path in new if path in born or not made.folders.isdisjoint(path.parents)}
         new -= self.downloaded(details, new)
         self.caches = new & seen["missed"]
-        made = self._made = self._made or _Made()
-        made.is_precious |= not before.keys() - made.files <= after.keys()
+        replaced = {self.ends[path] for path in written if path in self.ends and path not in made.files}
+        copies = (path for path in new if (after[path].size, bytes_before(path, after[path].size)) in replaced)
+        made.is_precious |= not before.keys() - made.files <= after.keys() or any(after[each].size for each in copies)
         made.files |= new
-        made.folders |= {path for path in seen["folder"] if path.is_dir()}
         made.folders |= {each for path in new for each in path.parents if not made.folders.isdisjoint(each.parents)}
         return sorted(written)
 

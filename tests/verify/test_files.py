@@ -2,9 +2,11 @@
 
 import http.server
 import os
+import sys
 import threading
 
 import pytest
+from harness import d9mlint, write
 
 RANDOM = "import logging, pickle, random\nprint('fitting')\nx = random.random()  # here\n"
 
@@ -190,3 +192,21 @@ def test_of_what_a_shell_appends_only_the_new_part_counts(project, redirect):
     source = f"import os\nos.system(f'(echo a; echo {{score}}) {redirect} results')"
     project.identical(source.replace("{score}", "1"))
     assert project.difference(source.replace("score", "os.urandom(8).hex()"))["file"] == "results"
+
+
+def test_a_backup_of_the_file_that_a_run_replaces_outlives_a_fix(project):
+    (project.folder / "best").write_text("from another day")
+    source = "import os, random, shutil\nshutil.copy('best', f'best.{os.getpid()}')\n"
+    write(project.folder, source + "open('best', 'w').write(str(random.random()))")
+    d9mlint(project.folder, "verify", "--fix", "--", "sh", "-c", f"{sys.executable} main.py")
+    assert "from another day" in [each.read_text() for each in project.folder.glob("best*")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux names a descriptor's file")
+@pytest.mark.parametrize("save", ["print(x, file=sys.stderr)", "import h5py; h5py.File('made', 'w')['x'] = x"])
+def test_what_compiled_code_or_a_shell_makes_does_not_skip_the_next_run(project, save):
+    pytest.importorskip("h5py")
+    write(project.folder, f"import sys\nx = 1\n{save}\nprint('made')")
+    script = f"[ -f made ] || {sys.executable} main.py" + " 2> made" * ("stderr" in save)
+    assert d9mlint(project.folder, "verify", "--", "sh", "-c", script).out.startswith("Identical: 2 runs")
+    assert (project.folder / "made").exists()

@@ -155,6 +155,16 @@ def test_a_resume_from_keras_own_backup(warm):
     warm.identical(fit(fit=call.format("d9m.Seeder(0).keras_callback()")), "--resume-at", "4", command=command)
 
 
+def test_tensorflows_own_checkpoints_are_kept_from_the_next_run(warm):
+    call = "model.optimizer.build(model.trainable_variables)\n"
+    call += "saved = tf.train.Checkpoint(model=model, done=(done := tf.Variable(0)))\n"
+    call += "saved.restore((manager := tf.train.CheckpointManager(saved, 'saved', 2)).latest_checkpoint)\n"
+    call += "for _ in range(int(done), 3):\n    model.train_on_batch(x, x.sum(1)), done.assign_add(1), manager.save()"
+    source = fit(model="model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])", fit=call)
+    assert warm.identical(source, "--resume-at", "1")["resumed_from"] == 1
+    assert not (warm.folder / "saved").exists()
+
+
 def test_a_renamed_private_name_is_said_and_gives_no_false_pass(warm, monkeypatch):
     statuses = warm.survives_renames(fit(), monkeypatch)
     assert (statuses["OwnedIterator"], statuses["in_stateless_scope"]) == (0, 2)

@@ -1,12 +1,13 @@
 """What a process does besides training: the files that it writes and reads, and the names that it makes up."""
 
+import contextlib
 import os
 import stat
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from d9m._core.frames import Owner, owner
@@ -18,6 +19,14 @@ _CODE = (".py", ".pyc", ".so", ".pyd")
 _SETTINGS = (".json", ".toml", ".yaml", ".yml")
 _LOOKS = "the files that the program looks for"
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
+_COMPILED_WRITERS = {  # These make a file or a folder that no audit event tells of.
+    "h5py": ["File.__init__"],
+    "lightgbm": ["Booster.save_model"],
+    "polars": ["DataFrame.write_csv", "DataFrame.write_ipc", "DataFrame.write_parquet"],
+    "pyarrow.parquet": ["ParquetWriter.__init__"],
+    "tensorflow.python.lib.io.file_io": ["recursive_create_dir_v2"],
+    "xgboost": ["Booster.save_model"],
+}
 _AUDITS = "kernels-v"  # The folder of the guard's verdicts on kernels, which change no result.
 
 
@@ -54,6 +63,23 @@ class Files:
         sys.addaudithook(hook)
         self._recorder.watch("os", partial(self._watch_looks, "os", "path", "isfile"), _LOOKS)
         self._recorder.watch("pathlib", partial(self._watch_looks, "pathlib", "Path", "is_file"), _LOOKS)
+        for module in _COMPILED_WRITERS:
+            covers = f"the files that `{module.partition('.')[0]}` makes"
+            self._recorder.watch(module, partial(self._watch_writers, module), covers)
+        for number in 1, 2:  # A shell may have made the file that takes what is printed.
+            with contextlib.suppress(OSError):
+                self._note("wrote", os.readlink(f"/proc/self/fd/{number}"), new=True)
+
+    def _watch_writers(self, module: str, recorder: Recorder, undo: ExitStack) -> None:
+        for *owners, name in (each.split(".") for each in _COMPILED_WRITERS[module]):
+            intercept(reduce(getattr, owners, sys.modules[module]), name, self._make, undo)
+
+    def _make(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        absent = [name for name in map(_name, (*args, *kwargs.values())) if name and _status(name) is None]
+        result = original(*args, **kwargs)
+        for name in filter(_status, absent):
+            self._log.careful(self._note)("folder" if os.path.isdir(name) else "wrote", name, new=True)
+        return result
 
     def _watch_looks(self, module: str, owner: str, test: str, recorder: Recorder, undo: ExitStack) -> None:
         for name in "exists", test:
