@@ -12,3 +12,10 @@ def plain(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def excerpts(one: str, other: str, reach: int) -> list[str]:
+    """The part of each line around their first difference."""
+    at = next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    start, end = max(at - reach, 0), at + reach
+    return ["..." * (start > 0) + line[start:end] + "..." * (end < len(line)) for line in (one, other)]

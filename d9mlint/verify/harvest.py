@@ -36,13 +36,18 @@ class Harvest:
             if "start" in each:
                 path, start = Path(each["path"]), int(each["start"])
                 starts[path] = min(start, starts.get(path, start))
-        details.elsewhere = [str(path) for path in starts if path not in files and self._may_be_a_result(path)]
-        details.written = {name: path for path in sorted(files) if trace.outputs.wants(name := self._name(path))}
+        elsewhere = [path for path in starts if path not in files and self._may_be_a_result(path)]
+        details.elsewhere = list(map(str, elsewhere))
+        saved = {Path(each["path"]) for each in details.files if each.get("own")}.intersection(elsewhere)
+        details.written = {
+            name: path for path in sorted(files | saved) if trace.outputs.wants(name := self._name(path))
+        }
 
         paths = (self._folder / f"output-{number}" for number in itertools.count())
         found = []
         for name, path in details.written.items():
             output = Output("file", name, next(paths), is_optional=path in downloads, is_named=path in named)
+            output.is_outside = path in saved
             if path not in starts and (start := self._grown_from(path)):
                 starts[path], output.whole = start, Output("", name, next(paths))
                 found.append((output.whole, self._lines(name, path, 0)))

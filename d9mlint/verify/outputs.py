@@ -33,6 +33,7 @@ class Output:
     path: Path
     is_pooled: bool = False  # Several workers printed it, and timing decides which of them prints what.
     is_optional: bool = False  # A download, which only the first run makes.
+    is_outside: bool = False  # Of the project. There a run finds the last one's files, and may pick other names.
     is_named: bool = False  # By `--output`.
     whole: "Output | None" = None  # For one that seems appended to, and may have been written anew with the same start.
 
@@ -102,7 +103,7 @@ class Outputs:
             left = masks.apply(line).replace(MASK, "").strip()
             return bool(re.search(r"\d", left) and not _CHATTER.search(line) if kind == "stderr" else left)
 
-        held = [each for each in self.items if not each.is_optional]
+        held = [each for each in self.items if not (each.is_optional or each.is_outside)]
         return [k for k in KINDS if any(says_something(k, line) for o in held if o.kind == k for line in _read(o))]
 
     def stored(self) -> list[Stored]:
@@ -159,7 +160,7 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
         for one, other in itertools.zip_longest(ours.get(key, ()), theirs.get(key, ())):
             either = one or other
             if one is None or other is None:
-                if not is_lenient and not (one and one.is_optional):
+                if not is_lenient and not (one and one.is_optional) and not either.is_outside:
                     line = next(_read(either), None)
                     lines = (line, None) if one else (None, line)
                     return Mismatch(either.kind, either.name, None if either.kind == "file" else lines)

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from d9mlint.report import patch
 from d9mlint.report.terminal import Terminal
-from d9mlint.report.text import counted, plain
+from d9mlint.report.text import counted, excerpts, plain
 from d9mlint.verify import sources
 from d9mlint.verify.origins import Place
 from d9mlint.verify.traces import RESULTS
@@ -178,8 +178,9 @@ def _difference(found: Difference) -> list[str]:
     elif found.stage in ("buffers", "state"):
         before = " These are not read at every step, so they may part earlier."
     lines.append(_field("what", f"{found.runs[0]} and {found.runs[1]} first differ in their {what}.{before}"))
-    for name, line in zip(found.runs, found.printed or (), strict=False):
-        lines += [] if line is None else [f"{'':12}{plain(name)}: {plain(line)[:200]}"]
+    one, other = found.printed or (None, None)
+    for name, line, part in zip(found.runs, (one, other), excerpts(one or "", other or "", 150), strict=True):
+        lines += [] if line is None else [f"{'':12}{plain(name)}: {plain(part)}"]
     lines.append(_field("why", found.why))
     if found.path:
         shown = list(map(sources.shown, found.path[:_LONGEST_PATH]))

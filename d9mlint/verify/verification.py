@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from d9mlint.report.text import counted
+from d9mlint.report.text import counted, excerpts
 from d9mlint.verify import explanations, findings, trials
 from d9mlint.verify.comparison import Parting, compare, idle_batches
 from d9mlint.verify.diagnosis import Diagnosis
@@ -101,7 +101,7 @@ class Verification:
             diagnosis = Diagnosis(self.runner, self.runs, self.runs[1], Parting("stdout"), verdict.notes)
             verdict.difference = diagnosis.explain_masked(words)
         if found and verdict.difference is None:
-            places = _some([f"{each.site.place} ({each.rule})" for each in found]).replace("`", "")
+            places = _some([*dict.fromkeys(f"{each.site.place} ({each.rule})" for each in found)]).replace("`", "")
             verdict.notes.append(f"The check still reports {places}. Other data or another machine may show that.")
 
     def _run_warm(self, verdict: Verdict) -> None:
@@ -124,7 +124,7 @@ class Verification:
             verdict.compared = [each for each in verdict.compared if each not in ("order", "batch", "inputs")]
         verdict.masked = sorted(forgiven.kinds)
         if forgiven.example:
-            one, other = _excerpts(*map(str.strip, forgiven.example))
+            one, other = excerpts(forgiven.example[0].strip(), forgiven.example[1].strip(), 50)
             verdict.notes.append(f"Masked, for example: `{one}` and `{other}`.")
         for pattern in self.runner.job.ignore:
             count = first.trace.outputs.ignored[pattern]
@@ -137,7 +137,8 @@ class Verification:
             )
         if forgiven.missing:
             verdict.notes.append(f"The trace has {counted(forgiven.missing, 'file')} that this run did not write.")
-        if elsewhere := first.details.elsewhere:
+        paired = set.intersection(*({str(path) for path in run.details.written.values()} for run in self.runs))
+        if elsewhere := [each for each in first.details.elsewhere if each not in paired]:
             verdict.notes.append(f"Written outside the project, and compared only with `--output`: {_some(elsewhere)}.")
 
 
@@ -212,10 +213,3 @@ def _contents(trace: Trace) -> list[str]:
 
 def _some(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
-
-
-def _excerpts(one: str, other: str) -> list[str]:
-    """The part of each line around their first difference."""
-    at = next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
-    start, end = max(at - 50, 0), at + 50
-    return ["..." * (start > 0) + line[start:end] + "..." * (end < len(line)) for line in (one, other)]

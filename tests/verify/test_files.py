@@ -3,6 +3,7 @@
 import http.server
 import os
 import sys
+import tempfile
 import threading
 
 import pytest
@@ -210,3 +211,14 @@ def test_what_compiled_code_or_a_shell_makes_does_not_skip_the_next_run(project,
     script = f"[ -f made ] || {sys.executable} main.py" + " 2> made" * ("stderr" in save)
     assert d9mlint(project.folder, "verify", "--", "sh", "-c", script).out.startswith("Identical: 2 runs")
     assert (project.folder / "made").exists()
+
+
+def test_a_result_outside_the_project_is_compared_where_both_runs_name_it_alike(project, monkeypatch):
+    (temporary := project.folder.parent / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    source = "import os\nprint('saved')\nopen({}, 'w').write('0' * 500 + os.urandom(8).hex())"
+    numbered = project.identical(source.format("f'../{len(os.listdir(os.pardir))}'"))
+    assert numbered["notes"][-1].startswith("Written outside the project")
+    result = project.run(source.format("'../model'"))
+    assert result.out.startswith(f"Different in {project.folder.parent / 'model'}")
+    assert len({line.split()[-1] for line in result.out.splitlines() if "000000" in line}) == 2

@@ -89,7 +89,8 @@ class Files:
         """`start` is the size of a file that is appended to, and `source` the old name of one that is moved."""
         name = _name(path)
         is_new = bool(name) and _status(name or "") is None
-        self._note("appended" if start else "wrote", name, start=start, new=is_new, source=source)
+        is_own = self._is_asked_by_user("joblib", "pandas")
+        self._note("appended" if start else "wrote", name, start=start, new=is_new, source=source, own=is_own)
 
     def read(self, path: Any) -> None:
         name = _name(path)
@@ -125,10 +126,11 @@ class Files:
             self._log.careful(self._note)("missed", args[0])
         return found
 
-    def _is_asked_by_user(self) -> bool:
+    def _is_asked_by_user(self, *savers: str) -> bool:
         """Directly, or through a loader such as `np.load`."""
         frame: Any = sys._getframe(1)
-        while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("d9m", "numpy", "pathlib", "torch"):
+        packages = "d9m", "numpy", "pathlib", "torch", *savers
+        while frame and frame.f_globals.get("__name__", "").partition(".")[0] in packages:
             frame = frame.f_back
         return frame is not None and owner(frame.f_code.co_filename) is Owner.USER
 
