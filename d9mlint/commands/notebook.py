@@ -3,6 +3,7 @@
 It is run by its path, so that the user's folder is not on its `sys.path`.
 """
 
+import hashlib
 import os
 import re
 import signal
@@ -11,6 +12,7 @@ import tempfile
 from typing import Any
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^>]*>", re.DOTALL)
 
 
 def main(path: str, seed: str | None = None) -> int:
@@ -68,7 +70,16 @@ def _show(content: dict[str, Any]) -> None:
     elif "text" in content:
         print(content["text"], end="", file=sys.stderr if content["name"] == "stderr" else sys.stdout, flush=True)
     elif text := content.get("data", {}).get("text/plain"):
-        print(text, flush=True)
+        print(_described(content["data"]) or text, flush=True)
+
+
+def _described(data: dict[str, Any]) -> str:
+    """The plain text of a figure or a styled table only names its class."""
+    if not re.fullmatch(r"<.*>", data["text/plain"]):
+        return ""
+    if image := data.get("image/png") or data.get("image/jpeg"):
+        return f"{data['text/plain']} with digest {hashlib.sha256(image.encode()).hexdigest()[:16]}"
+    return " ".join(_MARKUP.sub(" ", data.get("text/html", "")).split()) or str(data.get("text/markdown", ""))
 
 
 if __name__ == "__main__":

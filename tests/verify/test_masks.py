@@ -13,6 +13,7 @@ import zipfile
 
 import pytest
 
+from d9mlint.commands import notebook
 from d9mlint.verify.contents import lines_of
 from d9mlint.verify.masks import Evidence, Masks
 from d9mlint.verify.outputs import shown_lines
@@ -202,3 +203,14 @@ def test_a_database_is_compared_by_its_rows(tmp_path):
         return [MASKS.apply(line) for line in lines_of(tmp_path / name, 0, "/runs")]
 
     assert study("a", "10:00:01", 0.3) == study("b", "10:01:07", 0.3) != study("c", "10:00:01", 0.1 + 0.2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [("image/png", "AAA{score}"), ("text/html", "<style>#T{id} {{}}</style><td id='T{id}'>{score}</td>")],
+)
+def test_a_notebooks_figures_and_tables_are_printed_by_their_content(capsys, kind, form):
+    for made, score in (1, 5), (2, 5), (1, 6):
+        notebook._show({"data": {"text/plain": "<Figure>", kind: form.format(id=made, score=score)}})
+    one, again, other = capsys.readouterr().out.splitlines()
+    assert one == again != other
