@@ -31,6 +31,13 @@ def main(path: str, seed: str | None = None) -> int:
         def output(self, outs: Any, msg: dict[str, Any], display_id: Any, cell_index: int) -> None:
             _show(msg["content"])
 
+        async def async_execute_cell(self, cell: Any, cell_index: int, *args: Any, **kwargs: Any) -> None:
+            """The kernel leaves by itself. Asked to shut down, it may abort in a race with the thread that replies."""
+            await super().async_execute_cell(cell, cell_index, *args, **kwargs)
+            if cell_index == len(self.nb.cells) - 1:
+                self.kc.execute("__import__('IPython').get_ipython().ask_exit()", silent=True)
+                await self.km.finish_shutdown()
+
     try:
         with open(path, encoding="utf-8-sig") as file:
             notebook = nbformat.read(file, as_version=4)

@@ -210,3 +210,15 @@ def test_the_members_that_a_command_starts_go_on_differing(project, command, is_
     assert (project.folder / "a").read_text() != (project.folder / "b").read_text()
     assert result.status == (not is_fixed)
     assert ("the command starts `main.py` more than once" in " ".join(result.out.split())) != is_fixed
+
+
+def test_a_kernel_is_not_asked_to_shut_down_which_at_times_aborts_it(project):
+    pytest.importorskip("nbclient"), pytest.importorskip("ipykernel")
+    source = "import atexit\natexit.register(open, 'left', 'w')\n"
+    source += "get_ipython().kernel.do_shutdown = lambda restart: open('asked', 'w')"
+    cell = {"cell_type": "code", "id": "c", "metadata": {}, "execution_count": 1, "outputs": [], "source": source}
+    (project.folder / "fit.ipynb").write_text(
+        json.dumps({"cells": [cell], "metadata": {}, "nbformat": 4, "nbformat_minor": 5})
+    )
+    d9mlint(project.folder, "verify", "--runs", "1", "--save", "../trace", "fit.ipynb")
+    assert sorted(os.listdir(project.folder)) == ["fit.ipynb", "left"]
