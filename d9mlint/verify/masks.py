@@ -124,14 +124,14 @@ class Masks:
             line = pattern.sub(functools.partial(_mask, kind, is_shown, taken), line)
         return _PADDING.sub(MASK, line) if MASK in line else line
 
-    def could_all_take(self, lines: Iterable[str]) -> bool:
-        """Whether the run had time for all these durations. One that counts on adds only what it gains."""
+    def could_all_take(self, pairs: Iterable[tuple[str, str]]) -> bool:
+        """Whether the run had time for all the durations that differ. One that counts on adds what it gains."""
         last: dict[tuple[str, int], float] = {}
         spent: defaultdict[tuple[str, int], float] = defaultdict(float)
-        for line in lines:
+        for line, other in pairs:
             words = re.sub(r"[\W\d]+", "", line)
             for at, match in enumerate(filter(self._could_take, _LABELLED_DURATION.finditer(line))):
-                spent[words, at] += max(_seconds(match) - last.get((words, at), 0), 0)
+                spent[words, at] += max(_seconds(match) - last.get((words, at), 0), 0) * (match[0] not in other)
                 last[words, at] = _seconds(match)
         return max(spent.values(), default=0) <= (self._longest + 0.5) * _CORES
 
@@ -187,8 +187,8 @@ def _seconds(match: re.Match[str]) -> float:
 
 
 def is_label(name: str) -> bool:
-    """Whether a number under this name may be a duration or a speed."""
-    return any(each.search(f"{name}: 0") for each in (_LABELLED_DURATION, _LABELLED_SPEED))
+    """Whether a number under this name may be a duration. Nothing could show that a column of speeds is no data."""
+    return bool(_LABELLED_DURATION.search(f"{name}: 0"))
 
 
 def _mask(kind: str, is_shown: Callable[[re.Match[str]], object], taken: Masked | None, match: re.Match[str]) -> str:

@@ -131,9 +131,10 @@ def _expression(pattern: str) -> re.Pattern[str]:
 def shown_lines(lines: Iterable[str]) -> Iterator[str]:
     """What was printed, less the passing states of progress bars, of which timing decides how many are drawn."""
     waiting = None  # Keras may draw a full bar twice.
+    unfinished = None  # A bar that a `break` ended is known for one only if nothing is drawn after it.
     for line, following in itertools.pairwise(itertools.chain(lines, [""])):
         states = _ESCAPE.sub("", line).rstrip("\r\n").split("\r")
-        has_bar = False
+        has_bar, unfinished = False, None if states[1:] else unfinished
         for number, state in enumerate(states, 1):
             if bar := _KERAS.match(state):
                 waiting = state.strip() if bar[1] == bar[2] else waiting
@@ -141,12 +142,15 @@ def shown_lines(lines: Iterable[str]) -> Iterator[str]:
             if bar := _TQDM.match(state):
                 has_bar, state = True, state[bar.end() :]
                 is_final = number == len(states) and not state.strip() and "\x1b[A" not in following
-                if is_final and bar["percent"] in (None, "100") and (bar["news"] or re.search(r"\d\.\d", bar["title"])):
-                    state = f"{bar['title']}{bar['news']}"
+                if is_final and (bar["news"] or re.search(r"\d\.\d", bar["title"])):
+                    numbers = f"{bar['title']}{bar['news']}"
+                    state, unfinished = (
+                        (numbers, None) if bar["percent"] in (None, "100") else ("", numbers * ("\n" in line))
+                    )
             if state.strip():
                 yield from filter(None, [waiting, state.strip() if has_bar else state.rstrip()])
                 waiting = None
-    yield from filter(None, [waiting])
+    yield from filter(None, [waiting, unfinished])
 
 
 def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient: bool = False) -> Mismatch | None:
@@ -246,7 +250,7 @@ def _first_unlike(one: Output, other: Output, masks: Masks, forgiven: Forgiven) 
             timed.append((a, b))
             for word in re.findall(r"[^\W\d]+", " ".join(measures)):
                 forgiven.words.setdefault(word, Mismatch(one.kind, one.name, (a, b)))
-    return None if masks.could_all_take(a for a, _ in timed) else timed[0]
+    return None if masks.could_all_take(timed) else timed[0]
 
 
 def _other_numbers(one: Output, other: Output, masks: Masks, _: Forgiven) -> tuple[str | None, str | None] | None:

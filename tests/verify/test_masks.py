@@ -5,6 +5,7 @@ import collections
 import contextlib
 import io
 import json
+import os
 import pickle
 import sqlite3
 import struct
@@ -111,6 +112,14 @@ def test_only_the_last_state_of_a_bar_counts_and_only_for_its_numbers():
         "2/2 ━━━ 0s 9ms/step - loss: 2 - val_loss: 1\n",
     ]
     assert list(shown_lines(printed)) == ["a message", ", loss=1", "2/2 ━━━ 0s 9ms/step - loss: 2 - val_loss: 1"]
+    assert list(shown_lines([bar(50, 1, ", loss=3") + "\n", "stopped\n"])) == ["stopped", ", loss=3"]
+    assert list(shown_lines([bar(50, 1, ", loss=3") + "\n", "stopped\n", "\r   \r"])) == ["stopped"]
+
+
+def test_a_column_that_is_alike_in_both_runs_takes_no_time():
+    rows = [f"duration: {at % 2 * 50}.5, latency: 0.{{}}" for at in range(8 * os.cpu_count())]
+    assert MASKS.could_all_take((row.format(1), row.format(2)) for row in rows)
+    assert not MASKS.could_all_take((row.format(1), row.replace(".5", ".6").format(1)) for row in rows)
 
 
 def masked(folder, name, data):
