@@ -4,7 +4,9 @@ Only what a recorded process was seen to create is ever moved. In the end the pr
 """
 
 import contextlib
+import filecmp
 import heapq
+import itertools
 import math
 import os
 import shutil
@@ -57,9 +59,8 @@ def stamps(top: Path, skipped: Iterable[Path] = (), most: float = math.inf) -> d
 class _Made:
     files: set[Path] = field(default_factory=set)
     folders: set[Path] = field(default_factory=set)
-    is_precious: bool = (
-        False  # The run removed an older file, or copied and replaced one, so this may be all that is left.
-    )
+    links: dict[Path, str] = field(default_factory=dict)  # The older ones that it gave another target.
+    is_precious: bool = False  # It removed an older file, or read and replaced one, so this may be all that is left.
 
 
 class Workspace:
@@ -77,6 +78,7 @@ class Workspace:
             if not (target.is_relative_to(root) or root.is_relative_to(target) or scratch.is_relative_to(target))
         }
         self._stamps = inside | self._behind_links()
+        self._began: int | None = None
         self._keeps_next = True
         self._made: _Made | None = None
         self._kept: list[tuple[Path, _Made]] = []
@@ -96,8 +98,16 @@ class Workspace:
                 with contextlib.suppress(FileExistsError, NotADirectoryError):
                     path.mkdir(parents=True, exist_ok=True)
             for path in made.files:
+                source = folder / path.relative_to(self.root)
                 if not os.path.lexists(path):
-                    _move(folder / path.relative_to(self.root), path)
+                    _move(source, path)
+                elif made.is_precious and not source.is_symlink() and not _are_equal(source, path):
+                    names = (Path(f"{path}.d9mlint-{number}") for number in itertools.count(2))
+                    _move(source, next(itertools.filterfalse(os.path.lexists, names)))
+        for path, target in (each for _, made in self._kept for each in made.links.items()):
+            if path.is_symlink() and not path.exists():  # It leads to what a later run made.
+                path.unlink()
+                path.symlink_to(target)
         if self._aside is not None:
             shutil.rmtree(self._aside, ignore_errors=True)
 
@@ -114,7 +124,7 @@ class Workspace:
         if made is None or self._aside is None:
             return
         folder = Path(tempfile.mkdtemp(dir=self._aside)) if made.is_precious or self._keeps_next else None
-        moved = _Made(folders=made.folders, is_precious=made.is_precious)
+        moved = _Made(folders=made.folders, links=made.links, is_precious=made.is_precious)
         self._keeps_next = False
         if folder is not None:
             self._kept.append((folder, moved))
@@ -144,21 +154,25 @@ class Workspace:
         seen = {act: set(self._within(details.paths(act))) for act in ("wrote", "appended", "folder", "missed")}
         before, after = self._stamps, stamps(self.root, [self._scratch]) | self._behind_links()
         self._stamps = dict(after)
-        for path in seen["folder"] | seen["wrote"] | seen["appended"]:
-            if path not in after and _SKIPPED.isdisjoint(path.relative_to(self.root).parts):  # It is behind a link.
-                after |= {each: stamp for each, stamp in stamps(path).items() if stamp.modified >= began}
+        after |= self._unlisted(seen["folder"] - after.keys(), began)
+        alone = self._unlisted((seen["wrote"] | seen["appended"]) - after.keys(), began)  # No new folder holds these.
+        after |= alone
         written = [path for path, stamp in after.items() if before.get(path) != stamp]
 
         born = {Path(each["path"]) for each in details.files if each.get("new")} | seen["missed"]
         new = {path for path in written if path not in before and after[path].modified >= began}
         made = self._made = self._made or _Made()
         made.folders |= {path for path in seen["folder"] if path.is_dir()}
-        new = {path for path in new if path in born or not made.folders.isdisjoint(path.parents)}
+        new = {path for path in new if path in born or not (path in alone or made.folders.isdisjoint(path.parents))}
         new -= self.downloaded(details, new)
         self.caches = new & seen["missed"]
         replaced = {self.ends[path] for path in written if path in self.ends and path not in made.files}
         copies = (path for path in new if (after[path].size, bytes_before(path, after[path].size)) in replaced)
         made.is_precious |= not before.keys() - made.files <= after.keys() or any(after[each].size for each in copies)
+        self._began = self._began or began
+        consumed = (each for each in details.files if each["act"] == "consumed" and each["modified"] < self._began)
+        made.is_precious |= bool({Path(each["path"]) for each in consumed} - made.files)
+        made.links |= {path: os.readlink(path) for path in written if after[path].is_link and path not in new}
         made.files |= new
         made.folders |= {each for path in new for each in path.parents if not made.folders.isdisjoint(each.parents)}
         return sorted(written)
@@ -168,6 +182,11 @@ class Workspace:
         downloads = set(self._within(details.paths("download")))
         folders = {path.parent for path in downloads if path.parent != self.root or not path.exists()}
         return {path for path in files if path in downloads or not folders.isdisjoint(path.parents)}
+
+    def _unlisted(self, paths: Iterable[Path], began: int) -> dict[Path, Stamp]:
+        """What was written at or under these paths, which may lie behind a link that is not walked."""
+        found = (stamps(path) for path in paths if _SKIPPED.isdisjoint(path.relative_to(self.root).parts))
+        return {path: stamp for each in found for path, stamp in each.items() if stamp.modified >= began}
 
     def _behind_links(self) -> dict[Path, Stamp]:
         found = (stamps(link, most=_MOST_BEHIND_A_LINK) for link in self.links.values())
@@ -181,6 +200,12 @@ def bytes_before(path: Path, end: int) -> bytes:
     with contextlib.suppress(OSError), path.open("rb") as file:
         return file.read(end - file.seek(max(end - 1024, 0)))
     return b""
+
+
+def _are_equal(one: Path, other: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return filecmp.cmp(one, other, shallow=False)
+    return False
 
 
 def _move(source: Path, target: Path) -> None:

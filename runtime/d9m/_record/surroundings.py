@@ -15,6 +15,7 @@ from d9m._core.patches import intercept
 from d9m._core.recorder import Recorder
 
 _MOST_LEFTOVERS = 50
+_MOST_READ = 100_000
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _SETTINGS = (".json", ".toml", ".yaml", ".yml")
 _LOOKS = "the files that the program looks for"
@@ -39,6 +40,7 @@ class Files:
         self._earlier = earlier
         self._seen: set[tuple[str, str]] = set()
         self._leftovers = 0
+        self._used: dict[str, int] = {}  # When each file that was read had been written, or 0 for one appended to.
         self._asking: set[int] = set()  # The threads that have sent a request, and written no file since.
 
     def start(self) -> None:
@@ -46,6 +48,8 @@ class Files:
             "open": self._opened,
             "os.mkdir": self._making_folder,
             "os.rename": lambda old, path, *_: self.wrote(path, source=_name(old)),
+            "os.remove": lambda path, _: self._consumed(_name(path)),
+            "shutil.rmtree": self._removing_folder,
             "os.link": lambda _, path, *__: self.wrote(path),
             "os.symlink": lambda _, path, *__: self.wrote(path),
             "sqlite3.connect": self.wrote,
@@ -68,7 +72,7 @@ class Files:
             self._recorder.watch(module, partial(self._watch_writers, module), covers)
         for number in 1, 2:  # A shell may have made the file that takes what is printed.
             with contextlib.suppress(OSError):
-                self._note("wrote", os.readlink(f"/proc/self/fd/{number}"), new=True)
+                self._note("wrote", os.readlink(f"/proc/self/fd/{number}"), new=not os.fstat(number).st_size)
 
     def _watch_writers(self, module: str, recorder: Recorder, undo: ExitStack) -> None:
         for *owners, name in (each.split(".") for each in _COMPILED_WRITERS[module]):
@@ -85,9 +89,11 @@ class Files:
         for name in "exists", test:
             intercept(getattr(sys.modules[module], owner), name, self._look, undo)
 
-    def wrote(self, path: Any, start: int = 0, source: str | None = None) -> None:
+    def wrote(self, path: Any, start: int = 0, source: str | None = None, *, replaces: bool = True) -> None:
         """`start` is the size of a file that is appended to, and `source` the old name of one that is moved."""
         name = _name(path)
+        if replaces:
+            self._consumed(name, source)
         is_new = bool(name) and _status(name or "") is None
         is_own = self._is_asked_by_user("joblib", "pandas")
         self._note("appended" if start else "wrote", name, start=start, new=is_new, source=source, own=is_own)
@@ -104,6 +110,10 @@ class Files:
     def _opened(self, path: Any, mode: Any, flags: int) -> None:
         if not (name := _name(path)):
             return
+        status = None if flags & os.O_TRUNC or name.endswith(_CODE) else _status(name)
+        has_room = flags & os.O_APPEND or len(self._used) < _MOST_READ
+        if status and status.st_size and has_room and ("wrote", name) not in self._seen:
+            self._used.setdefault(name, 0 if flags & os.O_APPEND else status.st_mtime_ns)
         if not flags & (os.O_WRONLY | os.O_TRUNC):
             self.read(name)
             if name.endswith(_SETTINGS) and self._recorder.replay:
@@ -112,12 +122,22 @@ class Files:
             if name.endswith(".py"):
                 self._log.generated.add(name)
             status = _status(name) if flags & os.O_APPEND else None
-            self.wrote(name, status.st_size if status else 0)
+            self.wrote(name, status.st_size if status else 0, replaces=bool(flags & os.O_TRUNC))
             if threading.get_ident() in self._asking and not name.endswith(".lock"):
                 self._asking.discard(threading.get_ident())
                 self._note("download", name)
-        elif not name.endswith(_CODE) and _status(name) is None and self._is_asked_by_user():
+        elif not name.endswith(_CODE) and status is None and self._is_asked_by_user():
             self._note("missed", name)
+
+    def _consumed(self, *names: str | None) -> None:
+        """What such a file held may live on only in one that the run makes."""
+        for name in filter(None, names):
+            if (modified := self._used.pop(name, None)) is not None:
+                self._note("consumed", name, modified=modified)
+
+    def _removing_folder(self, path: Any, *_: Any) -> None:
+        folder = f"{_name(path)}{os.sep}"
+        self._consumed(*(name for name in list(self._used) if name.startswith(folder)))
 
     def _look(self, original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
         """A file that the user's own code looks for, and then writes, is its cache or its checkpoint."""

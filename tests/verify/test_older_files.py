@@ -1,0 +1,93 @@
+"""What was there before `verify` is still there after it, wherever the runs have put it."""
+
+import sys
+
+import pytest
+from harness import d9mlint, write
+
+from d9mlint.verify import workspace
+
+OLD = "from another day\n"
+DRAW = "\nimport random\nprint(random.random())"
+
+
+def fix(project, source, redirect=""):
+    """The shell hides the script from the first round, whose files the second one then supersedes."""
+    write(project.folder, source + DRAW)
+    result = d9mlint(project.folder, "verify", "--fix", "--", "sh", "-c", f"{sys.executable} main.py {redirect}")
+    assert "round 2: running" in result.err, result
+
+
+def texts(folder):
+    return "".join(
+        each.read_text() for each in folder.glob("**/[!.]*") if each.is_file() and ".d9mlint_" not in str(each)
+    )
+
+
+@pytest.fixture
+def store(project, monkeypatch):
+    """A folder behind a link, with too many files to list."""
+    monkeypatch.setattr(workspace, "_MOST_BEHIND_A_LINK", 1)
+    (folder := project.folder.parent / "store").mkdir()
+    (folder / "old").write_text(OLD)
+    (folder / "other").touch()
+    (project.folder / "big").symlink_to(folder)
+    return folder
+
+
+def test_a_log_that_a_shell_appends_to(project, store):
+    fix(project, "", ">> big/old")
+    assert (store / "old").read_text().startswith(OLD)
+
+
+def test_a_log_behind_a_link_in_a_new_folder(project):
+    (old := project.folder.parent / "old").write_text(OLD)
+    source = "import logging, os\nos.mkdir('run')\n"
+    source += "for at in range(20): os.symlink('../..', f'run/{at}'); logging.FileHandler(f'run/{at}/old')\n"
+    source += "logging.basicConfig(filename='run/0/old')\nlogging.error('loss 1')"
+    fix(project, source)
+    assert old.read_text().startswith(OLD)
+
+
+@pytest.mark.parametrize("folder", ["", "big/"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "logging.root.addHandler(logging.handlers.RotatingFileHandler(old, maxBytes=30, backupCount=3))\n"
+        "logging.error('loss 1'), logging.error('then comes a line that is too long')",
+        "open(f'{old}.{os.getpid()}', 'w').write(open(old).read() + 'archived')\nopen(old, 'w')",
+    ],
+)
+def test_a_log_that_is_rotated_or_archived(project, store, source, folder):
+    (project.folder / "old").write_text(OLD)
+    fix(project, f"import logging.handlers, os\nold = '{folder}old'\n{source}")
+    assert OLD in texts(project.folder / folder)
+
+
+@pytest.mark.parametrize(
+    ("inbox", "remove"),
+    [("inbox", "os.remove(job)"), ("../inbox", "os.remove(job)"), ("../inbox", "shutil.rmtree(job[:-4])")],
+)
+def test_inputs_that_each_run_consumes_into_one_file(project, inbox, remove):
+    for number in range(8):
+        (project.folder / inbox / str(number)).mkdir(parents=True)
+        (project.folder / inbox / f"{number}/job").write_text(f"<{number}>")
+    project.difference(f"""
+        import glob, os, shutil
+        job = min(glob.glob("{inbox}/*/job"))
+        open("archive", "a").write(open(job).read())
+        {remove}
+    """)
+    left = texts(project.folder.parent)
+    assert [left.count(f"<{number}>") for number in range(8)] == [1] * 8
+
+
+def test_a_link_to_the_latest_run_leads_to_the_one_that_stays(project):
+    (project.folder / "latest").symlink_to("main.py")
+    project.identical("""
+        import os, uuid
+        open(name := uuid.uuid4().hex, "w").write("score 1")
+        os.remove("latest")
+        os.symlink(name, "latest")
+    """)
+    assert (project.folder / "latest").read_text() == "score 1"
