@@ -36,11 +36,13 @@ class Harvest:
             if "start" in each:
                 path, start = Path(each["path"]), int(each["start"])
                 starts[path] = min(start, starts.get(path, start))
-        elsewhere = [path for path in starts if path not in files and self._may_be_a_result(path)]
-        details.elsewhere = list(map(str, elsewhere))
+        elsewhere = [path for path in starts if path not in files and self._is_outside(path)]
         saved = {Path(each["path"]) for each in details.files if each.get("own")}.intersection(elsewhere)
+        details.elsewhere = [str(path) for path in elsewhere if path in saved or not _may_be_a_cache(path)]
         details.written = {
-            name: path for path in sorted(files | saved) if trace.outputs.wants(name := self._name(path))
+            name: path
+            for path in (*sorted(files), *filter(saved.__contains__, elsewhere))
+            if trace.outputs.wants(name := self._name(path))
         }
 
         paths = (self._folder / f"output-{number}" for number in itertools.count())
@@ -115,11 +117,12 @@ class Harvest:
                 found.setdefault(name, []).append(path)
         return found
 
-    def _may_be_a_result(self, path: Path) -> bool:
-        is_kept_apart = path.is_relative_to(tempfile.gettempdir()) or path.is_relative_to(self._workspace.root)
-        return (
-            not is_kept_apart and path.is_file() and not any(part[0] == "." or "cache" in part for part in path.parts)
-        )
+    def _is_outside(self, path: Path) -> bool:
+        return path.is_file() and not any(map(path.is_relative_to, (self._workspace.root, self._folder.parent)))
+
+
+def _may_be_a_cache(path: Path) -> bool:
+    return path.is_relative_to(tempfile.gettempdir()) or any(part[0] == "." or "cache" in part for part in path.parts)
 
 
 def _shown(paths: Iterable[Path]) -> Iterator[str]:

@@ -64,6 +64,7 @@ class Forgiven:
     words: dict[str, Mismatch] = field(default_factory=dict)  # Each label or unit for which a number was masked.
     ignored: Counter[str] = field(default_factory=Counter)  # For each pattern, the lines and files that it matched.
     unmatched: list[str] = field(default_factory=list)  # The files that a saved trace does not have.
+    renamed: set[str] = field(default_factory=set)  # The files outside the project that were paired by their order.
     missing: int = 0  # The files that only it has.
 
 
@@ -175,7 +176,22 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                 unlike = compare(one, other, masks, forgiven)
                 if unlike and compare(one.whole or one, other.whole or other, masks, forgiven):
                     return Mismatch(one.kind, one.name, unlike)
+    left = [
+        [each for key in these if key not in those for each in these[key] if each.is_outside]
+        for these, those in ((ours, theirs), (theirs, ours))
+    ]
+    for one, other in zip(*left, strict=True) if len(left[0]) == len(left[1]) and not is_lenient else ():
+        named = Evidence(places=_own_part(one.name, other.name) | _own_part(other.name, one.name))
+        forgiven.renamed.add(one.name)
+        if unlike := _first_unlike(one, other, Masks(first.evidence | second.evidence | named), forgiven):
+            return Mismatch(one.kind, one.name, unlike)
     return None
+
+
+def _own_part(name: str, other: str) -> frozenset[str]:
+    """What a file may say of its own place, such as `runs/7` or `brave-otter`. A short word could be a result."""
+    pairs = [pair for pair in itertools.pairwise(name.split("/")) if pair[1] not in other.split("/")]
+    return frozenset(each for pair in pairs for each in ("/".join(pair), pair[1]) if len(each) > 4)
 
 
 def other_tensors(first: Outputs, second: Outputs) -> str | None:

@@ -3,7 +3,6 @@
 import http.server
 import os
 import sys
-import tempfile
 import threading
 
 import pytest
@@ -213,12 +212,28 @@ def test_what_compiled_code_or_a_shell_makes_does_not_skip_the_next_run(project,
     assert (project.folder / "made").exists()
 
 
-def test_a_result_outside_the_project_is_compared_where_both_runs_name_it_alike(project, monkeypatch):
-    (temporary := project.folder.parent / "tmp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
-    source = "import os\nprint('saved')\nopen({}, 'w').write('0' * 500 + os.urandom(8).hex())"
-    numbered = project.identical(source.format("f'../{len(os.listdir(os.pardir))}'"))
-    assert numbered["notes"][-1].startswith("Written outside the project")
-    result = project.run(source.format("'../model'"))
+@pytest.mark.parametrize(
+    "save", ["open('../model', 'w').write(text)", "shutil.copy('text', dst='../model')", "h5py.File('../model', 'w')"]
+)
+def test_a_result_in_a_temporary_folder_is_compared(project, save):
+    if "h5py" in save:
+        pytest.importorskip("h5py")
+        save = f"import h5py; {save}['x'] = text"
+    source = (
+        "import os, shutil\nprint('saved')\ntext = '0' * 500 + os.urandom(8).hex()\nopen('text', 'w').write(text)\n"
+    )
+    result = project.run(source + save, "--ignore", "text")
     assert result.out.startswith(f"Different in {project.folder.parent / 'model'}")
-    assert len({line.split()[-1] for line in result.out.splitlines() if "000000" in line}) == 2
+    assert len({line.split()[-1] for line in result.out.splitlines() if line.split()[:1] == ["run"]}) == 2
+
+
+def test_results_outside_the_project_are_paired_whatever_each_run_names_them(project):
+    source = """
+        import os
+        os.makedirs("../runs", exist_ok=True)
+        os.mkdir(folder := f"../runs/{len(os.listdir('../runs'))}")
+        print("saved in", folder, score, file=open(folder + "/log", "w"))
+        print("done")
+    """
+    assert "outside" not in str(project.identical(source.replace("score", "1"))["notes"])
+    assert project.difference(source.replace("score", "os.urandom(8)"))["file"].endswith("runs/2/log")

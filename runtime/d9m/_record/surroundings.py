@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
+from pathlib import PurePath
 from typing import Any
 
 from d9m._core.frames import Owner, owner
@@ -16,6 +17,7 @@ from d9m._core.recorder import Recorder
 
 _MOST_LEFTOVERS = 50
 _MOST_READ = 100_000
+_STARRED = 0b1100  # The flags of a function with `*args` and `**kwargs`.
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _SETTINGS = (".json", ".toml", ".yaml", ".yml")
 _LOOKS = "the files that the program looks for"
@@ -79,11 +81,17 @@ class Files:
             intercept(reduce(getattr, owners, sys.modules[module]), name, self._make, undo)
 
     def _make(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        absent = [name for name in map(_name, (*args, *kwargs.values())) if name and _status(name) is None]
+        before = {name: _status(name) for name in map(_name, (*args, *kwargs.values())) if name}
         result = original(*args, **kwargs)
-        for name in filter(_status, absent):
-            self._log.careful(self._note)("folder" if os.path.isdir(name) else "wrote", name, new=True)
+        for name, old in before.items():
+            self._log.careful(self._made)(name, old)
         return result
+
+    def _made(self, name: str, old: os.stat_result | None) -> None:
+        if (now := _status(name)) and stat.S_ISDIR(now.st_mode):
+            self._note("folder", None if old else name)
+        elif now and (old is None or old.st_mtime_ns != now.st_mtime_ns):
+            self._note("wrote", name, start=0, new=old is None, own=self._is_saved_by_user(name))
 
     def _watch_looks(self, module: str, owner: str, test: str, recorder: Recorder, undo: ExitStack) -> None:
         for name in "exists", test:
@@ -95,7 +103,7 @@ class Files:
         if replaces:
             self._consumed(name, source)
         is_new = bool(name) and _status(name or "") is None
-        is_own = self._is_asked_by_user("joblib", "pandas")
+        is_own = bool(name) and self._is_saved_by_user(name or "")
         self._note("appended" if start else "wrote", name, start=start, new=is_new, source=source, own=is_own)
 
     def read(self, path: Any) -> None:
@@ -146,10 +154,23 @@ class Files:
             self._log.careful(self._note)("missed", args[0])
         return found
 
-    def _is_asked_by_user(self, *savers: str) -> bool:
+    def _is_saved_by_user(self, name: str) -> bool:
+        """Or by a call of the user's that was given the file or a folder above it, such as `savefig`."""
+        frame: Any = sys._getframe(1)
+        while frame.f_back and owner(frame.f_back.f_code.co_filename) is not Owner.USER:
+            frame = frame.f_back
+        code = frame.f_code
+        values: list[Any] = []
+        count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & _STARRED).bit_count()
+        for value in map(frame.f_locals.get, code.co_varnames[:count]):
+            values += value.values() if type(value) is dict else value if type(value) is tuple else [value]
+        paths = (_name(os.path.expanduser(each)) for each in values if issubclass(type(each), str | PurePath))
+        return self._is_asked_by_user() or any(f"{name}{os.sep}".startswith(f"{each}{os.sep}") for each in paths)
+
+    def _is_asked_by_user(self) -> bool:
         """Directly, or through a loader such as `np.load`."""
         frame: Any = sys._getframe(1)
-        packages = "d9m", "numpy", "pathlib", "torch", *savers
+        packages = "d9m", "numpy", "pathlib", "torch"
         while frame and frame.f_globals.get("__name__", "").partition(".")[0] in packages:
             frame = frame.f_back
         return frame is not None and owner(frame.f_code.co_filename) is Owner.USER
