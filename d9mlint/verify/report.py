@@ -78,7 +78,8 @@ def _write_edits(edits: Edits, stream: TextIO) -> None:
         Terminal(stream).diff(old, new)
     stream.flush()
     lines = [_field("fixed", f"{change.place}: {change.title}") for change in edits.changes]
-    lines += [_field("changes", note) for note in dict.fromkeys(change.note for change in edits.changes) if note]
+    notes = dict.fromkeys(note for change in edits.changes for note in change.note.splitlines())
+    lines += [_field("changes", note) for note in notes]
     print("\n".join(["", *lines, ""]) if lines else "No edit was made.", file=stream)
 
 

@@ -123,6 +123,11 @@ def test_fix_needs_no_table(lab, source, edit):
     assert plain[0].stdout == plain[1].stdout != b""
 
 
+def test_fix_says_each_consequence_once(lab):
+    printed = lab.run("import random\n\nimport lab\n\nprint(random.random())\nprint(lab.jitter(1))\n", "--fix").out
+    assert printed.count("  fixed: ") == 2 and printed.count("now need different seeds") == 1
+
+
 def test_an_edit_that_removes_no_cause_is_taken_back(lab):
     status, verdict, text = fixed(lab, source := "import lab\n\nprint(lab.native())\n")
     assert (status, text, verdict["fixes"], verdict["difference"]["location"]["row"]) == (1, source, [], 3)
