@@ -10,6 +10,7 @@ import hashlib
 import io
 import itertools
 import json
+import math
 import os
 import pickle
 import re
@@ -17,8 +18,10 @@ import sqlite3
 import struct
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 from d9mlint.verify.masks import is_label
@@ -110,6 +113,10 @@ class _Reader:
             return None
         if re.match(rb"\x80[\2-\5]", head):
             return self._pickles(file)
+        if re.match(rb"x[\1^\x9c\xda]", head):  # As joblib compresses.
+            packed = zlib.decompressobj()
+            data = packed.decompress(file.read(), _LARGEST_PARSED)
+            return self._pickles(io.BytesIO(data)) if packed.eof and not packed.unused_data else None
         if head.startswith(b"SQLite format 3\0") and isinstance(file, io.BufferedReader):
             return list(_rows(Path(file.name)))
         if head.startswith(b"%PDF-"):  # Its date is text, between streams that are not.
@@ -204,7 +211,13 @@ class _Inert:
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: Any) -> None:
+        super().__init__(SimpleNamespace(read=file.read, readline=file.readline))  # With `peek` it would read ahead.
+        self._file = file
+
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("joblib.numpy_pickle", "NumpyArrayWrapper"):
+            return type(name, (_Inert,), {"__setstate__": lambda array, state: self._fill(array, state)})
         if module in ("builtins", "__builtin__") and name in ("set", "frozenset"):
             return frozenset if name == "frozenset" else set
         return type(name, (_Inert,), {"__module__": module})
@@ -212,10 +225,23 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, key: Any) -> Any:
         return key
 
+    def _fill(self, array: _Inert, state: dict[str, Any]) -> None:
+        """joblib writes an array's items into the stream, after its description."""
+        code, *_, (_, _, _, _, _, size, _, flags, *_) = state["dtype"].parts
+        if flags & 1:  # It holds objects.
+            items = _Unpickler(self._file).load()
+        else:
+            if state.get("numpy_array_alignment_bytes"):
+                self._file.read(self._file.read(1)[0])
+            items = self._file.read(math.prod(state["shape"]) * (size if size >= 0 else int(code[1:])))
+        array.parts += state, items
+
 
 def _described(value: Any, key: str, seen: dict[int, int]) -> Iterator[str]:
     """A line for each leaf, under the nearest key."""
-    if isinstance(value, bytes | bytearray):
+    if isinstance(value, bytes | bytearray) and (seconds := _durations(key, value)):
+        yield from (f"{key}: {each!r}" for each in seconds)
+    elif isinstance(value, bytes | bytearray):
         yield f"{key}: bytes with digest {_short(bytes(value))}"
     elif isinstance(value, str) and (len(value) > 1000 or not value.isprintable()):
         yield f"{key}: text with digest {_short(value.encode(errors='surrogatepass'))}"
@@ -238,6 +264,12 @@ def _described(value: Any, key: str, seen: dict[int, int]) -> Iterator[str]:
         for name, part in zip(names, parts.values() if isinstance(parts, dict) else parts, strict=True):
             is_plain = type(name) is str and name.isprintable()
             yield from _described(part, name if is_plain else " ".join(_described(name, "key", seen)), seen)
+
+
+def _durations(key: str, data: bytes | bytearray) -> tuple[float, ...]:
+    """An array's, as under `mean_fit_time`. One that is only called `time` or `duration` is as likely to be data."""
+    found = struct.unpack(f"<{len(data) // 8}d", data) if "_" in key and not len(data) % 8 and is_label(key) else ()
+    return found if all(each == 0 or each > 1e-12 for each in found) else ()
 
 
 def _events(file: IO[bytes]) -> Iterator[str]:

@@ -32,10 +32,10 @@ _TIME = (
 _NUMBER = r"(?<![\w.])(?P<number>\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "\xb5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _UNIT = r"(?P<unit>[nu\xb5\u03bcm]s|s|sec(?:ond)?s?|min(?:ute)?s?|h(?:ours?|rs?)?|m(?= ?\d+(?:\.\d+)?s))(?![a-zA-Z_])"
-_TIMED = "batch|compilation|cpu|data|elapsed|epoch|eval|execution|fit|inference|iter|load|preparation|run|score|step"
+_TIMED = "batch|compilation|cpu|data|elapsed|epoch|eval|execution|(?:re)?fit|inference|iter|load|preparation|run|score"
 _LABEL = (
-    rf"(?<![a-z])(?:took|elapsed|duration|latency|seconds|secs|(?:{_TIMED}|test|total|train|training|wall)[ _]?time)"
-    r"|(?<![a-z][ _])\btime(?: taken)?"
+    rf"(?<![a-z])(?:took|elapsed|duration|latency|seconds|secs|(?:{_TIMED}|step|test|total|train|training|wall)"
+    r"[ _]?time)|(?<![a-z][ _])\btime(?: taken)?"
 )
 _IS = r"['\"]?[:=,| ]+['\"]?"
 _LOG_STAMP = re.compile(r"\b[IWEF]\d{4} \d\d:\d\d:\d+\.\d+(?: +\d+\b)?")  # Of glog and absl, with a thread's id.
@@ -52,7 +52,7 @@ _LABELLED_SPEED = re.compile(rf"(?i)(?P<label>(?:_per_sec(?:ond)?|[a-z]/s(?:ec)?
 _NO_LABEL = r"(?!(?<= .)=|(?<= min)[:= ] *-?\d(?![\d.]* ?s))"  # As in `loss 0.1 s=2` and `mean 0.1 min 0.0`.
 _DURATION = re.compile(rf"(?:{_NUMBER}|(?<=\d[hm])(?P<part>\d+(?:\.\d+)?)) ?{_UNIT}{_NO_LABEL}")
 _LABELLED_DURATION = re.compile(
-    rf"(?i)(?P<label>(?:{_LABEL})(?:(?:_| ?[(\[])(?-i:{_UNIT})[)\]]?|\b){_IS}"
+    rf"(?i)(?P<label>(?:{_LABEL})(?:(?:_| ?[(\[])(?-i:{_UNIT})[)\]]?|_?\b){_IS}"
     rf"|\b(?:completed|done|finished|trained) in (?=\d+\.\d+\W*$)){_NUMBER}"
 )
 _ADDRESS = re.compile(r'(?P<label>\bat |"shared_object_id": )(?:0x[0-9a-fA-F]{6,}|\d{12,})')

@@ -223,3 +223,17 @@ def test_a_notebooks_figures_and_tables_are_printed_by_their_content(capsys, kin
         notebook._show({"data": {"text/plain": "<Figure>", kind: form.format(id=made, score=score)}})
     one, again, other = capsys.readouterr().out.splitlines()
     assert one == again != other
+
+
+@pytest.mark.parametrize("compress", [0, 3])
+def test_a_search_that_joblib_saves_differs_only_by_its_results(tmp_path, compress):
+    joblib, np = pytest.importorskip("joblib"), pytest.importorskip("numpy")
+
+    def masked(seconds, score):
+        search = {"mean_fit_time": np.array([seconds, 0.1]), "refit_time_": seconds, "names": np.array(["a", "bc"])}
+        search |= {"params": np.array([None, {}]), "time": np.array([score]), "nodes": np.zeros(3, "i8,f4")}
+        joblib.dump(search, tmp_path / "search", compress)
+        return list(map(Masks(Evidence(seconds=frozenset([2]))).apply, lines_of(tmp_path / "search", 0, "/run")))
+
+    assert masked(0.25, 0.5) == masked(0.35, 0.5) != masked(0.25, 0.6)
+    assert masked(250.0, 0.5) != masked(350.0, 0.5)
