@@ -15,6 +15,7 @@ from d9mlint.verify.masks import MASK, Evidence, Masked, Masks
 
 KINDS = ("stdout", "file", "stderr")  # In the order in which a difference is best shown.
 
+_MEASURES = ("durations", "speeds")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 _TQDM = re.compile(
     r"(?P<title>.*?) *(?:(?P<percent>\d+)%\|.*?\| *\S+|\S+( \w+)?) \[[\d:]{5,}[^,\]]*,[^,\]]*(?P<news>.*?)\]"
@@ -62,8 +63,10 @@ class Forgiven:
     kinds: set[str] = field(default_factory=set)
     example: tuple[str, str] | None = None
     words: dict[str, Mismatch] = field(default_factory=dict)  # Each label or unit for which a number was masked.
+    too_long: list[Output] = field(default_factory=list)  # Like a trace's, but for more seconds than the run took.
     ignored: Counter[str] = field(default_factory=Counter)  # For each pattern, the lines and files that it matched.
     unmatched: list[str] = field(default_factory=list)  # The files that a saved trace does not have.
+    has_measures: bool = False  # Whether durations or speeds are masked in what differs from a trace.
     renamed: set[str] = field(default_factory=set)  # The files outside the project that were paired by their order.
     missing: int = 0  # The files that only it has.
 
@@ -225,9 +228,29 @@ def change(saved: list[Stored], seconds: float, run: Outputs, forgiven: Forgiven
                 if all(_digest(_masked(output, each)) not in then.digests for each in (masks, as_then)):
                     if kind == "file" or (line := _changed_line(then, output, masks)) is not None:
                         return Mismatch(kind, output.name, (None, None if kind == "file" else line or None))
+                elif not masks.could_all_take((line, "") for line in _read(output)):
+                    forgiven.too_long.append(output)
+                forgiven.has_measures |= not _kinds(output, masks).isdisjoint(_MEASURES)
     left = [each for group in theirs.values() for each in group]
     forgiven.missing = sum(each.kind == "file" for each in left)
     return Mismatch("stdout", "", (None, None)) if any(each.kind == "stdout" for each in left) else None
+
+
+def no_durations(doubted: Iterable[Output], again: Outputs) -> Mismatch | None:
+    """An output that differs from a trace only in durations, which a second run repeats to the last digit."""
+    masks = Masks(again.evidence)
+    for one, other in itertools.product(doubted, again.items):
+        if (one.kind, one.name) == (other.kind, other.name) and filecmp.cmp(one.path, other.path, False):
+            if _kinds(one, masks) == {"durations"}:
+                return Mismatch(one.kind, one.name, (None, None))
+    return None
+
+
+def _kinds(output: Output, masks: Masks) -> set[str]:
+    taken: Masked = set()
+    for line in _read(output):
+        masks.apply(line, taken)
+    return {kind for kind, _ in taken}
 
 
 def _changed_line(then: Stored, output: Output, masks: Masks) -> str | None:
@@ -262,7 +285,7 @@ def _first_unlike(one: Output, other: Output, masks: Masks, forgiven: Forgiven) 
     for a, b in pairs:
         if a is None or b is None or (taken := _taken(a, b, masks, forgiven)) is None:
             return a, b
-        if measures := [text for kind, text in taken if kind in ("durations", "speeds")]:
+        if measures := [text for kind, text in taken if kind in _MEASURES]:
             timed.append((a, b))
             for word in re.findall(r"[^\W\d]+", " ".join(measures)):
                 forgiven.words.setdefault(word, Mismatch(one.kind, one.name, (a, b)))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from d9mlint.report.text import counted, excerpts
 from d9mlint.verify import explanations, findings, trials
-from d9mlint.verify.comparison import Parting, compare, idle_batches
+from d9mlint.verify.comparison import Parting, compare, idle_batches, in_output
 from d9mlint.verify.diagnosis import Diagnosis
 from d9mlint.verify.origins import DRAWN
-from d9mlint.verify.outputs import Forgiven
+from d9mlint.verify.outputs import Forgiven, no_durations
 from d9mlint.verify.runner import Run, RunFailed, Runner
 from d9mlint.verify.traces import STAGES, Trace
 from d9mlint.verify.verdicts import Verdict
@@ -41,7 +41,9 @@ class Verification:
             return settled(verdict, first)
         against = None if saved is None else compare(saved.trace, first.trace, self._forgiven)
         # A command that does not repeat here differs from any trace, so that is ruled out first.
-        self._repeat(verdict, max(self.count, 2 if against else 1))
+        self._repeat(verdict, max(self.count, 2 if against or self._doubts_the_masks(first) else 1))
+        if against is None and (changed := no_durations(self._forgiven.too_long, self.runs[-1].trace.outputs)):
+            against = in_output(changed)
         if verdict.difference is None and saved is not None and against is not None:
             verdict.difference = explanations.by_change(explanations.bare(against, saved, first), bool(verdict.machine))
         if verdict.difference is None:
@@ -49,6 +51,11 @@ class Verification:
                 verdict.name = "recorded"
             self._note_what_was_forgiven(verdict)
         return settled(verdict, first)
+
+    def _doubts_the_masks(self, run: Run) -> bool:
+        """A trace holds only digests, so it takes a second run to show that a masked number is no measure of time."""
+        found = findings.check(self.runner.job, run) if self._forgiven.has_measures else []
+        return bool(self._forgiven.too_long) or any(each.rule in DRAWN for each in found)
 
     def _run(self, variables: dict[str, str] | None = None) -> Run:
         self.runs.append(self.runner.run(f"run {len(self.runs) + 1}", self.steps, variables=variables))

@@ -186,6 +186,16 @@ def test_durations_that_the_run_had_no_time_for_are_data(project):
     assert project.difference(source.format("os.urandom(1)[0] / 512"))["file"] == "clips.csv"
 
 
+def test_a_trace_takes_no_data_for_durations(project):
+    source = "import os, random, time\nrows = [{} for at in range(1, 100 * os.cpu_count())]\n"
+    source += "print('duration', *rows, sep='\\n', file=open('clips.csv', 'w'))\nprint(f'throughput: {{{}}}')"
+    project.run(source.format("at % 2 / 4", "time.time() % 1"), "--runs", "1", "--save", "../trace")
+    assert project.identical(None, "--against", "../trace")["runs"] == 1
+    assert project.difference(source.format("at % 2 / 5", 1), "--against", "../trace")["cause"] == "change"
+    drawn = project.difference(source.format("at % 2 / 4", "random.random()"), "--against", "../trace")
+    assert drawn["rule"] == "unseeded-rng"
+
+
 @pytest.mark.parametrize("redirect", [">>", ">"])
 def test_of_what_a_shell_appends_only_the_new_part_counts(project, redirect):
     (project.folder / "results").write_text("a\n")
