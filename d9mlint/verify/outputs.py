@@ -67,7 +67,7 @@ class Forgiven:
     ignored: Counter[str] = field(default_factory=Counter)  # For each pattern, the lines and files that it matched.
     unmatched: list[str] = field(default_factory=list)  # The files that a saved trace does not have.
     has_measures: bool = False  # Whether durations or speeds are masked in what differs from a trace.
-    renamed: set[str] = field(default_factory=set)  # The files outside the project that were paired by their order.
+    renamed: set[str] = field(default_factory=set)  # The files that were compared with one of another name.
     missing: int = 0  # The files that only it has.
 
 
@@ -167,6 +167,7 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
     ):
         for one, other in itertools.zip_longest(ours.get(key, ()), theirs.get(key, ())):
             either = one or other
+            forgiven.renamed.update([one.name] if one and other and one.name != other.name else [])
             if one is None or other is None:
                 if not is_lenient and not (one and one.is_optional) and not either.is_outside:
                     line = next(_read(either), None)
@@ -183,9 +184,14 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
         [each for key in these if key not in those for each in these[key] if each.is_outside]
         for these, those in ((ours, theirs), (theirs, ours))
     ]
+    shared = set.intersection(*({Path(each.name).name for each in side} for side in left))
+    for side in left:  # The rest stay in the order in which they were written.
+        side.sort(key=lambda each: Path(each.name).name * (Path(each.name).name in shared))
     for one, other in zip(*left, strict=True) if len(left[0]) == len(left[1]) and not is_lenient else ():
         named = Evidence(places=_own_part(one.name, other.name) | _own_part(other.name, one.name))
         forgiven.renamed.add(one.name)
+        forgiven.kinds.add("folders")
+        forgiven.example = forgiven.example or (one.name, other.name)
         if unlike := _first_unlike(one, other, Masks(first.evidence | second.evidence | named), forgiven):
             return Mismatch(one.kind, one.name, unlike)
     return None

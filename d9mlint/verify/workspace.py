@@ -77,6 +77,7 @@ class Workspace:
             for target, link in targets.items()
             if not (target.is_relative_to(root) or root.is_relative_to(target) or scratch.is_relative_to(target))
         }
+        self._targets = {path: os.readlink(path) for path in inside if inside[path].is_link}
         self._stamps = inside | self._behind_links()
         self._began: int | None = None
         self._keeps_next = True
@@ -104,10 +105,12 @@ class Workspace:
                 elif made.is_precious and not source.is_symlink() and not _are_equal(source, path):
                     names = (Path(f"{path}.d9mlint-{number}") for number in itertools.count(2))
                     _move(source, next(itertools.filterfalse(os.path.lexists, names)))
-        for path, target in (each for _, made in self._kept for each in made.links.items()):
-            if path.is_symlink() and not path.exists():  # It leads to what a later run made.
-                path.unlink()
-                path.symlink_to(target)
+        for links in (*(made.links for _, made in self._kept), self._targets):
+            for path, target in links.items():
+                with contextlib.suppress(OSError):
+                    if os.readlink(path) != target and not path.exists():  # It leads to what was taken away.
+                        path.unlink()
+                        path.symlink_to(target)
         if self._aside is not None:
             shutil.rmtree(self._aside, ignore_errors=True)
 

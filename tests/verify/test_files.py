@@ -242,8 +242,10 @@ def test_results_outside_the_project_are_paired_whatever_each_run_names_them(pro
         import os
         os.makedirs("../runs", exist_ok=True)
         os.mkdir(folder := f"../runs/{len(os.listdir('../runs'))}")
-        print("saved in", folder, score, file=open(folder + "/log", "w"))
+        for name in ("log", "notes")[:: (-1) ** int(folder[-1])]:
+            print(name, "in", folder, score, file=open(f"{folder}/{name}", "w"))
+        open(f"../{os.getpid()}.pid", "w")
         print("done")
     """
-    assert "outside" not in str(project.identical(source.replace("score", "1"))["notes"])
+    assert "--output" not in str(project.identical(source.replace("score", "1"))["notes"])
     assert project.difference(source.replace("score", "os.urandom(8)"))["file"].endswith("runs/2/log")

@@ -91,3 +91,24 @@ def test_a_link_to_the_latest_run_leads_to_the_one_that_stays(project):
         os.symlink(name, "latest")
     """)
     assert (project.folder / "latest").read_text() == "score 1"
+
+
+def test_a_link_gets_its_target_back_when_no_run_stays(tmp_path):
+    (root := tmp_path / "project").mkdir()
+    (root / "old").write_text(OLD)
+    (latest := root / "latest").symlink_to("old")
+    with workspace.Workspace(root, tmp_path):
+        latest.unlink()
+        latest.symlink_to("gone")
+    assert latest.read_text() == OLD
+
+
+def test_a_namesake_in_a_temporary_folder_keeps_no_files(project):
+    (project.folder / "settings").write_text(OLD)
+    project.identical("""
+        import os, shutil, tempfile
+        with tempfile.TemporaryDirectory() as scratch:
+            shutil.copy("settings", scratch)
+        print("pid", os.getpid(), "score 1", file=open("log", "w"))
+    """)
+    assert sorted(each.name for each in project.folder.glob("[!.]*")) == ["log", "main.py", "settings"]

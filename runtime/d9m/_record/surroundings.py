@@ -50,7 +50,7 @@ class Files:
             "open": self._opened,
             "os.mkdir": self._making_folder,
             "os.rename": lambda old, path, *_: self.wrote(path, source=_name(old)),
-            "os.remove": lambda path, _: self._consumed(_name(path)),
+            "os.remove": lambda path, folder: self._consumed(_name(path) if folder == -1 else None),
             "shutil.rmtree": self._removing_folder,
             "os.link": lambda _, path, *__: self.wrote(path),
             "os.symlink": lambda _, path, *__: self.wrote(path),
