@@ -13,7 +13,7 @@ from d9mlint.verify.logs import Details
 from d9mlint.verify.masks import Evidence
 from d9mlint.verify.outputs import Output, shown_lines
 from d9mlint.verify.traces import Trace, Version1
-from d9mlint.verify.workspace import Workspace, bytes_before, stamps
+from d9mlint.verify.workspace import Workspace, stamps
 
 
 class Harvest:
@@ -50,7 +50,7 @@ class Harvest:
         for name, path in details.written.items():
             output = Output("file", name, next(paths), is_optional=path in downloads, is_named=path in named)
             output.is_outside = path in saved
-            if path not in starts and (start := self._grown_from(path)):
+            if path not in starts and (start := self._workspace.grown_from(path)):
                 starts[path], output.whole = start, Output("", name, next(paths))
                 found.append((output.whole, self._lines(name, path, 0)))
             found.append((output, self._lines(name, path, starts.get(path, 0))))
@@ -82,11 +82,6 @@ class Harvest:
 
     def _written(self, top: Path) -> list[Path]:
         return [path for path, stamp in stamps(top).items() if self._before[top].get(path) != stamp]
-
-    def _grown_from(self, path: Path) -> int:
-        """Where the new part starts, in a file that goes on from the line at which it ended before the run."""
-        size, end = self._workspace.ends.get(path, (0, b""))
-        return size if end.endswith(b"\n") and bytes_before(path, size) == end and path.stat().st_size > size else 0
 
     def _of_output(self, name: str) -> list[Path]:
         """An older file would always be identical."""

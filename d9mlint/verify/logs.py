@@ -136,7 +136,7 @@ def collect(folder: Path, trace: Trace) -> Details:
                 case "ending":
                     trace.endings.setdefault(event.pop("after"), []).append(event)
                 case "file":
-                    details.files.append(event)
+                    details.files.append(event | {"pid": pid})
                 case "entropy":
                     details.entropy.append(event)
                 case "script":

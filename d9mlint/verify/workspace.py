@@ -12,6 +12,7 @@ import os
 import shutil
 import stat
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,7 +68,7 @@ class Workspace:
     def __init__(self, root: Path, scratch: Path) -> None:
         self.root = root
         self.caches: set[Path] = set()  # The files that the last run looked for, did not find, and wrote.
-        self.ends: dict[Path, tuple[int, bytes]] = {}  # The size and the last bytes of the newest files.
+        self._ends: dict[Path, tuple[int, bytes]] = {}  # The size and the last bytes of the newest files.
         self._scratch = scratch
         self._aside: Path | None = None
         inside = stamps(root, [scratch])
@@ -144,9 +145,11 @@ class Workspace:
                 path.rmdir()
 
     def read_ends(self) -> None:
-        """Before a run. Nothing else would show that a shell appends to a file, or that one is copied."""
+        """Before a run. Nothing else would show that a shell appends to a file."""
         recent = heapq.nlargest(_MOST_ENDS, self._stamps.items(), key=lambda each: each[1].modified)
-        self.ends = {path: (stamp.size, bytes_before(path, stamp.size)) for path, stamp in recent if not stamp.is_link}
+        self._ends = {
+            path: (stamp.size, _bytes_before(path, stamp.size)) for path, stamp in recent if not stamp.is_link
+        }
 
     def written(self, details: Details, began: int) -> list[Path]:
         """The files that the run which has just ended wrote in the project."""
@@ -169,12 +172,14 @@ class Workspace:
         new = {path for path in new if path in born or not (path in alone or made.folders.isdisjoint(path.parents))}
         new -= self.downloaded(details, new)
         self.caches = new & seen["missed"]
-        replaced = {self.ends[path] for path in written if path in self.ends and path not in made.files}
-        copies = (path for path in new if (after[path].size, bytes_before(path, after[path].size)) in replaced)
-        made.is_precious |= not before.keys() - made.files <= after.keys() or any(after[each].size for each in copies)
         self._began = self._began or began
+        older = {path for path in written if path in before and before[path].modified < self._began}
         consumed = (each for each in details.files if each["act"] == "consumed" and each["modified"] < self._began)
-        made.is_precious |= bool({Path(each["path"]) for each in consumed} - made.files)
+        made.is_precious |= (
+            not before.keys() - made.files <= after.keys()
+            or not {Path(each["path"]) for each in consumed} <= made.files
+            or self._may_hold_a_backup(details, new, {path for path in older if not before[path].is_link})
+        )
         made.links |= {path: os.readlink(path) for path in written if after[path].is_link and path not in new}
         made.files |= new
         made.folders |= {each for path in new for each in path.parents if not made.folders.isdisjoint(each.parents)}
@@ -185,6 +190,19 @@ class Workspace:
         downloads = set(self._within(details.paths("download")))
         folders = {path.parent for path in downloads if path.parent != self.root or not path.exists()}
         return {path for path in files if path in downloads or not folders.isdisjoint(path.parents)}
+
+    def grown_from(self, path: Path) -> int:
+        """Where the new part starts, in a file that goes on from the line at which it ended before the run."""
+        size, end = self._ends.get(path, (0, b""))
+        return size if end.endswith(b"\n") and _bytes_before(path, size) == end and path.stat().st_size > size else 0
+
+    def _may_hold_a_backup(self, details: Details, new: set[Path], older: set[Path]) -> bool:
+        """Only of the process that replaces an older file is it known whether it has read it."""
+        writers: defaultdict[Path, set[int]] = defaultdict(set)
+        for each in (each for each in details.files if each["act"] == "wrote"):
+            writers[Path(each["path"])].add(each["pid"])
+        replaced = (path for path in older.difference(details.paths("appended")) if not self.grown_from(path))
+        return any(writers[path].isdisjoint(writers[each]) for path in replaced for each in new)
 
     def _unlisted(self, paths: Iterable[Path], began: int) -> dict[Path, Stamp]:
         """What was written at or under these paths, which may lie behind a link that is not walked."""
@@ -199,7 +217,7 @@ class Workspace:
         return (each for each in paths if each.is_relative_to(self.root) and not each.is_relative_to(self._scratch))
 
 
-def bytes_before(path: Path, end: int) -> bytes:
+def _bytes_before(path: Path, end: int) -> bytes:
     with contextlib.suppress(OSError), path.open("rb") as file:
         return file.read(end - file.seek(max(end - 1024, 0)))
     return b""

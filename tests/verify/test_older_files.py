@@ -1,6 +1,7 @@
 """What was there before `verify` is still there after it, wherever the runs have put it."""
 
 import sys
+import zipfile
 
 import pytest
 from harness import d9mlint, write
@@ -112,3 +113,11 @@ def test_a_namesake_in_a_temporary_folder_keeps_no_files(project):
         print("pid", os.getpid(), "score 1", file=open("log", "w"))
     """)
     assert sorted(each.name for each in project.folder.glob("[!.]*")) == ["log", "main.py", "settings"]
+
+
+@pytest.mark.parametrize("pack", ["cat old old > backup/old", f"{sys.executable} -m zipfile -c backup/old old"])
+def test_a_backup_that_another_process_makes(project, pack):
+    (project.folder / "old").write_text(OLD)
+    fix(project, f"import os\nos.makedirs('backup', exist_ok=True)\nos.system({pack!r})\nopen('old', 'w').write('new')")
+    backup = project.folder / "backup/old"
+    assert OLD in (zipfile.Path(backup, "old") if "zipfile" in pack else backup).read_text()
