@@ -39,6 +39,7 @@ E = TypeVar("E", bound=Effect, covariant=True)
 SEEDED, UNSEEDED, PARTIAL, ENTROPY, UNKNOWN, DERIVED = "seeded", "unseeded", "partial", "entropy", "unknown", "derived"
 GATE = "gate"
 SUBSTITUTE = "d9m.substitute"
+GUARD_SEED = "d9m.seed"  # It is on where a guard has a fixed seed to stand in for entropy.
 PROCESSES = ("process", "rank", "pool")
 _MOST_VISITS = 12  # Of one summary. Call graphs share subtrees, so a full walk can take exponential time.
 _MOST_VISITS_IN_LIBRARY = 2
@@ -243,6 +244,8 @@ class _Walker:
             if source and (saved := self._saved.get(taint_of(source))):
                 return state | {stream.base: saved for stream in effect.streams}
             kind = SEEDED if is_fixed(effect) else ENTROPY
+            if effect.name in ("d9m.enable", "d9m.guard"):
+                state = state | {GUARD_SEED: Status("on" if kind == SEEDED else "off", visit)}
             return state | {stream.base: Status(kind, visit) for stream in effect.streams}
         elif type(effect) is Switch:
             return state | {effect.switch: Status(effect.position, visit)}
@@ -369,13 +372,16 @@ class _Walker:
                 found = [(condition, after[key]) for condition, after in results if key in after]
             else:
                 found = [(condition, self._status(after, key)) for condition, after in results]
-            joined[key] = _join_switch(key, found, lenient) if isinstance(key, str) else _join(found, branch.lenient)
+            if isinstance(key, str):
+                joined[key] = _join_switch(key, found, branch.lenient if key == GUARD_SEED else lenient)
+            else:
+                joined[key] = _join(found, branch.lenient)
         return joined
 
 
 _OFF = Status("off")
 _MODES = {"torch.mode", "torch.cudnn", "tensorflow.mode", "jax.mode", SUBSTITUTE}
-_SWITCHES = {*_MODES, *_WORST_FIRST}
+_SWITCHES = {*_MODES, *_WORST_FIRST, GUARD_SEED}
 
 
 def _is_guards(status: Status) -> bool:

@@ -56,6 +56,7 @@ class Row:
     purpose: str = ""
     may: bool | str = False
     generator: bool | str = False
+    guarded: bool = False
     derive_from: str = "numpy"
     seed_with: dict[str, str] = field(default_factory=dict)
     reseeds: list[str] = field(default_factory=list)

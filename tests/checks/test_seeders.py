@@ -12,6 +12,40 @@ seeder = d9m.Seeder(0)
 for epoch in range(3):
     seeder.reseed("train", epoch)
     print(random.random(), np.random.rand(), torch.rand(1))
+--- a guard's seed stands in for the entropy of later generators
+import random, d9m, gymnasium, optuna, numpy as np
+early = np.random.default_rng()  # finding: unseeded-generator
+d9m.enable(seed=0)
+print(early.random(), np.random.default_rng(None).random(), random.Random().random())
+env = gymnasium.make("CartPole-v1")
+print(env.reset(), env.step(env.action_space.sample()), optuna.create_study().ask())
+print(random.SystemRandom().sample(range(9), 2))  # finding: unseeded-generator
+--- but only while it is open
+import d9m, gymnasium, numpy as np
+with d9m.guard(seed=0):
+    print(np.random.default_rng().random())
+    env = gymnasium.make("CartPole-v1")  # finding: unseeded-generator
+print(env.reset())
+print(np.random.default_rng().random())  # finding: unseeded-generator
+--- and not without a guard, a fixed seed, or one on every path
+import os, time, d9m, numpy as np
+d9m.seed(0)
+print(np.random.default_rng().random())  # finding: unseeded-generator
+d9m.enable()
+print(np.random.default_rng().random())  # finding: unseeded-generator
+if os.path.exists("data"):
+    d9m.enable(0)
+print(np.random.default_rng().random())  # finding: unseeded-generator
+d9m.enable(int(time.time()))
+print(np.random.default_rng().random())  # finding: unseeded-generator
+--- and not for a seed from the clock, or a copy in other processes
+import multiprocessing, time, d9m, numpy as np
+d9m.enable(0)
+print(np.random.default_rng(int(time.time())).random())  # finding: entropy-seed
+rng = np.random.default_rng()  # finding: unseeded-generator
+def task(_):
+    return rng.random()
+print(multiprocessing.Pool().map(task, range(4)))
 --- making one seeds nothing
 import random, d9m
 seeder = d9m.Seeder(0)

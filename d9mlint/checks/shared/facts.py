@@ -10,10 +10,23 @@ from itertools import dropwhile
 from typing import Any, TypeVar, cast
 
 from d9mlint.analysis.effects import Call, Draw, Gate, Misuse, Op, Seed
-from d9mlint.analysis.flow import ENTROPY, GATE, PARTIAL, SEEDED, UNKNOWN, UNSEEDED, Visit, Worker, entropy_in, is_fixed
+from d9mlint.analysis.flow import (
+    ENTROPY,
+    GATE,
+    GUARD_SEED,
+    PARTIAL,
+    SEEDED,
+    UNKNOWN,
+    UNSEEDED,
+    Status,
+    Visit,
+    Worker,
+    entropy_in,
+    is_fixed,
+)
 from d9mlint.analysis.names import SEED, dotted
 from d9mlint.analysis.program import Program, Run
-from d9mlint.analysis.values import Const, taint_of
+from d9mlint.analysis.values import Const, is_none, taint_of
 from d9mlint.checks.finding import Finding, Fix
 from d9mlint.checks.shared.benchmarks import is_probe, only_measures_time, outputs_of
 from d9mlint.checks.shared.burden import assumed_draws
@@ -169,7 +182,7 @@ class Facts:
             for draw in self.draws(run):
                 seed = draw.status.cause
                 if draw.status.kind == ENTROPY and seed and seed.effect not in seen and self.matters(draw):
-                    if "untimed" in draw.context.scopes and _is_seeded_later(run, draw):
+                    if _is_guarded(seed, draw) or ("untimed" in draw.context.scopes and _is_seeded_later(run, draw)):
                         continue
                     seen.add(seed.effect)
                     found.append((run, seed, draw))
@@ -279,6 +292,19 @@ def _cause(run: Run, stream: Stream, draws: list[Visit[Draw]]) -> tuple[Cause, V
         if seed.index < first.index and seed.effect.source and wanted & set(seed.effect.row.mistaken_for):
             return Cause.MISTAKEN, seed
     return Cause.NEVER, None
+
+
+def _is_guarded(seed: Visit[Seed], draw: Visit[Draw]) -> bool:
+    """Whether a guard's seed stands in for a generator's entropy, which some take only at their first draw.
+
+    In another process it may be a copy, or be kept between tasks.
+    """
+    source = seed.effect.source
+    return (seed.effect.row.guarded and (source is None or is_none(source))) and all(
+        visit.state.get(GUARD_SEED, Status("")).kind == "on"
+        and all(worker.spawn.kind == "thread" for worker in visit.context.workers())
+        for visit in (seed, draw)
+    )
 
 
 def _is_seeded_later(run: Run, draw: Visit[Draw]) -> bool:
