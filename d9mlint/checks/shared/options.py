@@ -20,7 +20,6 @@ _TRAINER_SEED = 42
 # Code that takes all of a namespace's options, and so would get one more than it expects.
 _VIEWS = re.compile(r"vars\(|__dict__|seed")
 _WHOLE = re.compile(r"\*\* *(vars\(|[\w.]+\.__dict__)|\._get_(kw)?args\(")
-_NAMESPACES = ("args", "opt", "opts", "config", "self.args")
 _SEEDS_ONCE = re.compile(r"print|([\w.]*random\.(set_)?|torch\.(cuda\.)?manual_|set_)seed\w*")
 _ONLY_SHOWS = re.compile(r"print|log|info|debug|dump|write|format|str$|sorted|\.init$|config\.update|hyperparam|hparam")
 
@@ -141,8 +140,10 @@ def _dormant_seed(facts: Facts, run: Run) -> Site | None:
     if re.search(r"default=(?!None)|nargs|dest|required", text) or is_distributed(facts, run):
         return None
     for other in facts.files_of(run):
-        for node in other.nodes_near(".seed"):
-            if isinstance(node, ast.Attribute) and node.attr == "seed" and dotted(node.value) in _NAMESPACES:
+        if _WHOLE.search(other.text):
+            return None
+        for node in other.nodes_near("seed"):
+            if _may_read_seed(other, node):
                 around = list(other.ancestors(node))
                 is_repeated = not all(facts.is_once(n) and not isinstance(n, ast.For | ast.While) for n in around)
                 call = next((n for n in around if isinstance(n, ast.Call | ast.stmt)), None)
@@ -152,6 +153,16 @@ def _dormant_seed(facts: Facts, run: Run) -> Site | None:
                 if is_repeated or not is_known:
                     return None
     return declared[0]
+
+
+def _may_read_seed(file: SourceFile, node: ast.AST) -> bool:
+    """As an attribute or by its key. The options may go by any name."""
+    match node:
+        case ast.Attribute(_, "seed"):
+            return getattr(file.parent(node), "func", None) is not node
+        case ast.Constant("seed"):
+            return isinstance(file.parent(node), ast.Subscript | ast.Call)
+    return False
 
 
 def _is_plain(everything: list[ast.stmt], parser: str) -> bool:
