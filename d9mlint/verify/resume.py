@@ -34,6 +34,8 @@ _NAMES = {
     "own-generator": "the state of a generator that is not a global one, or a counter that picks the data",
     "data": "the place in the data",
     "buffers": "the model's buffers",
+    "scaler": "the scale of the loss",
+    "gradients": "the gradients that had been accumulated for the next step",
     "progress": "the count of steps or epochs",
 }
 _REMEDIES = {
@@ -44,6 +46,8 @@ _REMEDIES = {
     "own-generator": "Save its state (`d9m.Seeder.register` does), or seed it from the epoch's number.",
     "data": "Save at an epoch's end, or keep the loader's place, as torchdata's `StatefulDataLoader` does.",
     "buffers": "Save the model's whole `state_dict()`. A buffer with `persistent=False` is not in it.",
+    "scaler": "Save and load the `GradScaler`'s `state_dict()`, after its `update()`.",
+    "gradients": "Save right after the optimizer's step, or save and load each parameter's `grad` too.",
     "progress": "Save the count, and go on from the one after it.",
 }
 _REMEDIES_WITH = {
@@ -80,6 +84,7 @@ class _Break:
     lacks: list[str]
     streams: list[str]
     detail: str = ""
+    has_other_loss: bool = False
 
 
 def verify_resume(runner: Runner, step: int, arguments: Sequence[str]) -> Verdict:
@@ -179,16 +184,22 @@ def _what_lacks(found: _Break, before: Event, one: Event, other: Event) -> _Brea
         found.streams = [name for name in drawn if now[name] != again.get(name)]
         if differs(one, other, "seeds") and not is_other_data:
             found.streams.append("keras")
-        if differs(ours, theirs, "order") and differs(ours, theirs, "place"):
+        if differs(one, other, "scale"):  # An overflow skips batches, so all else may differ for that reason alone.
+            found.lacks.append("scaler")
+            found.detail += f" The scale is {other['scale']:.6g} where it should be {one['scale']:.6g}."
+        elif differs(ours, theirs, "order") and differs(ours, theirs, "place"):
             found.lacks.append("data")
             # A loader may read ahead, as Accelerate's does, so the batches' numbers are not the user's.
             found.detail += f" It goes on too {'early' if theirs['place'] < ours['place'] else 'late'} in the pass."
             # To start a pass draws, so the streams that differ here may do so for that reason alone.
         elif found.streams:
             found.lacks.append("generator")
-        elif is_other_data or not differs(one, other, "buffers"):
+        elif other.get("passes", 0) < one.get("passes", 0) and not other.get("has_gradients"):
+            found.lacks.append("gradients")
+        elif is_other_data or differs(one, other, "inputs") or not differs(one, other, "buffers"):
             found.lacks.append("own-generator")
-    if differs(one, other, "buffers") and not {"data", "generator", "own-generator"}.intersection(found.lacks):
+    found.has_other_loss = differs(one, other, "loss")
+    if differs(one, other, "buffers") and {"optimizer", "learning-rate"}.issuperset(found.lacks):
         found.lacks.append("buffers")
     return found
 
@@ -196,7 +207,7 @@ def _what_lacks(found: _Break, before: Event, one: Event, other: Event) -> _Brea
 def _explained(first: _Break, breaks: list[_Break], stopped: Run, resumed: Run) -> Difference:
     # What one rank lacks reaches the gradients of all, so the rank that can name it speaks.
     same_step = [each for each in breaks if each.step == first.step]
-    first = min(same_step, key=lambda each: (not each.lacks, "own-generator" in each.lacks))
+    first = min(same_step, key=lambda each: (not each.lacks, "own-generator" in each.lacks, not each.has_other_loss))
     streams = " and ".join(explanations.stream_name(each) for each in first.streams)
     remedies = dict(_REMEDIES)
     for library, own in _REMEDIES_WITH.items():

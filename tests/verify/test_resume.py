@@ -66,6 +66,36 @@ def test_a_checkpoint_in_mid_epoch_lacks_the_place_in_the_data(warm):
     assert warm.difference(loop(every=3, shuffle=False), "--resume-at", "3")["lacks"] == ["data"]
 
 
+ACCUMULATING = """
+import os, torch
+torch.manual_seed(0)
+model, data = torch.nn.Linear(4, 1), torch.randn(16, 2, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+scaler = torch.amp.GradScaler("cpu", 100.0, growth_factor=1.7, growth_interval=1)
+start = 0
+if os.path.exists("last.pt"):
+    start, weights, scale, gradients = torch.load("last.pt")
+    model.load_state_dict(weights)
+    if {lacks!r} != "scaler":
+        scaler.load_state_dict(scale)
+    if {lacks!r} != "gradients":
+        model.weight.grad, model.bias.grad = gradients
+    if {lacks!r} == "own-generator":
+        data = torch.randn(16, 2, 4, generator=torch.Generator())
+for at in range(start, 16):
+    scaler.scale(model(data[at]).square().mean()).backward()
+    if at % 2:
+        scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+    if at == 4:
+        torch.save([5, model.state_dict(), scaler.state_dict(), [model.weight.grad, model.bias.grad]], "last.pt")
+"""
+
+
+@pytest.mark.parametrize("lacks", ["scaler", "gradients", "own-generator"])
+def test_a_checkpoint_between_two_steps_of_a_scaled_loss(warm, lacks):
+    assert warm.difference(ACCUMULATING.format(lacks=lacks), "--resume-at", "3")["lacks"] == [lacks]
+
+
 def test_an_average_that_the_checkpoint_lacks_shows_in_what_is_saved(warm):
     source = loop().replace("  # here", "").replace("\nstep = 0", "\nstep, average = 0, 0")
     source += "        average = 0.9 * average + 0.1 * model[0].weight.detach()\n"
@@ -103,6 +133,12 @@ def test_under_torchrun_each_rank_needs_its_own_generator_back(warm, monkeypatch
     )
     found = warm.difference(loop(distribute=distribute), "--resume-at", "4", command=command)
     assert (found["rank"], found["lacks"]) == (1, ["generator"])
+    distribute = distribute.replace("torch.manual_seed(", "own = torch.Generator().manual_seed(")
+    source = loop(distribute=distribute).replace("trained(x)", "trained(x + torch.rand(4, generator=own))")
+    source = source.replace("torch.get_rng_state()", "(torch.get_rng_state(), own.get_state())")
+    source = source.replace("torch.set_rng_state", "lambda it: (torch.set_rng_state(it[0]), own.set_state(it[1]))")
+    found = warm.difference(source, "--resume-at", "4", command=command)
+    assert (found["rank"], found["lacks"]) == (1, ["own-generator"])
 
 
 def test_lightnings_own_checkpoint(warm):

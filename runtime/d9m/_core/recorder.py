@@ -71,6 +71,7 @@ class Recorder:
         self.wrote: Callable[[Any], None] = lambda path: None  # For a file that is written past Python's `open`.
         self.step = 1  # The step that is under way.
         self.describers: list[Callable[[dict[str, Any]], None]] = []  # Each adds what it knows of the machine.
+        self.jobs: list[Sequence[str]] = []  # The arguments of each that this process has swept over.
         self.after_step: list[Callable[[], None]] = []
         self.before_stop: list[Callable[[], None]] = []
         self._limit = limit
@@ -134,6 +135,16 @@ class Recorder:
         self.note(**({} if order is None else {"order": order}), batch=batch)
         if self.is_resuming:  # An evaluation's batches come before it in one run and not in the other.
             self._track.extras["last"] = {"order": order, "place": place, "batch": Digest(batch).hex()}
+
+    def before_backward(self, *, has_gradients: bool) -> None:
+        """Count a step's passes, and note whether the first adds to gradients that are there already."""
+        extras = self._track.extras
+        extras.setdefault("has_gradients", has_gradients)
+        extras["passes"] = extras.get("passes", 0) + 1
+
+    def loss_scale(self, scale: float) -> None:
+        """The step's first, since an overflow changes it."""
+        self._track.extras.setdefault("scale", scale)
 
     def before_update(self, state: Any, rates: list[float], seeds: Any = ()) -> None:
         """What a checkpoint must have given back to the optimizer, and to the generators of the model's layers."""

@@ -145,6 +145,8 @@ def _watch_losses(recorder: Recorder, undo: ExitStack) -> None:
         scaled = original(scaler, outputs)
         if not _is_tracing() and scaled is not outputs and isinstance(scaled, torch.Tensor):
             unscaled[scaled] = outputs
+            if recorder.is_resuming:
+                recorder.loss_scale(scaler.get_scale())
         return scaled
 
     def backward(original: Callable[..., Any], outputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -158,6 +160,9 @@ def _watch_losses(recorder: Recorder, undo: ExitStack) -> None:
 
     @recorder.log.careful
     def note_losses(outputs: Any) -> None:
+        if recorder.is_resuming:
+            held = (each for module in list(_known.values()) for each in torch.nn.Module.parameters(module, False))
+            recorder.before_backward(has_gradients=any(each.is_leaf and each.grad is not None for each in held))
         with torch_digests.Unobserved():
             for output in outputs if isinstance(outputs, list | tuple) else [outputs]:
                 if type(output) is torch.Tensor and output.numel() == 1 and output.is_floating_point():
