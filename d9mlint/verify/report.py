@@ -29,6 +29,7 @@ _STAGES = {
     "stdout": "standard output",
     "stderr": "standard error",
     "file": "files",
+    "outside": "files outside the project",
 }
 _CAUSES = {
     "initial-weights": "the initial weights",

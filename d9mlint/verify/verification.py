@@ -146,6 +146,9 @@ class Verification:
             verdict.notes.append(f"The trace has {counted(forgiven.missing, 'file')} that this run did not write.")
         paired = set.intersection(*({str(path) for path in run.details.written.values()} for run in self.runs))
         paired |= {str(path) for name, path in first.details.written.items() if name in forgiven.renamed}
+        outside = {str(first.details.written[each.name]) for each in first.trace.outputs.items if each.is_outside}
+        if len(self.runs) > 1 and verdict.compared and not paired.isdisjoint(outside):
+            verdict.compared.append("outside")
         if elsewhere := [each for each in first.details.elsewhere if each not in paired]:
             verdict.notes.append(f"Written outside the project, and compared only with `--output`: {_some(elsewhere)}.")
 

@@ -249,3 +249,9 @@ def test_results_outside_the_project_are_paired_whatever_each_run_names_them(pro
     """
     assert "--output" not in str(project.identical(source.replace("score", "1"))["notes"])
     assert project.difference(source.replace("score", "os.urandom(8)"))["file"].endswith("runs/2/log")
+
+
+def test_the_report_says_that_files_outside_the_project_were_compared(project):
+    source = "import os\nprint(1)\nif {}:\n    open('../score', 'w').write('1')"
+    assert project.identical(source.format("not os.path.exists('../score')"))["compared"] == ["stdout"]
+    assert "compared: standard output, files outside the project" in project.run(source.format(True)).out
