@@ -99,7 +99,7 @@ class Details:
 def collect(folder: Path, trace: Trace) -> Details:
     details = Details()
     namesakes: Counter[str] = Counter()
-    launches: dict[object, Path] = {}
+    launches: dict[object, tuple[Path, int]] = {}
     machines: list[tuple[bool, int, dict[str, str]]] = []
     for path in sorted(folder.glob("*.log")):
         details.processes.append(pid := int(path.stem.rpartition("-")[2]))
@@ -144,7 +144,8 @@ def collect(folder: Path, trace: Trace) -> Details:
                     details.has_d9m &= event["has_d9m"]
                     # A script's stages, such as one that prepares and one that trains, are other tasks.
                     task = event["path"], rank, event["seeds"], "step" in kinds or str(last_writer)
-                    if not identity["name"] and launches.setdefault(task, path) != path:
+                    launch = path, event["job"]
+                    if not identity["name"] and launches.setdefault(task, launch) != launch:
                         details.relaunched.add(Path(event["path"]).resolve())
                 case "modules":
                     details.modules.update(map(Path, event["paths"]))

@@ -374,6 +374,13 @@ print(random.random())
 seq 3 | xargs -n1 python main.py
 >>>
 all.sh starts `main.py` more than once
+--- a sweep of Hydra's
+import random
+print(random.random())
+# file: all.sh
+python main.py -m repeat=1,2,3
+>>>
+all.sh starts `main.py` more than once
 --- jobs that an option numbers
 import argparse, random
 parser = argparse.ArgumentParser()
@@ -616,3 +623,22 @@ def test_seeds_for_each_rank_on_request_leave_all_ranks_one_split(tmp_path, aske
         repaired(split="random.sample(range(9), 3)"),
     ):
         assert not files and "the ranks would not agree on the split at" in refused
+
+
+@pytest.mark.parametrize(
+    ("parameter", "seed", "argument"),
+    [
+        ("seed", "seed", "given.seed"),
+        ("seed", "seed", "**vars(given)"),
+        ("cfg", "cfg.seed", "given"),
+        ("cfg", "cfg['seed']", "vars(given)"),
+    ],
+)
+def test_trials_that_take_a_seed_of_none_go_on_differing(tmp_path, parameter, seed, argument):
+    source = f"import argparse, random\ndef trial({parameter}):\n    return random.Random({seed}).random()\n"
+    source += "parser = argparse.ArgumentParser()\nparser.add_argument('--seed', type=int)\n"
+    source += f"given = parser.parse_args()\nfor _ in range(3):\n    print(trial({argument}))\n"
+    write(tmp_path, source)
+    assert d9mlint(tmp_path, "--fix").status == 0
+    first, second = (output(tmp_path) for _ in range(2))
+    assert first == second and len(set(first.split())) == 3

@@ -217,6 +217,22 @@ def test_the_members_that_a_command_starts_go_on_differing(project, command, is_
     assert ("the command starts `main.py` more than once" in " ".join(result.out.split())) != is_fixed
 
 
+@pytest.mark.parametrize(("sweep", "is_fixed"), [("+repeat=1,2", False), ("seed=1,2", True)])
+def test_the_jobs_of_a_sweep_in_one_process_go_on_differing(project, sweep, is_fixed):
+    pytest.importorskip("hydra")
+    source = """
+        import hydra, random
+        @hydra.main(version_base=None, config_path=".", config_name="config")
+        def main(cfg):
+            open(f"{hydra.core.hydra_config.HydraConfig.get().job.num}.txt", "w").write(str(random.random()))
+        main()
+    """
+    (project.folder / "config.yaml").write_text("seed: 0\n")
+    result = project.run(source, "--fix", command=("main.py", "-m", sweep))
+    assert (project.folder / "0.txt").read_text() != (project.folder / "1.txt").read_text()
+    assert result.status == (not is_fixed)
+
+
 def test_a_kernel_is_not_asked_to_shut_down_which_at_times_aborts_it(project):
     pytest.importorskip("nbclient"), pytest.importorskip("ipykernel")
     source = "import atexit\natexit.register(open, 'left', 'w')\n"

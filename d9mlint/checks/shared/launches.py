@@ -21,6 +21,7 @@ _SHELL_FOLDERS = ("scripts", "slurm", "jobs")
 _SHELL_LOOP = re.compile(
     r"^[ \t@]*(for|while|until)\b[^\n]*[;\n]\s*do\b.*?[;&\n]\s*done\b"
     r"|(^|[|;&])[ \t@]*(xargs|parallel|\$\(foreach) [^\n]*"
+    r"|^[^\n]*\.py\b[^\n]* (-m|--multirun) [^\n]*=[^\n]*"  # A sweep of Hydra's.
     r"|^[^\s#=]*%[^\s=]*:[^\n]*(\n\t[^\n]*)+",  # A pattern rule of Make's.
     re.M | re.S,
 )

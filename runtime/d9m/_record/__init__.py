@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
-from d9m._adapters import registry
+from d9m._adapters import hydra, registry
 from d9m._core import digests
 from d9m._core.imports import release
 from d9m._core.log import Log
@@ -47,7 +47,7 @@ def start(settings: Mapping[str, Any]) -> None:
     log = Log(settings["folder"], settings["root"], settings.get("cells", ()))
     recorder = Recorder(log, settings.get("steps"), settings.get("replay"), settings.get("resuming", False))
     recorder.caches = settings.get("caches")
-    recorder.describers.append(functools.partial(_describe, log))
+    recorder.describers.append(functools.partial(_describe, recorder))
     atexit.register(log.careful(recorder.describe))
     files = surroundings.Files(recorder, settings.get("earlier"))
     files.start()
@@ -55,6 +55,7 @@ def start(settings: Mapping[str, Any]) -> None:
     if settings.get("output"):
         surroundings.separate_output(recorder, settings["output"])
     recorder.watch("uuid", surroundings.watch_uuids, "the UUIDs that the program makes")
+    recorder.watch(hydra.SWEEPERS, hydra.watch_sweeps, "the jobs of a Hydra sweep")
     for stream in (each for each in registry.STREAMS if each.checksums):
         recorder.watch(stream.module, functools.partial(_follow, stream), f"{stream.title}'s global stream")
     for name in _OLDEST:
@@ -111,7 +112,8 @@ def _replay_tensorflow(recorder: Recorder, undo: ExitStack) -> None:
     replay.attach(recorder)
 
 
-def _describe(log: Log, facts: dict[str, Any]) -> None:
+def _describe(recorder: Recorder, facts: dict[str, Any]) -> None:
+    log = recorder.log
     facts["python"] = sys.version.split()[0]
     for name in _LIBRARIES:
         if (module := sys.modules.get(name)) is not None:
@@ -122,9 +124,10 @@ def _describe(log: Log, facts: dict[str, Any]) -> None:
     if script.endswith(".py") and log.source(script):
         # The recorder brings its own `d9m`, which the program would not have without it.
         has_d9m = any(finder.find_spec("d9m", None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-        given = (*itertools.pairwise([*sys.argv[1:], ""]), *sorted(os.environ.items()))
-        seeds = [name if "=" in name else f"{name}={value}" for name, value in given if _SEED.match(name)]
-        log.write("script", path=os.path.abspath(script), has_d9m=has_d9m, seeds=" ".join(seeds))
+        for job, arguments in enumerate(recorder.jobs or [sys.argv[1:]]):
+            given = (*itertools.pairwise([*arguments, ""]), *sorted(os.environ.items()))
+            seeds = [name if "=" in name else f"{name}={value}" for name, value in given if _SEED.match(name)]
+            log.write("script", path=os.path.abspath(script), has_d9m=has_d9m, seeds=" ".join(seeds), job=job)
     modules = [each for each in list(sys.modules.values()) if type(each) is ModuleType]
     files = (str(vars(each).get("__file__")) for each in modules)
     own = (each for each in files if "-packages" not in each and not each.startswith(_STANDARD_LIBRARY))
