@@ -255,3 +255,18 @@ def test_the_report_says_that_files_outside_the_project_were_compared(project):
     source = "import os\nprint(1)\nif {}:\n    open('../score', 'w').write('1')"
     assert project.identical(source.format("not os.path.exists('../score')"))["compared"] == ["stdout"]
     assert "compared: standard output, files outside the project" in project.run(source.format(True)).out
+
+
+@pytest.mark.parametrize("folder", ["", "../"])
+def test_a_folder_that_is_moved_into_place(project, folder):
+    source = f"""
+        import os, tempfile
+        os.makedirs(runs := "{folder}runs", exist_ok=True)
+        os.mkdir((stage := tempfile.mkdtemp(dir="..")) + "/model")
+        open(stage + "/model/weights", "w").write(str(score))
+        os.rename(stage, f"{{runs}}/{{len(os.listdir(runs))}}")
+        print("done")
+    """
+    project.identical(source.replace("score", "1"))
+    assert os.listdir(project.folder / folder / "runs") == ["0"] or folder
+    assert project.difference(source.replace("score", "os.urandom(8)"))["file"].endswith("model/weights")

@@ -49,7 +49,7 @@ class Files:
         listeners: dict[str, Callable[..., None]] = {
             "open": self._opened,
             "os.mkdir": self._making_folder,
-            "os.rename": lambda old, path, *_: self.wrote(path, source=_name(old)),
+            "os.rename": self._moving,
             "os.remove": lambda path, folder: self._consumed(_name(path) if folder == -1 else None),
             "shutil.rmtree": self._removing_folder,
             "os.link": lambda _, path, *__: self.wrote(path),
@@ -142,6 +142,16 @@ class Files:
         for name in filter(None, names):
             if (modified := self._used.pop(name, None)) is not None:
                 self._note("consumed", name, modified=modified)
+
+    def _moving(self, old: Any, path: Any, *_: Any) -> None:
+        """A folder brings along the files that were written in it."""
+        source, name = _name(old), _name(path)
+        if source and name and os.path.isdir(source) and not os.path.islink(source):
+            self._making_folder(name)
+            for act, file in sorted(self._seen.copy()):
+                if act == "wrote" and file.startswith(f"{source}{os.sep}"):
+                    self.wrote(name + file.removeprefix(source), source=file)
+        self.wrote(path, source=source)
 
     def _removing_folder(self, path: Any, *_: Any) -> None:
         folder = f"{_name(path)}{os.sep}"
