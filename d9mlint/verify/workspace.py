@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -174,10 +174,18 @@ class Workspace:
         self.caches = new & seen["missed"]
         self._began = self._began or began
         older = {path for path in written if path in before and before[path].modified < self._began}
-        consumed = (each for each in details.files if each["act"] == "consumed" and each["modified"] < self._began)
+        consumed = {
+            Path(each["path"]) for each in details.files if each["act"] == "consumed" and each["modified"] < self._began
+        }
+        gone = {
+            path: before[path]
+            for path in before
+            if before[path].modified < self._began and after.get(path) != before[path]
+        }
+        self._keep_copies(_backups(gone, consumed, {path: after[path] for path in written if path in before}))
         made.is_precious |= (
             not before.keys() - made.files <= after.keys()
-            or not {Path(each["path"]) for each in consumed} <= made.files
+            or not consumed <= made.files
             or self._may_hold_a_backup(details, new, {path for path in older if not before[path].is_link})
         )
         made.links |= {path: os.readlink(path) for path in written if after[path].is_link and path not in new}
@@ -195,6 +203,16 @@ class Workspace:
         """Where the new part starts, in a file that goes on from the line at which it ended before the run."""
         size, end = self._ends.get(path, (0, b""))
         return size if end.endswith(b"\n") and _bytes_before(path, size) == end and path.stat().st_size > size else 0
+
+    def _keep_copies(self, files: set[Path]) -> None:
+        """Of files that stay where they are, for the next run to replace."""
+        if files and self._aside is not None:
+            self._kept.append((folder := Path(tempfile.mkdtemp(dir=self._aside)), kept := _Made(is_precious=True)))
+            for path in files:
+                with contextlib.suppress(OSError):
+                    (copy := folder / path.relative_to(self.root)).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(path, copy)
+                    kept.files.add(path)
 
     def _may_hold_a_backup(self, details: Details, new: set[Path], older: set[Path]) -> bool:
         """Only of the process that replaces an older file is it known whether it has read it."""
@@ -215,6 +233,21 @@ class Workspace:
 
     def _within(self, paths: Iterable[Path]) -> Iterable[Path]:
         return (each for each in paths if each.is_relative_to(self.root) and not each.is_relative_to(self._scratch))
+
+
+def _backups(gone: dict[Path, Stamp], read: set[Path], replaced: dict[Path, Stamp]) -> set[Path]:
+    """The replaced files to which an older one, now gone, was moved or may have been copied."""
+    sizes = Counter(gone[path].size for path in read & gone.keys())
+    names = {(stamp.inode, stamp.modified): path for path, stamp in gone.items()}
+    return {
+        path
+        for path, stamp in replaced.items()
+        if not stamp.is_link
+        and (
+            names.get((stamp.inode, stamp.modified), path) != path
+            or sizes[stamp.size] > (path in read and path in gone and gone[path].size == stamp.size)
+        )
+    }
 
 
 def _bytes_before(path: Path, end: int) -> bytes:

@@ -121,3 +121,17 @@ def test_a_backup_that_another_process_makes(project, pack):
     fix(project, f"import os\nos.makedirs('backup', exist_ok=True)\nos.system({pack!r})\nopen('old', 'w').write('new')")
     backup = project.folder / "backup/old"
     assert OLD in (zipfile.Path(backup, "old") if "zipfile" in pack else backup).read_text()
+
+
+@pytest.mark.parametrize("back_up", ["shutil.copy", "os.replace"])
+def test_a_backup_that_takes_the_place_of_the_last_one(project, back_up):
+    (project.folder / "model").write_text(OLD)
+    (project.folder / "model.bak").write_text("older still")
+    source = f"import os, shutil\n{back_up}('model', 'model.bak')\nopen('model', 'w').write('new')"
+    for _ in range(2):
+        project.run(source)
+        assert {each.name: each.read_text() for each in project.folder.glob("model*")} == {
+            "model": "new",
+            "model.bak": "new",
+            "model.bak.d9mlint-2": OLD,
+        }
