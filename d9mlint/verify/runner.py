@@ -105,7 +105,7 @@ class Runner:
         self.own.mkdir(exist_ok=True)
         began = folder.stat().st_mtime_ns  # Files are stamped by a coarser clock than `time`'s.
         settings: dict[str, Any] = {"folder": str(folder / "logs"), "root": os.getcwd(), "caches": str(caches)}
-        settings |= {"steps": steps, "replay": replay, "resuming": resuming is not None}
+        settings |= {"steps": steps, "replay": replay, "resuming": resuming is not None, "began": began}
         if self.job.notebook is not None:
             settings["cells"] = sources.cells(self.job.notebook)
         environment = isolated(os.environ, caches)

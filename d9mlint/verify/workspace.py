@@ -62,6 +62,7 @@ class _Made:
     folders: set[Path] = field(default_factory=set)
     links: dict[Path, str] = field(default_factory=dict)  # The older ones that it gave another target.
     is_precious: bool = False  # It removed an older file, or read and replaced one, so this may be all that is left.
+    is_spare: bool = False  # Copies of files that were left in place, or links to them.
 
 
 class Workspace:
@@ -101,7 +102,9 @@ class Workspace:
                     path.mkdir(parents=True, exist_ok=True)
             for path in made.files:
                 source = folder / path.relative_to(self.root)
-                if not os.path.lexists(path):
+                if made.is_spare and source.stat().st_nlink > 1:
+                    source.unlink()
+                elif not os.path.lexists(path):
                     _move(source, path)
                 elif made.is_precious and not source.is_symlink() and not _are_equal(source, path):
                     names = (Path(f"{path}.d9mlint-{number}") for number in itertools.count(2))
@@ -182,7 +185,7 @@ class Workspace:
             for path in before
             if before[path].modified < self._began and after.get(path) != before[path]
         }
-        self._keep_copies(_backups(gone, consumed, {path: after[path] for path in written if path in before}))
+        self._keep_copies(_backups(gone, consumed, {path: after[path] for path in written if path not in new}))
         made.is_precious |= (
             not before.keys() - made.files <= after.keys()
             or not consumed <= made.files
@@ -204,14 +207,20 @@ class Workspace:
         size, end = self._ends.get(path, (0, b""))
         return size if end.endswith(b"\n") and _bytes_before(path, size) == end and path.stat().st_size > size else 0
 
-    def _keep_copies(self, files: set[Path]) -> None:
-        """Of files that stay where they are, for the next run to replace."""
+    def _keep_copies(self, files: dict[Path, bool]) -> None:
+        """Of files that stay within the next run's reach. One that was only moved may be huge, so it is linked."""
         if files and self._aside is not None:
-            self._kept.append((folder := Path(tempfile.mkdtemp(dir=self._aside)), kept := _Made(is_precious=True)))
-            for path in files:
+            kept = _Made(is_precious=True, is_spare=True)
+            self._kept.append((folder := Path(tempfile.mkdtemp(dir=self._aside)), kept))
+            for path, was_moved in files.items():
                 with contextlib.suppress(OSError):
                     (copy := folder / path.relative_to(self.root)).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(path, copy)
+                    with contextlib.suppress(OSError):
+                        if was_moved:
+                            os.link(path, copy)
+                            self._stamps |= stamps(path)
+                    if not copy.exists():
+                        shutil.copy2(path, copy)
                     kept.files.add(path)
 
     def _may_hold_a_backup(self, details: Details, new: set[Path], older: set[Path]) -> bool:
@@ -235,19 +244,17 @@ class Workspace:
         return (each for each in paths if each.is_relative_to(self.root) and not each.is_relative_to(self._scratch))
 
 
-def _backups(gone: dict[Path, Stamp], read: set[Path], replaced: dict[Path, Stamp]) -> set[Path]:
-    """The replaced files to which an older one, now gone, was moved or may have been copied."""
+def _backups(gone: dict[Path, Stamp], read: set[Path], written: dict[Path, Stamp]) -> dict[Path, bool]:
+    """The files to which an older one, now gone, was moved (True) or may have been copied."""
     sizes = Counter(gone[path].size for path in read & gone.keys())
     names = {(stamp.inode, stamp.modified): path for path, stamp in gone.items()}
-    return {
-        path
-        for path, stamp in replaced.items()
-        if not stamp.is_link
-        and (
-            names.get((stamp.inode, stamp.modified), path) != path
-            or sizes[stamp.size] > (path in read and path in gone and gone[path].size == stamp.size)
-        )
-    }
+    found = {}
+    for path, stamp in written.items():
+        was_moved = names.get((stamp.inode, stamp.modified), path) != path
+        counts_itself = path in read and path in gone and gone[path].size == stamp.size
+        if not stamp.is_link and (was_moved or sizes[stamp.size] > counts_itself):
+            found[path] = was_moved
+    return found
 
 
 def _bytes_before(path: Path, end: int) -> bytes:

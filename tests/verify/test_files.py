@@ -263,7 +263,10 @@ def test_a_folder_that_is_moved_into_place(project, folder):
         import os, tempfile
         os.makedirs(runs := "{folder}runs", exist_ok=True)
         os.mkdir((stage := tempfile.mkdtemp(dir="..")) + "/model")
-        open(stage + "/model/weights", "w").write(str(score))
+        if not os.fork():
+            print(score, file=open(stage + "/model/weights", "w"), flush=True)
+            os._exit(0)
+        os.wait()
         os.rename(stage, f"{{runs}}/{{len(os.listdir(runs))}}")
         print("done")
     """

@@ -135,3 +135,17 @@ def test_a_backup_that_takes_the_place_of_the_last_one(project, back_up):
             "model.bak": "new",
             "model.bak.d9mlint-2": OLD,
         }
+
+
+def test_a_folder_that_each_run_sets_aside_in_place_of_the_last(project):
+    (project.folder / "out").mkdir()
+    (project.folder / "out/model").write_text(OLD)
+    source = "import os, shutil\nshutil.rmtree('old', ignore_errors=True)\nos.rename('out', 'old')\n"
+    project.run(source + "os.mkdir('out')\nopen('out/model', 'w').write('new')")
+    assert texts(project.folder).count(OLD) == 1
+
+
+def test_an_older_file_that_each_run_moves_on_is_there_once(project):
+    (project.folder / "0.job").write_text(OLD)
+    project.run("import glob, os\n[job] = glob.glob('*.job')\nos.rename(job, f'{int(job[:-4]) + 1}.job')")
+    assert texts(project.folder).count(OLD) == 1

@@ -43,13 +43,14 @@ def start(settings: Mapping[str, Any]) -> None:
     `replay` is the first step to follow op by op. A file written between the two times in `earlier` is the work of an
     earlier run. `output` holds the files that take the command's output, and `caches` is empty when a run starts. With
     `resuming`, each step also records what a checkpoint would have to hold. `cells` are those of a notebook.
+    `began` is when the run did, by the clock of files.
     """
     log = Log(settings["folder"], settings["root"], settings.get("cells", ()))
     recorder = Recorder(log, settings.get("steps"), settings.get("replay"), settings.get("resuming", False))
     recorder.caches = settings.get("caches")
     recorder.describers.append(functools.partial(_describe, recorder))
     atexit.register(log.careful(recorder.describe))
-    files = surroundings.Files(recorder, settings.get("earlier"))
+    files = surroundings.Files(recorder, settings.get("began", 0), settings.get("earlier"))
     files.start()
     recorder.wrote = log.careful(files.wrote)
     if settings.get("output"):

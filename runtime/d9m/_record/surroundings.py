@@ -36,9 +36,10 @@ _AUDITS = "kernels-v"  # The folder of the guard's verdicts on kernels, which ch
 class Files:
     """A file that was written between the two times in `earlier` is the work of an earlier run."""
 
-    def __init__(self, recorder: Recorder, earlier: Sequence[int] | None) -> None:
+    def __init__(self, recorder: Recorder, began: int, earlier: Sequence[int] | None) -> None:
         self._recorder = recorder
         self._log = recorder.log
+        self._began = began
         self._earlier = earlier
         self._seen: set[tuple[str, str]] = set()
         self._leftovers = 0
@@ -144,12 +145,12 @@ class Files:
                 self._note("consumed", name, modified=modified)
 
     def _moving(self, old: Any, path: Any, *_: Any) -> None:
-        """A folder brings along the files that were written in it."""
+        """A folder brings along the files that the run has written in it."""
         source, name = _name(old), _name(path)
         if source and name and os.path.isdir(source) and not os.path.islink(source):
             self._making_folder(name)
-            for act, file in sorted(self._seen.copy()):
-                if act == "wrote" and file.startswith(f"{source}{os.sep}"):
+            for file in sorted(os.path.join(top, each) for top, _, names in os.walk(source) for each in names):
+                if (status := _status(file)) and status.st_mtime_ns >= self._began:
                     self.wrote(name + file.removeprefix(source), source=file)
         self.wrote(path, source=source)
 
