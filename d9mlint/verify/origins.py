@@ -24,7 +24,8 @@ _ORDERS = re.compile(r"shuffle|perm|^sample$|^choices?$|random_split|train_test_
 _POOLED = re.compile(r"(PoolWorker|Process)-[\d:]+ \(no steps\)")
 _IDLE = {"import", "sleep"}
 _CLOCKS = re.compile(r"^((time|perf_counter|monotonic|process_time)(_ns)?|(utc)?now|today|default_timer)$")
-_IDENTIFIERS = re.compile(r"^(uuid\d|getpid|mk[ds]temp|\w*Temporary\w+)$")
+_IDENTIFIERS = re.compile(r"^(uuid\d|getpid)$")
+_TEMPORARY = re.compile(r"^(mk[ds]temp|\w*Temporary\w+)$")
 _UNFILLED = re.compile(r"^((new_)?empty(_like|_strided)?|(Float|Double|Long|Half)?Tensor|ndarray|where=)$")
 _RECEIVES = {"get", "get_nowait", "recv"}
 _PRINTS = {"dump", "info", "pprint", "print", "save", "to_csv", "warning", "write", "write_text", "writerow"}
@@ -240,6 +241,8 @@ class Replays:
             known = [each for each in sources if each is not None and each is not statement]
             if statement.library:
                 yield self._with_path(self._of_library(statement, statement.library), statement, came_from), True
+            elif statement.calls_any(_TEMPORARY):
+                pass  # Such a name says where a result goes, and is masked in it.
             elif not known and not statement.draws and (statement.writes or statement.reads):
                 is_sure = not statement.reads or any(digest[0] == _GENERATOR for digest, _ in statement.reads)
                 yield self._with_path(self._of_value(statement, came_from), statement, came_from), is_sure

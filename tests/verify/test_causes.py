@@ -65,6 +65,17 @@ def test_a_cause_is_named_only_on_evidence(lab, source, cause, library):
     assert (found["cause"], found["library"]) == (cause, library)
 
 
+def test_the_temporary_name_of_an_atomic_save_is_no_cause(project):
+    found = project.difference("""
+        import os, random, tempfile
+        handle, name = tempfile.mkstemp(dir=".")
+        with os.fdopen(handle, "w") as file:
+            file.write(str(random.Random().random()))  # here
+        os.replace(name, "score")
+    """)
+    assert found["file"] == "score" and "`random.Random()`" in found["why"]
+
+
 def test_the_settings_line_that_names_the_class(lab):
     found = lab.difference("""
         import json, lab
