@@ -168,3 +168,10 @@ def test_tensorflows_own_checkpoints_are_kept_from_the_next_run(warm):
 def test_a_renamed_private_name_is_said_and_gives_no_false_pass(warm, monkeypatch):
     statuses = warm.survives_renames(fit(), monkeypatch)
     assert (statuses["OwnedIterator"], statuses["in_stateless_scope"]) == (0, 2)
+
+
+def test_each_step_is_recorded_on_jax_which_keeps_the_weights_out_of_the_model(project, monkeypatch):
+    pytest.importorskip("jax")
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    source = fit(data="", fit="model.fit(x, x.sum(1), 2, shuffle=False, verbose=0)")
+    assert project.identical(source)["steps"] == 8

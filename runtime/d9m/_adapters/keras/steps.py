@@ -120,7 +120,8 @@ def _watch_fit(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
             _thread.is_starting = False
             seen = _gradients.copy()
             _gradients.clear()
-            self.read = self.read or _reader(keras, self.model.trainable_weights)
+            model = self.model  # Under JAX, to ask for it is what brings its weights up to date.
+            self.read = self.read or _reader(keras, model.trainable_weights)
             recorder.end_step(self.read(), seen or None, self.ending)
 
     def fit(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
