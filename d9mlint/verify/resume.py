@@ -190,7 +190,8 @@ def _what_lacks(found: _Break, before: Event, one: Event, other: Event) -> _Brea
         elif differs(ours, theirs, "order") and differs(ours, theirs, "place"):
             found.lacks.append("data")
             # A loader may read ahead, as Accelerate's does, so the batches' numbers are not the user's.
-            found.detail += f" It goes on too {'early' if theirs['place'] < ours['place'] else 'late'} in the pass."
+            # One that skips batches, as Accelerate's can, counts from there, but has shuffled anew.
+            found.detail += f" Its loader has given {'fewer' if theirs['place'] < ours['place'] else 'more'} batches."
             # To start a pass draws, so the streams that differ here may do so for that reason alone.
         elif found.streams:
             found.lacks.append("generator")

@@ -79,7 +79,7 @@ class Verification:
         if leftovers := self.runs[-1].details.leftovers:
             verdict.notes.append(
                 f"Later runs read `{leftovers[0]['file']}`, which an earlier run wrote. What made it ran only once, "
-                "so its randomness is not tested. Put it in the project or under `{run}` to have it made anew."
+                "so its randomness is not tested. Write it as a new file in the project, or under `{run}`."
             )
         if len(self.runs) > 1:
             self._try_findings(verdict)

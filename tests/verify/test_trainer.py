@@ -40,7 +40,7 @@ def test_its_logs_and_checkpoints_are_identical_with_no_flag(warm):
 def test_a_resume_is_exact_unless_it_skips_no_data(warm):
     warm.identical(program(), *resume(3))
     found = warm.difference(program(options="ignore_data_skip=True"), *resume(3))
-    assert found["lacks"] == ["data"] and "too early" in found["why"] and "`ignore_data_skip`" in found["help"]
+    assert found["lacks"] == ["data"] and "fewer batches" in found["why"] and "`ignore_data_skip`" in found["help"]
 
 
 def test_the_remedy_for_a_collator_that_draws_works(warm):
