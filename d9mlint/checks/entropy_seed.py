@@ -14,7 +14,7 @@ from d9mlint.analysis.values import Const, Entropy, Value
 from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Remove, Replace, code, some
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Cause, Facts, gate_of, is_parameter_default, seed_expression
-from d9mlint.checks.shared.generators import fixed_default, give_seed, seed_for
+from d9mlint.checks.shared.generators import fixed_default, give_seed, is_rewound, seed_for
 from d9mlint.checks.shared.groups import seed_in_group
 from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.phrases import called
@@ -143,7 +143,7 @@ def _without_reseeding(facts: Facts, run: Run, seed: Visit[Seed]) -> Fix | None:
     if not is_global or facts.is_once(effect.site.node) or seed.context.worker or run.entry is None:
         return None
     block = getattr(statement.parent, "body", [])
-    if statement.node not in block or len(block) < 2:
+    if statement.node not in block or len(block) < 2 or any(is_rewound(facts, run, seed, s) for s in effect.streams):
         return None
     return Fix(f"Remove `{statement.text}`", (Remove(statement),), REPEATS)
 

@@ -472,9 +472,10 @@ def batch(seed=0):
         random.seed(seed)
     return random.random()
 print(batch(), batch())
---- the global stream is rewound in the loop
-import numpy as np
+--- the global streams are rewound in the loop
+import random, numpy as np
 for _ in range(3):
+    random.seed(0)
     np.random.seed(0)
     print(np.random.default_rng().random())
 --- an optional dependency

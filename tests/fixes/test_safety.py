@@ -350,6 +350,53 @@ import random
 print(random.random())
 >>>
 main.py:3 starts `train.py` more than once
+--- a launcher's helper, called in a loop
+import subprocess
+def launch():
+    subprocess.run(["python", "train.py"])
+def main():
+    for _ in range(3):
+        launch()
+main()
+# file: train.py
+import random
+if __name__ == "__main__":
+    print(random.random())
+>>>
+main.py:3 starts `train.py` more than once
+--- a launcher's helper, handed to a pool
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+def launch(number):
+    subprocess.run(["python", "-m", "train"])
+ThreadPoolExecutor().map(launch, range(3))
+# file: train.py
+import random
+if __name__ == "__main__":
+    print(random.random())
+>>>
+main.py:4 starts `train.py` more than once
+--- launches in one process
+import random
+if __name__ == "__main__":
+    print(random.random())
+# file: repeat.py
+import runpy
+for _ in range(3):
+    runpy.run_module("main", run_name="__main__")
+>>>
+repeat.py:3 starts `main.py` more than once
+--- a shell function that is called again
+import random
+print(random.random())
+# file: all.sh
+member() {
+  python main.py > "$1"
+}
+member a
+member b
+>>>
+all.sh starts `main.py` more than once
 --- a shell script's loop
 import random
 print(random.random())
@@ -642,3 +689,31 @@ def test_trials_that_take_a_seed_of_none_go_on_differing(tmp_path, parameter, se
     assert d9mlint(tmp_path, "--fix").status == 0
     first, second = (output(tmp_path) for _ in range(2))
     assert first == second and len(set(first.split())) == 3
+
+
+def test_a_script_that_is_launched_once_is_seeded(tmp_path):
+    source = "import subprocess\ndef launch():\n    subprocess.run(['python', 'train.py'])\n"
+    source += "def main():\n    launch()\nmain()\n# file: train.py\nimport random\nprint(random.random())\n"
+    write(tmp_path, source + "# file: all.sh\ngo() {\n  python train.py\n}\ngo\n")
+    assert d9mlint(tmp_path, "--fix").status == 0
+    assert "random.seed(SEED)" in (tmp_path / "train.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("work", "is_fixed"),
+    [
+        ("for _ in range(3):\n    print(fresh())\n    np.random.seed(0)", True),
+        ("for _ in range(3):\n    np.random.seed(0)\n    print(fresh())", True),
+        ("np.random.seed(0)\nprint(fresh())\nnp.random.seed(0)\nprint(fresh(), fresh())", True),
+        ("for _ in range(3):\n    np.random.seed(0)\n    np.random.seed()\n    print(np.random.rand())", True),
+        ("for i in (0, 1, 0):\n    np.random.seed(i % 2)\n    np.random.seed()\n    print(np.random.rand())", False),
+        ("for _ in range(3):\n    random.seed(0)\n    random.seed()\n    print(random.random())", False),
+        ("for _ in range(3):\n    print(fresh())\n    np.random.seed(0)\n    random.seed(0)", False),
+    ],
+)
+def test_what_escaped_a_rewound_stream_goes_on_differing(tmp_path, work, is_fixed):
+    head = "import random\nimport numpy as np\ndef fresh():\n    return np.random.default_rng().random()\n"
+    write(tmp_path, f"{head}{work}\n")
+    assert (d9mlint(tmp_path, "--fix").status == 0) == is_fixed
+    first, second = (output(tmp_path) for _ in range(2))
+    assert (first == second) == is_fixed and len(set(first.split())) == 3

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from d9mlint.analysis.effects import Call, Draw, Gate, Seed
-from d9mlint.analysis.flow import SEEDED, Context, State, Visit
+from d9mlint.analysis.flow import SEEDED, Context, State, Visit, is_fixed
 from d9mlint.analysis.names import RANDOMNESS, dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import PER_WORKER, Const, taint_of
@@ -52,7 +52,32 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
         if root and not rank and (text := _from_root(facts, run, effect, root)):
             return text
     stream = named[0] if named else facts.tables.streams[effect.row.derive_from]
-    return drawn_seed(facts, run, context, seed.state, stream)
+    for source in (stream, facts.tables.streams["random"]):
+        if not is_rewound(facts, run, seed, source):
+            return drawn_seed(facts, run, context, seed.state, source)
+    return None
+
+
+def is_rewound(facts: Facts, run: Run, seed: Visit[Seed], stream: Stream) -> bool:
+    """Whether a global stream may be back at the same point each time that this seed call runs.
+
+    A call that reseeds the stream itself is there to undo an earlier seed, whatever that seed's value.
+    """
+    is_own, is_once = stream in seed.effect.streams, facts.is_once(seed.effect.site.node)
+    passes = [other.index for other in run.trace.of(Seed) if other.effect.site == seed.effect.site]
+    earlier: dict[object, Visit[Seed]] = {}
+    for other in run.trace.of(Seed):
+        effect, there = other.effect, other.context
+        if stream not in effect.streams or not is_fixed(effect) or there.excludes(seed.context):
+            continue
+        if there.process is not seed.context.process or (is_once and other.index > seed.index):
+            continue
+        if type(effect.source) is Const or (is_own and effect.site != seed.effect.site):
+            first = earlier.setdefault(getattr(effect.source, "value", effect.site), other)
+            is_between = first is not other and passes[0] < other.index < passes[-1]
+            if there.loops or (is_between and not first.context.excludes(there)):
+                return True
+    return False
 
 
 def _in_settings(facts: Facts, run: Run, seed: Seed) -> str:

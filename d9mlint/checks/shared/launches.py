@@ -11,8 +11,8 @@ from d9mlint.analysis.program import Run
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.source.files import Site, SourceFile, display
 
-_LAUNCHERS = re.compile(r"subprocess|os\.system|os\.popen|os\.spawn|os\.exec")
-_STARTS = re.compile(r"(^|\.)(run|call|check_call|check_output|Popen|popen|system|spawn[lv]\w*|exec[lv]\w*)$")
+_LAUNCHERS = re.compile(r"subprocess|runpy|os\.system|os\.popen|os\.spawn|os\.exec")
+_STARTS = re.compile(r"(^|\.)(run(_path|_module)?|call|check_(call|output)|[Pp]open|system|(spawn|exec)[lv]\w*)$")
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 _UNSEEN_RANKS = re.compile(r"(launch(er)?|spawn|launch_job)$")
 _FORKS = re.compile(r"\bos\.fork\(")
@@ -22,6 +22,8 @@ _SHELL_LOOP = re.compile(
     r"^[ \t@]*(for|while|until)\b[^\n]*[;\n]\s*do\b.*?[;&\n]\s*done\b"
     r"|(^|[|;&])[ \t@]*(xargs|parallel|\$\(foreach) [^\n]*"
     r"|^[^\n]*\.py\b[^\n]* (-m|--multirun) [^\n]*=[^\n]*"  # A sweep of Hydra's.
+    r"|^(function +)?(?P<name>\w+) *\(\)\s*\{[^\n]*(\n(?!\})[^\n]*)*\n\}"  # A function, if it is called again.
+    r"(?=.*?\b(?P=name)\b.*?\b((?P=name)|done)\b)"
     r"|^[^\s#=]*%[^\s=]*:[^\n]*(\n\t[^\n]*)+",  # A pattern rule of Make's.
     re.M | re.S,
 )
@@ -67,7 +69,8 @@ def _job_numbers(file: SourceFile) -> Iterator[str]:
 
 
 def _launches_in_python(facts: Facts, script: SourceFile) -> Iterator[str]:
-    named = re.compile(rf"(?<![\w-]){re.escape(script.path.name)}\b|-m\W+(\w+\.)*{re.escape(script.path.stem)}\b")
+    name, stem = re.escape(script.path.name), re.escape(script.path.stem)
+    named = re.compile(rf"(?<![\w-]){name}\b|(-m|run_module)\W+(\w+\.)*{stem}\b")
     for file in facts.program.modules.matching(_LAUNCHERS):
         itself = file is script and re.search(r"__file__|argv\[0\]", file.text)
         if file not in facts.program.modules.sources or not (itself or named.search(file.text)):
@@ -78,11 +81,23 @@ def _launches_in_python(facts: Facts, script: SourceFile) -> Iterator[str]:
                 command = _spelled_out(Site(file, node))
                 is_own = itself and re.search(r"executable\b.*(__file__|argv\[0\])", command, re.S)
                 if (is_own or named.search(command)) and not SEED.search(command):
-                    around = list(file.ancestors(node))
-                    functions = [n for n in around if isinstance(n, ast.FunctionDef | ast.Lambda)]
-                    repeats = any(isinstance(n, _LOOPS) for n in around) or not all(map(facts.is_once, functions))
-                    starts += [file.place(node.lineno)] * (2 if repeats or is_own else 1)
+                    starts += [file.place(node.lineno)] * (2 if is_own or _repeats(facts, file, node) else 1)
         yield from starts[1:]
+
+
+def _repeats(facts: Facts, file: SourceFile, node: ast.AST, seen: tuple[ast.AST, ...] = ()) -> bool:
+    """Whether code may run again. A launcher that draws nothing is not traced, so its calls are counted as written."""
+    for outer in file.ancestors(node):
+        if isinstance(outer, (*_LOOPS, ast.Lambda)) or outer in seen:
+            return True
+        if isinstance(outer, ast.FunctionDef | ast.AsyncFunctionDef):
+            names = (near for near in file.nodes_near(outer.name) if isinstance(near, ast.Name | ast.Attribute))
+            uses = [name for name in names if dotted(name) in (outer.name, f"self.{outer.name}")]
+            is_passed_on = any(getattr(file.parent(use), "func", None) is not use for use in uses)
+            if len(uses) > 1 or is_passed_on or not facts.is_once(outer):
+                return True
+            return any(_repeats(facts, file, use, (*seen, outer)) for use in uses)
+    return False
 
 
 def _spelled_out(call: Site) -> str:
