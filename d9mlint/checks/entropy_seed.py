@@ -19,8 +19,9 @@ from d9mlint.checks.shared.groups import seed_in_group
 from d9mlint.checks.shared.hashes import stable_hash
 from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.placement import runs_at_most_once
+from d9mlint.checks.shared.resets import is_same_again
 from d9mlint.checks.shared.roots import free_number
-from d9mlint.checks.shared.seed_fixes import argument_of, at_start
+from d9mlint.checks.shared.seed_fixes import argument_of, at_start, kinds_of
 from d9mlint.checks.shared.settings import written_at
 from d9mlint.source.files import Site
 
@@ -131,7 +132,20 @@ def _mend_origin(facts: Facts, run: Run, seed: Visit[Seed], origin: Site, gate: 
         return [removal]
     target = expression or argument
     text = seed_for(facts, run, seed, target) if target else None
-    return _fix(Replace(target, text)) if target and text else []
+    if not (target and text):
+        return []
+    is_shared = not expression and _is_shared(facts, run, effect, target)
+    risk = f"calls that share `{target.text}` would get different seeds" if is_shared else ""
+    return [replace(fix, risk=risk) for fix in _fix(Replace(target, text))]
+
+
+def _is_shared(facts: Facts, run: Run, seed: Seed, argument: Site) -> bool:
+    """Whether a stored number gives several streams, or one stream several times, the same draws."""
+    if dotted(argument.node)[:1] in ("", ".") or isinstance(argument.node, ast.Call):
+        return False
+    others = (other.effect for other in run.trace.of(Seed) if other.effect.site != seed.site)
+    is_given_twice = any(other.source is seed.source and kinds_of(other) == kinds_of(seed) for other in others)
+    return is_given_twice or is_same_again(facts, argument)
 
 
 def _without_reseeding(facts: Facts, run: Run, seed: Visit[Seed]) -> Fix | None:

@@ -397,6 +397,19 @@ member a
 member b
 >>>
 all.sh starts `main.py` more than once
+--- the clock's number serves a loop
+import random, time
+now = time.time()
+for _ in range(2):
+    print(random.Random(now).random())
+>>>
+calls that share `now` would get different seeds
+--- the clock's number serves two generators
+import random, time
+now = time.time()
+print(random.Random(now).random(), random.Random(now).random())
+>>>
+calls that share `now` would get different seeds
 --- a shell script's loop
 import random
 print(random.random())
@@ -707,6 +720,9 @@ def test_a_script_that_is_launched_once_is_seeded(tmp_path):
         ("np.random.seed(0)\nprint(fresh())\nnp.random.seed(0)\nprint(fresh(), fresh())", True),
         ("for _ in range(3):\n    np.random.seed(0)\n    np.random.seed()\n    print(np.random.rand())", True),
         ("for i in (0, 1, 0):\n    np.random.seed(i % 2)\n    np.random.seed()\n    print(np.random.rand())", False),
+        ("np.random.seed(0)\nprint(np.random.RandomState().rand())\n" * 3, True),
+        ("for _ in range(3):\n    print(fresh())\nfor _ in range(3):\n    np.random.seed(0); random.seed(0)", True),
+        ("n = len(__file__)\nfor _ in range(3):\n    np.random.seed(n)\n    print(fresh())", False),
         ("for _ in range(3):\n    random.seed(0)\n    random.seed()\n    print(random.random())", False),
         ("for _ in range(3):\n    print(fresh())\n    np.random.seed(0)\n    random.seed(0)", False),
     ],

@@ -12,8 +12,10 @@ from d9mlint.analysis.values import PER_WORKER, Const, taint_of
 from d9mlint.checks.finding import REPEATS, Edit, Fix, Insert, Replace, SetArgument, code
 from d9mlint.checks.shared import ranks
 from d9mlint.checks.shared.facts import Facts
+from d9mlint.checks.shared.placement import path_of
+from d9mlint.checks.shared.resets import is_same_again
 from d9mlint.checks.shared.roots import Root, free_number, keyed, roots_of
-from d9mlint.checks.shared.seed_fixes import is_taken, kinds_of, set_argument
+from d9mlint.checks.shared.seed_fixes import argument_of, is_taken, kinds_of, set_argument
 from d9mlint.checks.shared.settings import in_settings
 from d9mlint.source.files import Site
 from d9mlint.tables.schema import Stream
@@ -59,12 +61,12 @@ def seed_for(facts: Facts, run: Run, seed: Visit[Seed], site: Site | None = None
 
 
 def is_rewound(facts: Facts, run: Run, seed: Visit[Seed], stream: Stream) -> bool:
-    """Whether a global stream may be back at the same point each time that this seed call runs.
+    """Whether a global stream may be back at the same point when this seed call, or another that takes entropy, runs.
 
     A call that reseeds the stream itself is there to undo an earlier seed, whatever that seed's value.
     """
     is_own, is_once = stream in seed.effect.streams, facts.is_once(seed.effect.site.node)
-    passes = [other.index for other in run.trace.of(Seed) if other.effect.site == seed.effect.site]
+    passes = sorted([seed.index, *(other.index for other in run.trace.of(Seed) if not is_fixed(other.effect))])
     earlier: dict[object, Visit[Seed]] = {}
     for other in run.trace.of(Seed):
         effect, there = other.effect, other.context
@@ -72,12 +74,19 @@ def is_rewound(facts: Facts, run: Run, seed: Visit[Seed], stream: Stream) -> boo
             continue
         if there.process is not seed.context.process or (is_once and other.index > seed.index):
             continue
-        if type(effect.source) is Const or (is_own and effect.site != seed.effect.site):
+        argument = argument_of(effect.site, effect.row, effect.row.seed) if effect.direct else None
+        is_constant = type(effect.source) is Const or (argument and is_same_again(facts, argument))
+        if is_constant or (is_own and effect.site != seed.effect.site):
             first = earlier.setdefault(getattr(effect.source, "value", effect.site), other)
             is_between = first is not other and passes[0] < other.index < passes[-1]
-            if there.loops or (is_between and not first.context.excludes(there)):
+            is_in_same_loop = there.loops > len(_loops_around(other) - _loops_around(seed))
+            if is_in_same_loop or (is_between and not first.context.excludes(there)):
                 return True
     return False
+
+
+def _loops_around(seed: Visit[Seed]) -> set[ast.AST]:
+    return {node for site in path_of(seed) for node in site.file.ancestors(site.node) if isinstance(node, _LOOPS)}
 
 
 def _in_settings(facts: Facts, run: Run, seed: Seed) -> str:

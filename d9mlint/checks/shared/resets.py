@@ -51,12 +51,12 @@ def _is_given_one_seed_again(facts: Facts) -> bool:
     for file in facts.program.modules.matching(_SEEDED_RESET):
         for node in file.nodes:
             if isinstance(node, ast.Call) and dotted(node.func).endswith(".reset"):
-                if any(k.arg == "seed" and _repeats(facts, Site(file, k.value)) for k in node.keywords):
+                if any(k.arg == "seed" and is_same_again(facts, Site(file, k.value)) for k in node.keywords):
                     return True
     return False
 
 
-def _repeats(facts: Facts, seed: Site) -> bool:
+def is_same_again(facts: Facts, seed: Site) -> bool:
     """Whether the nearest loop or function around an expression runs it again, and binds none of its names."""
     used = {node.id for node in ast.walk(seed.node) if isinstance(node, ast.Name)}
     for node in seed.file.ancestors(seed.node):
