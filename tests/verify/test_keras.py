@@ -175,3 +175,19 @@ def test_each_step_is_recorded_on_jax_which_keeps_the_weights_out_of_the_model(p
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     source = fit(data="", fit="model.fit(x, x.sum(1), 2, shuffle=False, verbose=0)")
     assert project.identical(source)["steps"] == 8
+
+
+def test_a_folder_that_tensorboard_makes_through_tensorflow_is_not_left_for_the_next_run(project):
+    source = """
+        import os
+        import tensorflow as tf
+
+        os.makedirs("logs", exist_ok=True)
+        folder = f"logs/try-{len(os.listdir('logs'))}"
+        tf.io.gfile.makedirs(folder)
+        with tf.io.gfile.GFile(f"{folder}/score.txt", "w") as file:
+            file.write(folder)
+    """
+    (project.folder / "logs").mkdir()
+    assert "file" in project.identical(source)["compared"]
+    assert [each.name for each in (project.folder / "logs").iterdir()] == ["try-0"]

@@ -27,7 +27,7 @@ _COMPILED_WRITERS = {  # These make a file or a folder that no audit event tells
     "lightgbm": ["Booster.save_model"],
     "polars": ["DataFrame.write_csv", "DataFrame.write_ipc", "DataFrame.write_parquet"],
     "pyarrow.parquet": ["ParquetWriter.__init__"],
-    "tensorflow.python.lib.io.file_io": ["recursive_create_dir_v2"],
+    "tensorflow.python.lib.io.file_io": ["_pywrap_file_io.CreateDir", "_pywrap_file_io.RecursivelyCreateDir"],
     "xgboost": ["Booster.save_model"],
 }
 _AUDITS = "kernels-v"  # The folder of the guard's verdicts on kernels, which change no result.
