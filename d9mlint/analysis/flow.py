@@ -277,8 +277,9 @@ class _Walker:
                 return self._doubt(state, self._seeded(block.body), visit)
             return self.walk(block.body, Context((*context.stack, block), *context[1:]), state)
         if type(block) is Loop:
-            before = self._running
+            before, start, drawn = self._running, self._index, len(self.trace.of(Draw))
             state = self.walk(block.body, context._replace(loops=context.loops + 1), state)
+            self._come_round(start, drawn, context, state)
             for worker in self._running:
                 worker.many |= worker not in before and worker.spawn.kind != "prefetch" and not worker.is_awaited
             self._running = tuple(w for w in self._running if w in before or w.spawn.kind != "prefetch")
@@ -297,6 +298,16 @@ class _Walker:
             self._running = ()
             return state
         return after
+
+    def _come_round(self, start: int, drawn: int, context: Context, state: State) -> None:
+        """Entropy that one pass leaves in a global stream reaches the draws of the next that rely on an older seed."""
+        for stream in self._globals:
+            left = state.get(stream)
+            if left and left.kind == ENTROPY and left.cause and left.cause.index > start:
+                for draw in self.trace.of(Draw)[drawn:]:
+                    seed = draw.status.cause if draw.stream is stream and draw.status.kind == SEEDED else None
+                    if seed and seed.index <= start and draw.context.process is context.process:
+                        draw.status = left
 
     def _is_spent(self, key: tuple[int, bool], state: State) -> bool:
         """A program's summary is walked once more for each new set of global streams that are not seeded."""

@@ -1,5 +1,7 @@
 """What is seeded where: through calls, imports, classes, branches and launchers."""
 
+import textwrap
+
 import pytest
 from harness import assert_findings, cases
 
@@ -500,3 +502,16 @@ def test_a_seed_at_the_end_of_a_long_chain_of_calls(tmp_path):
 def test_a_sum_of_thousands_of_terms(tmp_path):
     terms = " + ".join(["1"] * 2000)
     assert_findings(tmp_path, f"import random\nprint(random.random() + {terms})  # finding: unseeded-rng\n")
+
+
+@pytest.mark.parametrize(("start", "mark"), [("pass", "  # finding: entropy-seed"), ("np.random.seed(epoch)", "")])
+def test_entropy_at_the_end_of_a_pass_reaches_the_next(tmp_path, start, mark):
+    program = f"""
+        import numpy as np
+        np.random.seed(1)
+        for epoch in range(3):
+            {start}
+            print(np.random.rand())
+            np.random.seed(None){mark}
+    """
+    assert_findings(tmp_path, textwrap.dedent(program))
