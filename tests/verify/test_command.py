@@ -41,8 +41,7 @@ def test_timestamps_are_ignored_and_shown(project):
     verdict = project.identical("""
         import logging, sys, time
         logging.basicConfig(stream=sys.stdout, format="%(asctime)s %(message)s")
-        start = time.perf_counter()
-        logging.warning("score 0.5, took %.9fs, at %f", time.perf_counter() - start, time.time())
+        logging.warning("score 0.5, took %.9fs, at %f", time.perf_counter() % 0.1, time.time())
     """)
     assert verdict["masked"] == ["durations", "times"]
 
