@@ -180,14 +180,7 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                 unlike = compare(one, other, masks, forgiven)
                 if unlike and compare(one.whole or one, other.whole or other, masks, forgiven):
                     return Mismatch(one.kind, one.name, unlike)
-    left = [
-        [each for key in these if key not in those for each in these[key] if each.is_outside]
-        for these, those in ((ours, theirs), (theirs, ours))
-    ]
-    shared = set.intersection(*({Path(each.name).name for each in side} for side in left))
-    for side in left:  # The rest stay in the order in which they were written.
-        side.sort(key=lambda each: Path(each.name).name * (Path(each.name).name in shared))
-    for one, other in zip(*left, strict=True) if len(left[0]) == len(left[1]) and not is_lenient else ():
+    for one, other in () if is_lenient else _renamed(ours, theirs):
         named = Evidence(places=_own_part(one.name, other.name) | _own_part(other.name, one.name))
         forgiven.renamed.add(one.name)
         forgiven.kinds.add("folders")
@@ -195,6 +188,20 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
         if unlike := _first_unlike(one, other, Masks(first.evidence | second.evidence | named), forgiven):
             return Mismatch(one.kind, one.name, unlike)
     return None
+
+
+def _renamed(
+    ours: dict[tuple[str, str], list[Output]], theirs: dict[tuple[str, str], list[Output]]
+) -> list[tuple[Output, Output]]:
+    """Pair the files outside the project whose names only one run has, if each run has equally many."""
+    left = [
+        [each for key in these if key not in those for each in these[key] if each.is_outside]
+        for these, those in ((ours, theirs), (theirs, ours))
+    ]
+    shared = set.intersection(*({Path(each.name).name for each in side} for side in left))
+    for side in left:  # The rest stay in the order in which they were written.
+        side.sort(key=lambda each: Path(each.name).name * (Path(each.name).name in shared))
+    return list(zip(left[0], left[1], strict=True)) if len(left[0]) == len(left[1]) else []
 
 
 def _own_part(name: str, other: str) -> frozenset[str]:
