@@ -167,6 +167,8 @@ class Files:
 
     def _is_saved_by_user(self, name: str) -> bool:
         """Or by a call of the user's that was given the file or a folder above it, such as `savefig`."""
+        if self._is_asked_by_user():
+            return True
         frame: Any = sys._getframe(1)
         while frame.f_back and owner(frame.f_back.f_code.co_filename) is not Owner.USER:
             frame = frame.f_back
@@ -176,7 +178,7 @@ class Files:
         for value in map(frame.f_locals.get, code.co_varnames[:count]):
             values += value.values() if type(value) is dict else value if type(value) is tuple else [value]
         paths = (_name(os.path.expanduser(each)) for each in values if issubclass(type(each), str | PurePath))
-        return self._is_asked_by_user() or any(f"{name}{os.sep}".startswith(f"{each}{os.sep}") for each in paths)
+        return any(f"{name}{os.sep}".startswith(f"{each}{os.sep}") for each in paths)
 
     def _is_asked_by_user(self) -> bool:
         """Directly, or through a loader such as `np.load`."""
