@@ -1,5 +1,7 @@
 """Whole models train on the CUDA path, in bfloat16."""
 
+import gc
+
 import mock_cuda
 import pytest
 import torch
@@ -33,12 +35,23 @@ def test_mask_rcnn_trains():
     assert all(each.grad is not None for each in model.parameters())
 
 
+@pytest.fixture
+def late_collector():
+    """The worst case for a capture, which would otherwise come by chance."""
+    gc.disable()
+    with torch._dynamo.config.patch(run_gc_after_compile=False):
+        yield
+    gc.enable()
+
+
 @needs_mock
 @pytest.mark.parametrize("name", ["U-Net", "Llama"])
-def test_a_compiled_step_keeps_the_promises(name):
+def test_a_compiled_step_keeps_the_promises(name, late_collector):
     torch.compiler.reset()
     _, step = trainer(name, "cuda", small=True, compiled=True)
-    assert promises.broken(step, Budget(launches=1.25, memory=1.25)) == []
+    native, ours = (promises.outcome(step, scope) for scope in (None, promises.training()))
+    assert native.graph, native.obstacle
+    assert promises.faults(step, native, ours, Budget(launches=1.25, memory=1.25), needs_values=False) == []
 
 
 SCRIPT = """

@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+import gc
 import re
+import traceback
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves
 
 import d9m
@@ -24,7 +27,8 @@ _UNORDERED_ROUTINES = {"cusparseSpMM", "cusparseSpMV", "cudnnSpatialTfSamplerBac
 
 class Outcome(NamedTuple):
     eager: Activity
-    graph: Activity | None  # If the work can be captured.
+    graph: Activity | None = None  # If the work can be captured.
+    obstacle: str = ""  # Why it cannot.
 
 
 class Budget(NamedTuple):
@@ -89,13 +93,17 @@ def _atomic_kernels():
 
 def outcome(step, scope=None, needs_values=False):
     with scope or contextlib.nullcontext(), computed() if needs_values else contextlib.nullcontext():
+        frames = counters["frames"]["total"]
         eager = measured(step)
+        # Dynamo leaves its caller's frame in a cycle, and so a loss whose graph is tied to the default stream.
+        if counters["frames"]["total"] != frames:
+            gc.collect()
         if eager.syncs or needs_values:
-            return Outcome(eager, None)
+            return Outcome(eager, obstacle="it waits for the device")
         try:
             return Outcome(eager, captured(step))
         except RuntimeError:
-            return Outcome(eager, None)
+            return Outcome(eager, obstacle=traceback.format_exc())
 
 
 def original(step):
@@ -119,7 +127,7 @@ def faults(step, native, ours, budget, needs_values):
     if ours.eager.timings:
         found.append("chooses by timing")
     if native.graph and not ours.graph:
-        found.append("cannot be captured")
+        found.append(f"cannot be captured: {ours.obstacle}")
 
     limits = {
         "syncs": native.eager.syncs,
