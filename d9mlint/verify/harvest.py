@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -27,7 +26,14 @@ class Harvest:
         self._before = {path: stamps(path) for path in (own, *self._named.values())}
         workspace.read_ends()
 
-    def gather(self, trace: Trace, details: Details, in_project: list[Path], span: tuple[float, float]) -> None:
+    def gather(
+        self,
+        trace: Trace,
+        details: Details,
+        in_project: list[Path],
+        outside: dict[Path, bool],
+        span: tuple[float, float],
+    ) -> None:
         named = {file for name in self._named for file in self._of_output(name)}
         files = {*filter(_is_not_our_output, in_project), *self._written(self._own), *named}
         downloads = self._workspace.downloaded(details, files) - named
@@ -36,9 +42,9 @@ class Harvest:
             if "start" in each:
                 path, start = Path(each["path"]), int(each["start"])
                 starts[path] = min(start, starts.get(path, start))
-        elsewhere = [path for path in starts if path not in files and self._is_outside(path)]
-        saved = {Path(each["path"]) for each in details.files if each.get("own")}.intersection(elsewhere)
-        details.elsewhere = [str(path) for path in elsewhere if path in saved or not _may_be_a_cache(path)]
+        elsewhere = [path for path in outside if path not in files and _is_not_our_output(path)]
+        saved = set(filter(outside.get, elsewhere))
+        details.elsewhere = list(map(str, elsewhere))
         details.written = {
             name: path
             for path in (*sorted(files), *filter(saved.__contains__, elsewhere))
@@ -111,13 +117,6 @@ class Harvest:
                 name = "workers" if rank is None else f"rank {rank}" + " workers" * is_worker
                 found.setdefault(name, []).append(path)
         return found
-
-    def _is_outside(self, path: Path) -> bool:
-        return path.is_file() and not any(map(path.is_relative_to, (self._workspace.root, self._folder.parent)))
-
-
-def _may_be_a_cache(path: Path) -> bool:
-    return path.is_relative_to(tempfile.gettempdir()) or any(part[0] == "." or "cache" in part for part in path.parts)
 
 
 def _shown(paths: Iterable[Path]) -> Iterator[str]:

@@ -180,12 +180,14 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                 unlike = compare(one, other, masks, forgiven)
                 if unlike and compare(one.whole or one, other.whole or other, masks, forgiven):
                     return Mismatch(one.kind, one.name, unlike)
-    for one, other in () if is_lenient else _renamed(ours, theirs):
-        named = Evidence(places=_own_part(one.name, other.name) | _own_part(other.name, one.name))
+    pairs = [] if is_lenient else _renamed(ours, theirs)
+    names = (_own_part(one.name, other.name) | _own_part(other.name, one.name) for one, other in pairs)
+    masks = Masks(first.evidence | second.evidence | Evidence(places=frozenset().union(*names)))
+    for one, other in pairs:
         forgiven.renamed.add(one.name)
         forgiven.kinds.add("folders")
         forgiven.example = forgiven.example or (one.name, other.name)
-        if unlike := _first_unlike(one, other, Masks(first.evidence | second.evidence | named), forgiven):
+        if unlike := _first_unlike(one, other, masks, forgiven):
             return Mismatch(one.kind, one.name, unlike)
     return None
 
@@ -193,15 +195,17 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
 def _renamed(
     ours: dict[tuple[str, str], list[Output]], theirs: dict[tuple[str, str], list[Output]]
 ) -> list[tuple[Output, Output]]:
-    """Pair the files outside the project whose names only one run has, if each run has equally many."""
+    """Pair the files outside the project whose names only one run has: namesakes, then the rest in order."""
     left = [
         [each for key in these if key not in those for each in these[key] if each.is_outside]
         for these, those in ((ours, theirs), (theirs, ours))
     ]
     shared = set.intersection(*({Path(each.name).name for each in side} for side in left))
-    for side in left:  # The rest stay in the order in which they were written.
-        side.sort(key=lambda each: Path(each.name).name * (Path(each.name).name in shared))
-    return list(zip(left[0], left[1], strict=True)) if len(left[0]) == len(left[1]) else []
+    groups: defaultdict[str, tuple[list[Output], list[Output]]] = defaultdict(lambda: ([], []))
+    for number, side in enumerate(left):
+        for each in side:
+            groups[name if (name := Path(each.name).name) in shared else ""][number].append(each)
+    return [pair for one, other in groups.values() if len(one) == len(other) for pair in zip(one, other, strict=True)]
 
 
 def _own_part(name: str, other: str) -> frozenset[str]:

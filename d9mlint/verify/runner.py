@@ -20,6 +20,7 @@ from d9m import _host
 from d9mlint.verify import logs, processes, sources
 from d9mlint.verify.harvest import Harvest
 from d9mlint.verify.isolation import isolated
+from d9mlint.verify.outside import Outside
 from d9mlint.verify.progress import Progress
 from d9mlint.verify.traces import Trace, Version1
 from d9mlint.verify.workspace import Workspace
@@ -71,6 +72,7 @@ class Runner:
         self.job = job
         self.own = folder / "run"
         self._workspace = workspace
+        self._outside = Outside(workspace.root, folder)
         self._folder = folder
         self._progress = progress
         self._first_began: int | None = None
@@ -143,7 +145,7 @@ class Runner:
         if status is None:
             trace.stopped_at = steps
         else:
-            harvest.gather(trace, details, written, span)
+            harvest.gather(trace, details, written, self._outside.written(command, details, began), span)
             self._length = trace.length
         if self.job.for_version_1:
             trace.version1 = harvest.version_1(span) if status is not None else Version1()

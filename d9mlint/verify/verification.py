@@ -68,9 +68,11 @@ class Verification:
             verdict.runs = len(self.runs)
             if (parting := compare(first.trace, run.trace, self._forgiven)) is None:
                 continue
-            has_filled = first is self.runs[0] and (run.details.leftovers or first.details.paths("download"))
-            if has_filled and compare(first.trace, run.trace, is_lenient=True) is None:
-                verdict.notes.append("Run 1 filled a cache, so its messages are not compared. Its results are.")
+            has_found = run.details.leftovers or first.details.paths("download") or _names_a_folder(first, parting)
+            if has_found and first is self.runs[0] and compare(first.trace, run.trace, is_lenient=True) is None:
+                verdict.notes.append(
+                    "Later runs find run 1's files, so its messages are not compared. Its results are."
+                )
                 first, count = run, max(count, len(self.runs) + 1)
                 continue
             runs = self.runs[self.runs.index(first) :]
@@ -188,6 +190,13 @@ def settled(verdict: Verdict, first: Run) -> Verdict:
         )
         verdict.name, verdict.blindness = "nothing-to-compare", (lacks, _NAME_A_FILE)
     return verdict
+
+
+def _names_a_folder(first: Run, parting: Parting) -> bool:
+    """Whether only the later run speaks of a folder that the first has filled, as in "exists and is not empty"."""
+    ours, theirs = ({word.strip("'\"`.,:()") for word in (line or "").split()} for line in parting.lines or ("", ""))
+    filled = (first.details.written[each.name].parent for each in first.trace.outputs.items if each.is_outside)
+    return any(str(folder) in theirs - ours for folder in filled)
 
 
 def _set_beside(verdict: Verdict, trace: Trace, saved: Run) -> None:

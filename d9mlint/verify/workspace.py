@@ -36,6 +36,24 @@ class Stamp(NamedTuple):
     is_link: bool
 
 
+class End(NamedTuple):
+    """Where a file ended, which shows later whether it was appended to."""
+
+    size: int
+    last: bytes
+
+    @classmethod
+    def of(cls, path: Path, size: int | None = None) -> "End":
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            size = file.seek(0, os.SEEK_END) if size is None else size
+            return cls(size, file.read(size - file.seek(max(size - 1024, 0))))
+        return cls(0, b"")
+
+    def is_passed(self, path: Path) -> bool:
+        """Whether the file now goes on from that line."""
+        return self.last.endswith(b"\n") and End.of(path, self.size) == self and End.of(path).size > self.size
+
+
 def stamps(top: Path, skipped: Iterable[Path] = (), most: float = math.inf) -> dict[Path, Stamp]:
     """Those of a file, or of the files under a folder if there are at most `most`."""
     found: dict[Path, Stamp] = {}
@@ -69,7 +87,7 @@ class Workspace:
     def __init__(self, root: Path, scratch: Path) -> None:
         self.root = root
         self.caches: set[Path] = set()  # The files that the last run looked for, did not find, and wrote.
-        self._ends: dict[Path, tuple[int, bytes]] = {}  # The size and the last bytes of the newest files.
+        self._ends: dict[Path, End] = {}  # Of the newest files.
         self._scratch = scratch
         self._aside: Path | None = None
         inside = stamps(root, [scratch])
@@ -150,9 +168,7 @@ class Workspace:
     def read_ends(self) -> None:
         """Before a run. Nothing else would show that a shell appends to a file."""
         recent = heapq.nlargest(_MOST_ENDS, self._stamps.items(), key=lambda each: each[1].modified)
-        self._ends = {
-            path: (stamp.size, _bytes_before(path, stamp.size)) for path, stamp in recent if not stamp.is_link
-        }
+        self._ends = {path: End.of(path) for path, stamp in recent if not stamp.is_link}
 
     def written(self, details: Details, began: int) -> list[Path]:
         """The files that the run which has just ended wrote in the project."""
@@ -204,8 +220,7 @@ class Workspace:
 
     def grown_from(self, path: Path) -> int:
         """Where the new part starts, in a file that goes on from the line at which it ended before the run."""
-        size, end = self._ends.get(path, (0, b""))
-        return size if end.endswith(b"\n") and _bytes_before(path, size) == end and path.stat().st_size > size else 0
+        return end.size if (end := self._ends.get(path)) and end.is_passed(path) else 0
 
     def _keep_copies(self, files: dict[Path, bool]) -> None:
         """Of files that stay within the next run's reach. One that was only moved may be huge, so it is linked."""
@@ -255,12 +270,6 @@ def _backups(gone: dict[Path, Stamp], read: set[Path], written: dict[Path, Stamp
         if not stamp.is_link and (was_moved or sizes[stamp.size] > counts_itself):
             found[path] = was_moved
     return found
-
-
-def _bytes_before(path: Path, end: int) -> bytes:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return file.read(end - file.seek(max(end - 1024, 0)))
-    return b""
 
 
 def _are_equal(one: Path, other: Path) -> bool:

@@ -17,6 +17,7 @@ from d9m._core.recorder import Recorder
 
 _MOST_LEFTOVERS = 50
 _MOST_READ = 100_000
+_MOST_SETTINGS = 500  # More are a data set.
 _STARRED = 0b1100  # The flags of a function with `*args` and `**kwargs`.
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _SETTINGS = (".json", ".toml", ".yaml", ".yml")
@@ -42,7 +43,7 @@ class Files:
         self._began = began
         self._earlier = earlier
         self._seen: set[tuple[str, str]] = set()
-        self._leftovers = 0
+        self._leftovers = self._settings = 0
         self._used: dict[str, int] = {}  # When each file that was read had been written, or 0 for one appended to.
         self._asking: set[int] = set()  # The threads that have sent a request, and written no file since.
 
@@ -125,8 +126,8 @@ class Files:
             self._used.setdefault(name, 0 if flags & os.O_APPEND else status.st_mtime_ns)
         if not flags & (os.O_WRONLY | os.O_TRUNC):
             self.read(name)
-            if name.endswith(_SETTINGS) and self._recorder.replay:
-                self._note("settings", name)
+            if name.endswith(_SETTINGS) and (self._recorder.replay or self._settings < _MOST_SETTINGS):
+                self._settings += self._note("settings", name)
         if flags & (os.O_WRONLY | os.O_RDWR):
             if name.endswith(".py"):
                 self._log.generated.add(name)
@@ -191,6 +192,8 @@ class Files:
     def _making_folder(self, path: Any, *_: Any) -> None:
         if (name := _name(path)) and _status(name) is None:
             self._note("folder", name)
+        if name and self._is_saved_by_user(name):
+            self._note("place", name)
 
     def _connected(self, socket: Any, address: Any) -> None:
         if isinstance(address, tuple):
