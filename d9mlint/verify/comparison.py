@@ -4,8 +4,8 @@ import hashlib
 import itertools
 from dataclasses import dataclass, field
 
-from d9mlint.verify import outputs
-from d9mlint.verify.outputs import Forgiven, Mismatch
+from d9mlint.verify.mismatches import Forgiven, Mismatch, mismatch
+from d9mlint.verify.stored import change
 from d9mlint.verify.traces import RESULTS, STAGES, Event, Trace, Track, Version1
 
 
@@ -35,9 +35,9 @@ def compare(
     if first.version1 is not None and second.version1 is not None and first.stored is not None:
         found = _in_version_1(first.version1, second.version1, has_steps=bool(first.tracks))
     elif first.stored is not None:
-        found = outputs.change(first.stored, first.seconds, second.outputs, forgiven)
+        found = change(first.stored, first.seconds, second.outputs, forgiven)
     else:
-        found = outputs.mismatch(first.outputs, second.outputs, forgiven, is_lenient=is_lenient)
+        found = mismatch(first.outputs, second.outputs, forgiven, is_lenient=is_lenient)
     return None if found is None else in_output(found)
 
 

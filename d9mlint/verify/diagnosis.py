@@ -6,8 +6,8 @@ from d9mlint.source.errors import InputError
 from d9mlint.verify import explanations, kernels, trials
 from d9mlint.verify.comparison import Parting, compare, in_output
 from d9mlint.verify.findings import with_findings
+from d9mlint.verify.mismatches import Mismatch
 from d9mlint.verify.origins import Origin, Replays
-from d9mlint.verify.outputs import Mismatch
 from d9mlint.verify.runner import Run, RunFailed, Runner
 from d9mlint.verify.traces import Event
 from d9mlint.verify.verdicts import Difference

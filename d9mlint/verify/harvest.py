@@ -8,9 +8,10 @@ from pathlib import Path
 from d9mlint.source.errors import InputError
 from d9mlint.source.files import display
 from d9mlint.verify import contents, version1
+from d9mlint.verify.bars import shown_lines
 from d9mlint.verify.logs import Details
 from d9mlint.verify.masks import Evidence
-from d9mlint.verify.outputs import Output, shown_lines
+from d9mlint.verify.outputs import Output
 from d9mlint.verify.traces import Trace, Version1
 from d9mlint.verify.workspace import Workspace, stamps
 

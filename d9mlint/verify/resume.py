@@ -9,7 +9,7 @@ from d9mlint.source.errors import InputError
 from d9mlint.verify import explanations
 from d9mlint.verify.comparison import Parting, compare, differs
 from d9mlint.verify.diagnosis import Diagnosis
-from d9mlint.verify.outputs import other_tensors
+from d9mlint.verify.mismatches import other_tensors
 from d9mlint.verify.runner import Run, Runner
 from d9mlint.verify.traces import Event, Track
 from d9mlint.verify.verdicts import Difference, Verdict

@@ -13,7 +13,8 @@ from typing import Any
 from d9mlint import __version__
 from d9mlint.source.disk import cause_of, replace_file
 from d9mlint.source.errors import InputError
-from d9mlint.verify.outputs import KINDS, Stored
+from d9mlint.verify.outputs import KINDS
+from d9mlint.verify.stored import Stored, stored
 from d9mlint.verify.traces import STAGES, Event, Trace, Version1
 
 FORMAT = "d9mlint-trace"
@@ -129,7 +130,7 @@ def _events(trace: Trace) -> Iterator[Event]:
         yield {"type": "track", "process": track.process, "thread": track.thread, "rank": track.rank}
         yield from ({"type": "step", **step} for step in track.steps())
     yield from ({"type": "ending", "after": after, **each} for after, some in trace.endings.items() for each in some)
-    for output in trace.outputs.stored():
+    for output in stored(trace.outputs):
         yield {"type": "output", "kind": output.kind, "name": output.name, "digests": output.digests}
         yield from (
             {"type": "lines", "lines": output.lines[at : at + 1000]} for at in range(0, len(output.lines), 1000)

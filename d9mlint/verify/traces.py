@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from d9mlint.verify.outputs import Outputs, Stored
+from d9mlint.verify.outputs import Outputs
+from d9mlint.verify.stored import Stored
 
 Event = dict[str, Any]
 

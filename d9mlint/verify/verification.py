@@ -6,9 +6,10 @@ from d9mlint.report.text import counted, excerpts
 from d9mlint.verify import explanations, findings, trials
 from d9mlint.verify.comparison import Parting, compare, idle_batches, in_output
 from d9mlint.verify.diagnosis import Diagnosis
+from d9mlint.verify.mismatches import Forgiven
 from d9mlint.verify.origins import DRAWN
-from d9mlint.verify.outputs import Forgiven, no_durations
 from d9mlint.verify.runner import Run, RunFailed, Runner
+from d9mlint.verify.stored import no_durations, stored
 from d9mlint.verify.traces import STAGES, Trace
 from d9mlint.verify.verdicts import Verdict
 
@@ -210,7 +211,7 @@ def _set_beside(verdict: Verdict, trace: Trace, saved: Run) -> None:
     elif "file" in verdict.compared:
         names = [
             {each.name for each in side if each.kind == "file"}
-            for side in (saved.trace.stored or (), trace.outputs.stored())
+            for side in (saved.trace.stored or (), stored(trace.outputs))
         ]
         if names[0].isdisjoint(names[1]):
             verdict.compared.remove("file")

@@ -15,9 +15,9 @@ import zipfile
 import pytest
 
 from d9mlint.commands import notebook
+from d9mlint.verify.bars import shown_lines
 from d9mlint.verify.contents import lines_of
 from d9mlint.verify.masks import Evidence, Masks
-from d9mlint.verify.outputs import shown_lines
 
 BEGAN = 1_709_287_200  # 2024-03-01 10:00:00 UTC.
 MADE = "3f2a9c1e5b7d4e6f8a0b1c2d3e4f5a6b", "b81c07d2a4f94c3e9d5f60718293a4b5"
