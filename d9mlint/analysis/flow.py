@@ -310,7 +310,10 @@ class _Walker:
                         draw.status = left
 
     def _is_spent(self, key: tuple[int, bool], state: State) -> bool:
-        """A program's summary is walked once more for each new set of global streams that are not seeded."""
+        """A program's summary is walked once more for each new set of global streams that are not seeded.
+
+        Of a call whose summary is spent, only the seeds count.
+        """
         if self._initial.kind != UNSEEDED:
             return self._walks[key] > _MOST_VISITS_IN_LIBRARY
         if self._walks[key] <= _MOST_VISITS:

@@ -1,4 +1,7 @@
-"""Which code that no entry point reaches is worth reading: a search of its text, far cheaper than interpreting it."""
+"""Which code that no entry point reaches is worth reading: a search of its text, far cheaper than interpreting it.
+
+The search looks for calls that could be reported, so it misses an order that passes through functions with none.
+"""
 
 from __future__ import annotations
 

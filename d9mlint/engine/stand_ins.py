@@ -1,4 +1,7 @@
-"""Stand-ins that note what the analysis reads. Any use that they do not provide for counts as reading everything."""
+"""Stand-ins that note what the analysis reads. Any use that they do not provide for counts as reading everything.
+
+Bodies are parsed whether or not they are read. Parsing them lazily would save no time, and under a third of the memory.
+"""
 
 import ast
 import copy

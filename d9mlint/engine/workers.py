@@ -1,4 +1,8 @@
-"""Jobs shared between this process and workers. What passes between them is this run's own data, never the cache's."""
+"""Jobs shared between this process and workers. What passes between them is this run's own data, never the cache's.
+
+Workers take their own jobs. A `concurrent.futures` pool would hand them out ahead of time, so that a core could idle,
+and would pickle every part.
+"""
 
 import contextlib
 import gc

@@ -36,7 +36,11 @@ _CHEAP_READS = 4000  # In a project. After these, each read for a crowd counts f
 
 
 def steps(vm: Machine, choices: Union, action: Callable[[Value], T], site: Site) -> list[Callable[[], T | Value]]:
-    """An action for each option. A crowd of any size is followed, until what its members call has cost too much."""
+    """An action for each option. A crowd of any size is followed, until what its members call has cost too much.
+
+    The crowd is what a union has no room for, such as a registry's members after the first 23. The members that are
+    not followed become a doubt.
+    """
     known = vm.now.summaries
 
     def follow(member: Value) -> T | Value:

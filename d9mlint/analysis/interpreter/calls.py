@@ -57,7 +57,7 @@ from d9mlint.analysis.values import (
 )
 from d9mlint.source.files import Site
 
-_DEEPEST = 400
+_DEEPEST = 400  # Nested calls. Deeper code is not read, and may have seeded.
 _AS_IT_IS = nullcontext()
 _NEAR = 2  # How deep a library's calls are followed where they have no lead.
 

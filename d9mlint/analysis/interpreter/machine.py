@@ -76,6 +76,8 @@ class Step:
 class Summaries:
     """The result and effects of each call so far. A function is read anew for at most `limit` sets of arguments.
 
+    Later calls reuse the summary of a like call, and their result is unknown (see `budget.borrow`).
+
     With `leads`, the code is a library's: its calls are followed only a short way, unless the callee has a lead.
     """
 
@@ -157,7 +159,10 @@ class Machine:
         return ref
 
     def has_read_enough_of(self, function: Function) -> bool:
-        """In a large project, entry points share the summaries of the deeper functions that they have in common."""
+        """In a large project, entry points share the summaries of the deeper functions that they have in common.
+
+        That loses the numbers and text that differ between entry points.
+        """
         own = _OWN_READS * _LARGE // max(self.reads, 1)
         is_deep = len(self.active) - self.now.depth > 2 and len(self.now.summaries.by_call) > own
         return self.reads > _LARGE and is_deep and function.node in self.latest

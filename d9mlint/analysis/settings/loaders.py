@@ -42,7 +42,11 @@ _DEEPEST = 12
 
 
 def load(vm: Machine, path: Value, formats: Sequence[str], site: Site, words: Iterable[str] = ()) -> Value:
-    """What the file at a path holds. With several candidates, that is what any of them holds."""
+    """What the file at a path holds. With several candidates, that is what any of them holds.
+
+    A run for each candidate would multiply the time, so they become one dict of unions, in which the worst seed or
+    switch stands for all.
+    """
     if vm.now.summaries.leads:
         return UNKNOWN
     wanted = paths.spellings(path) or [Spelling("*")]
