@@ -1,6 +1,8 @@
 """How long a check takes beside a bare parse of the same files, and how its time and memory grow.
 
 python benchmarks/check_speed.py [--only speed|growth] [--cpu] [PACKAGE_OR_FOLDER ...]
+
+Growth is measured for copies of the first project, and for the made-up shapes in `check_shapes.py`.
 """
 
 import argparse

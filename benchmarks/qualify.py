@@ -1,6 +1,10 @@
 """Qualify a GPU for the guard in under eight minutes, with only PyTorch and torchvision beside the project.
 
-The most important checks come first, and the JSON file is whole after each. docs/gpu.md describes it.
+The most important checks come first, and the JSON file is whole after each row. docs/gpu.md describes them.
+
+The file has `version` (1), `qualified`, `seconds` and `stages`: `machine`, `proofs`, `values`, `audit`, `models`, `ops`
+and `census`. A stage has a `status` (`done`, `out of time`, `crashed` or `running`) and `rows`, each with a `name` and
+any `fault`.
 """
 
 import argparse

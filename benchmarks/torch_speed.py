@@ -1,6 +1,10 @@
 """Time each `d9m.torch` op and some training steps, as multiples of PyTorch's time with deterministic mode off.
 
 python benchmarks/torch_speed.py [--small] [--portable] [--profile] [WORD ...]
+
+An op runs in four ways: with the mode off, in the mode, as its replacement, and under the guard. Its row has median
+times, peak memory, and whether 20 repeats gave the same bits. A model's row compares the weights of two runs. The
+models are those of `torch_models.py`, and some need torchvision or transformers.
 """
 
 import argparse
