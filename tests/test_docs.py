@@ -52,7 +52,7 @@ def run_pages():
 def test_the_python_examples_run():
     done = subprocess.run([sys.executable, __file__], capture_output=True, text=True, timeout=600)
     statuses = dict(re.findall(r"^(\S+) exits with (\S+)$", done.stdout, re.M))
-    assert {"README.md", "guard.md", "resume.md"} <= statuses.keys(), done.stderr
+    assert {"guard.md", "ops.md", "resume.md"} <= statuses.keys(), done.stderr
     assert set(statuses.values()) == {"0"}, f"{statuses}\n{done.stderr}"
 
 
@@ -65,9 +65,10 @@ def test_an_example_that_cannot_run_here_compiles(text):
 def test_settings_and_tables_are_accepted(tmp_path, text):
     is_table = "[tool." not in text
     settings = '[tool.d9mlint]\nextend-libraries = ["table.toml"]\n' if is_table else text
-    write(tmp_path, f"print(1)\n# file: pyproject.toml\n{settings}")
+    write(tmp_path, f"# file: train.py\nprint(1)\n# file: pyproject.toml\n{settings}")
+    table = text if is_table else 'library = "acme"\nmodules = ["acme"]\n'
     for name in re.findall(r'"([\w/-]+\.toml)"', settings):
-        write(tmp_path, f"# file: {name}\n{text if is_table else chr(10)}")
+        write(tmp_path, f"# file: {name}\n{table}")
     result = d9mlint(tmp_path)
     assert (result.status, result.err) == (0, "")
 
