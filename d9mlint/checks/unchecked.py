@@ -56,9 +56,10 @@ def check(facts: Facts) -> Iterator[Finding]:
         subject = subject or _short(site)
         key = (reason, subject, site.file)
         if key in sites or not facts.is_suppressed(site, UNCHECKED):
+            name, *why = subject.split(": ", int(reason is Reason.SETTINGS))
             yield Finding(
                 sites.setdefault(key, site),
-                _MESSAGES[reason].format(subject),
+                ": ".join([_MESSAGES[reason].format(name), *why]),
                 f"Run `d9mlint verify -- {_command(run.entry)}` to see whether runs repeat",
                 subject=f"{reason.name} {subject}",
                 is_minor=not trains(run),

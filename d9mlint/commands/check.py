@@ -76,7 +76,7 @@ class _Check:
         if self._pipe and options.fix:
             self._pipe.echo()
         if not (outcome.checked or outcome.errors or self._has_code):
-            print("warning: no Python files found", file=sys.stderr)
+            print("warning: no Python files found, or all are excluded", file=sys.stderr)
         if options.write_baseline:
             self._baselines.write(self._complain)
             return 2 * bool(outcome.errors)

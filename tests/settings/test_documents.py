@@ -77,7 +77,7 @@ def test_a_file_that_cannot_be_read_is_doubt(tmp_path, data, cause):
     project(tmp_path, data)
     result = d9mlint(tmp_path, "--strict")
     assert (result.status, result.err) == (1, "")
-    assert cause in result.out
+    assert cause in result.out.partition("` could not be read: ")[2]
 
 
 def test_broken_json_is_doubt_and_large_json_is_data(tmp_path):
