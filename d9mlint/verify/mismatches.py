@@ -14,6 +14,8 @@ from d9mlint.verify.outputs import KINDS, Output, Outputs, line_digests
 
 MEASURES = ("durations", "speeds")
 
+_SCORE = re.compile(r"(?<![\d.])\d\d?\.\d+")  # In a file's name. A counter or an id has no fraction.
+
 
 @dataclass
 class Mismatch:
@@ -62,12 +64,14 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                     return Mismatch(one.kind, one.name, unlike)
     pairs = [] if is_lenient else _renamed(ours, theirs)
     names = (_own_part(one.name, other.name) | _own_part(other.name, one.name) for one, other in pairs)
-    masks = Masks(first.evidence | second.evidence | Evidence(places=frozenset().union(*names)))
+    renaming = Masks(first.evidence | second.evidence | Evidence(places=frozenset().union(*names)))
     for one, other in pairs:
+        if _SCORE.findall(masks.apply(one.name)) != _SCORE.findall(masks.apply(other.name)):
+            return Mismatch(one.kind, one.name, None)
         forgiven.renamed.add(one.name)
         forgiven.kinds.add("folders")
         forgiven.example = forgiven.example or (one.name, other.name)
-        if unlike := _first_unlike(one, other, masks, forgiven):
+        if unlike := _first_unlike(one, other, renaming, forgiven):
             return Mismatch(one.kind, one.name, unlike)
     return None
 

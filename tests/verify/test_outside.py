@@ -97,3 +97,9 @@ def test_a_warning_that_the_folder_is_in_use(project, out, words):
         print("score 1")
     """)
     assert verdict["verdict"] == ("identical" if "out" in words else "different")
+
+
+def test_a_score_in_a_name_is_data(project, out):
+    source = "count = len(os.listdir('../out'))\nopen(f'../out/model-{count}-0.{int(text, 16)}', 'w').write('weights')"
+    assert "outside" in project.identical(FIXED + source)["compared"]
+    assert project.difference(DRAWN + source)["file"].startswith(str(out / "model-2-0."))
