@@ -45,6 +45,7 @@ class Harvest:
                 starts[path] = min(start, starts.get(path, start))
         elsewhere = [path for path in outside if path not in files and _is_not_our_output(path)]
         saved = set(filter(outside.get, elsewhere))
+        self._workspace.elsewhere |= saved
         details.elsewhere = list(map(str, elsewhere))
         details.written = {
             name: path
@@ -53,11 +54,11 @@ class Harvest:
         }
 
         paths = (self._folder / f"output-{number}" for number in itertools.count())
-        found = []
+        found, rewritten = [], set(details.paths("consumed"))
         for name, path in details.written.items():
             output = Output("file", name, next(paths), is_optional=path in downloads, is_named=path in named)
             output.is_outside = path in saved
-            if path not in starts and (start := self._workspace.grown_from(path)):
+            if (path not in starts or path in rewritten) and (start := self._workspace.grown_from(path)):
                 starts[path], output.whole = start, Output("", name, next(paths))
                 found.append((output.whole, self._lines(name, path, 0)))
             found.append((output, self._lines(name, path, starts.get(path, 0))))

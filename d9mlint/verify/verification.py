@@ -69,8 +69,8 @@ class Verification:
             verdict.runs = len(self.runs)
             if (parting := compare(first.trace, run.trace, self._forgiven)) is None:
                 continue
-            has_found = run.details.leftovers or first.details.paths("download") or _names_a_folder(first, parting)
-            if has_found and first is self.runs[0] and compare(first.trace, run.trace, is_lenient=True) is None:
+            has_found = first is self.runs[0] and _finds_files(first, run, parting)
+            if has_found and compare(first.trace, run.trace, is_lenient=True) is None:
                 verdict.notes.append(
                     "Later runs find run 1's files, so its messages are not compared. Its results are."
                 )
@@ -193,8 +193,13 @@ def settled(verdict: Verdict, first: Run) -> Verdict:
     return verdict
 
 
-def _names_a_folder(first: Run, parting: Parting) -> bool:
-    """Whether only the later run speaks of a folder that the first has filled, as in "exists and is not empty"."""
+def _finds_files(first: Run, later: Run, parting: Parting) -> bool:
+    """The later run reads what the first left, adds to a file that it began, or says that its folder is in use."""
+    if later.details.leftovers or first.details.paths("download"):
+        return True
+    if parting.file is not None:
+        path = later.details.written.get(parting.file)
+        return path in later.details.paths("appended") and path not in first.details.paths("appended")
     ours, theirs = ({word.strip("'\"`.,:()") for word in (line or "").split()} for line in parting.lines or ("", ""))
     filled = (first.details.written[each.name].parent for each in first.trace.outputs.items if each.is_outside)
     return any(str(folder) in theirs - ours for folder in filled)

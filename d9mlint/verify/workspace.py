@@ -87,7 +87,8 @@ class Workspace:
     def __init__(self, root: Path, scratch: Path) -> None:
         self.root = root
         self.caches: set[Path] = set()  # The files that the last run looked for, did not find, and wrote.
-        self._ends: dict[Path, End] = {}  # Of the newest files.
+        self.elsewhere: set[Path] = set()  # The results that runs have saved outside the project.
+        self._ends: dict[Path, End] = {}  # Of those, and of the newest files.
         self._scratch = scratch
         self._aside: Path | None = None
         inside = stamps(root, [scratch])
@@ -166,9 +167,11 @@ class Workspace:
                 path.rmdir()
 
     def read_ends(self) -> None:
-        """Before a run. Nothing else would show that a shell appends to a file."""
+        """Before a run. Nothing else would show that a shell appends to a file, or that one is written back longer."""
         recent = heapq.nlargest(_MOST_ENDS, self._stamps.items(), key=lambda each: each[1].modified)
-        self._ends = {path: End.of(path) for path, stamp in recent if not stamp.is_link}
+        self._ends = {
+            path: End.of(path) for path in (*self.elsewhere, *(path for path, each in recent if not each.is_link))
+        }
 
     def written(self, details: Details, began: int) -> list[Path]:
         """The files that the run which has just ended wrote in the project."""

@@ -103,3 +103,24 @@ def test_a_score_in_a_name_is_data(project, out):
     source = "count = len(os.listdir('../out'))\nopen(f'../out/model-{count}-0.{int(text, 16)}', 'w').write('weights')"
     assert "outside" in project.identical(FIXED + source)["compared"]
     assert project.difference(DRAWN + source)["file"].startswith(str(out / "model-2-0."))
+
+
+def test_a_program_that_moves_to_its_folder(project, out):
+    found = project.difference(f"{DRAWN}os.chdir('../out')\nout = '.'\n{BY_A_SHELL}")
+    assert found["file"] == str(out / "score")
+
+
+@pytest.mark.parametrize("ledger", ["older.csv", "../out/new.csv"])
+@pytest.mark.parametrize(
+    "add",
+    [
+        "rows = open(ledger).read() if os.path.exists(ledger) else 'name\\n'\nopen(ledger, 'w').write(rows + row)",
+        "with open(ledger, 'a') as file:\n    file.write(row if file.tell() else 'name\\n' + row)",
+    ],
+)
+def test_of_a_ledger_only_the_new_rows_count(project, out, ledger, add):
+    (project.folder / "older.csv").write_text("name\nfrom another day\n")
+    source = f"ledger, row = {ledger!r}, text.translate(dict(zip(b'0123456789', 'ghijklmnop'))) + '\\n'\n{add}"
+    project.identical(FIXED + source)
+    (out / "new.csv").unlink(missing_ok=True)
+    assert project.difference(DRAWN + source)["file"].endswith(ledger.lstrip("."))

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
 
@@ -48,7 +48,10 @@ def start(settings: Mapping[str, Any]) -> None:
     log = Log(settings["folder"], settings["root"], settings.get("cells", ()))
     recorder = Recorder(log, settings.get("steps"), settings.get("replay"), settings.get("resuming", False))
     recorder.caches = settings.get("caches")
-    recorder.describers.append(functools.partial(_describe, recorder))
+    folder = ""
+    with suppress(OSError):  # It may have been removed.
+        folder = os.getcwd()
+    recorder.describers.append(functools.partial(_describe, recorder, folder))
     atexit.register(log.careful(recorder.describe))
     files = surroundings.Files(recorder, settings.get("began", 0), settings.get("earlier"))
     files.start()
@@ -113,7 +116,8 @@ def _replay_tensorflow(recorder: Recorder, undo: ExitStack) -> None:
     replay.attach(recorder)
 
 
-def _describe(recorder: Recorder, facts: dict[str, Any]) -> None:
+def _describe(recorder: Recorder, folder: str, facts: dict[str, Any]) -> None:
+    """`folder` is the one that the process started in."""
     log = recorder.log
     facts["python"] = sys.version.split()[0]
     for name in _LIBRARIES:
@@ -121,7 +125,7 @@ def _describe(recorder: Recorder, facts: dict[str, Any]) -> None:
             facts[name] = vars(module).get("__version__")
     facts |= {name: os.environ.get(name) for name in _VARIABLES}
     facts["cores"] = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    script = getattr(sys.modules.get("__main__"), "__file__", None) or next(iter(sys.argv), "")
+    script = os.path.join(folder, getattr(sys.modules.get("__main__"), "__file__", None) or next(iter(sys.argv), ""))
     if script.endswith(".py") and log.source(script):
         # The recorder brings its own `d9m`, which the program would not have without it.
         has_d9m = any(finder.find_spec("d9m", None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
