@@ -1,12 +1,20 @@
 """What the audit changes. With neither a GPU nor a preview, nothing, and the rest of it is never imported."""
 
-from contextlib import ExitStack
-from types import ModuleType
+from functools import partial
+from typing import TYPE_CHECKING
 
+from d9m._adapters import LazyModule
 from d9m._adapters.cuda import CUPY, EXTENSIONS, TRITON, refusers
 from d9m._core.patches import Patch
 from d9m._core.scopes import Policy
 from d9m._kernels import machine
+
+if TYPE_CHECKING:
+    from d9m._adapters.cuda import cupy_kernels, extensions, triton_kernels
+else:
+    cupy_kernels = LazyModule("d9m._adapters.cuda.cupy_kernels")
+    extensions = LazyModule("d9m._adapters.cuda.extensions")
+    triton_kernels = LazyModule("d9m._adapters.cuda.triton_kernels")
 
 
 def _on_gpu(policy: Policy) -> bool:
@@ -18,54 +26,25 @@ def _refuses_extension(policy: Policy) -> bool:
     return any(_on_gpu(policy) and refuses(policy) for refuses in refusers)
 
 
-def _watch_triton(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.cuda import triton_kernels
-
-    {
-        "triton.compiler.compiler": triton_kernels.watch_launches,
-        "triton.runtime.interpreter": triton_kernels.watch_interpreter,
-        "torch._inductor.runtime.triton_heuristics": triton_kernels.watch_inductor,
-        "torch._inductor.codecache": triton_kernels.watch_cpp_wrapper,
-    }[module.__name__](module, undo)
-
-
-def _watch_cupy(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.cuda import cupy_kernels
-
-    cupy_kernels.watch(module, undo)
-
-
-def _watch_extensions(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.cuda import extensions
-
-    {
-        "sys": extensions.watch,
-        "tensorflow": extensions.watch_tensorflow,
-        "torch.autograd.profiler": extensions.yield_to_pytorch,
-    }[module.__name__](module, undo)
-
-
-def _follow_policy(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.cuda import extensions
-
-    extensions.follow_policy(module, undo)
-
-
 _INTERPRETER = "._ir.ATOMIC_OP .GridExecutor .InterpreterBuilder.create_atomic_rmw"
+_CUPY = "._core.raw._get_raw_module .cuda.compiler.function .cuda.function.Module"
 _LOADERS = "tensorflow.python.framework.load_library.load_op_library"
+_triton = partial(Patch, covers=TRITON, wanted=_on_gpu)
 
 PATCHES = [
-    Patch("triton.compiler.compiler", _watch_triton, TRITON, ".CompiledKernel", _on_gpu, "Triton 3.7"),
-    Patch(
-        "triton.runtime.interpreter", _watch_triton, TRITON, _INTERPRETER, lambda policy: policy.preview, "Triton 3.7"
+    _triton("triton.compiler.compiler", triton_kernels.watch_launches, needs=".CompiledKernel", tried="Triton 3.7"),
+    _triton(
+        "triton.runtime.interpreter",
+        triton_kernels.watch_interpreter,
+        needs=_INTERPRETER,
+        wanted=lambda policy: policy.preview,
+        tried="Triton 3.7",
     ),
-    Patch("torch._inductor.runtime.triton_heuristics", _watch_triton, TRITON, ".CachingAutotuner", _on_gpu),
-    Patch("torch._inductor.codecache", _watch_triton, TRITON, ".CppWrapperCodeCache", _on_gpu),
-    Patch(
-        "cupy", _watch_cupy, CUPY, "._core.raw._get_raw_module .cuda.compiler.function .cuda.function.Module", _on_gpu
-    ),
-    Patch("sys", _watch_extensions, EXTENSIONS, wanted=_on_gpu),
-    Patch("sys", _follow_policy, EXTENSIONS, wanted=_refuses_extension),
-    Patch("tensorflow", _watch_extensions, EXTENSIONS, _LOADERS, _on_gpu),
-    Patch("torch.autograd.profiler", _watch_extensions, EXTENSIONS, "._prepare_profiler", _on_gpu),
+    _triton("torch._inductor.runtime.triton_heuristics", triton_kernels.watch_inductor, needs=".CachingAutotuner"),
+    _triton("torch._inductor.codecache", triton_kernels.watch_cpp_wrapper, needs=".CppWrapperCodeCache"),
+    Patch("cupy", cupy_kernels.watch, CUPY, _CUPY, _on_gpu),
+    Patch("sys", extensions.watch, EXTENSIONS, wanted=_on_gpu),
+    Patch("sys", extensions.follow_policy, EXTENSIONS, wanted=_refuses_extension),
+    Patch("tensorflow", extensions.watch_tensorflow, EXTENSIONS, _LOADERS, _on_gpu),
+    Patch("torch.autograd.profiler", extensions.yield_to_pytorch, EXTENSIONS, "._prepare_profiler", _on_gpu),
 ]

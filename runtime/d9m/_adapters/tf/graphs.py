@@ -8,6 +8,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -32,7 +33,7 @@ _drawing: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _in_sessions: weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], list[Suspect]]] = weakref.WeakKeyDictionary()
 
 
-def check(undo: ExitStack) -> None:
+def check(_: ModuleType, undo: ExitStack) -> None:
     wrap(function.ConcreteFunction, "_call_flat", _around_call, undo)
     wrap(structured_function.StructuredFunctionWrapper, "__init__", _around_pipeline_step, undo)
     wrap(session.BaseSession, "_do_run", _around_session, undo)

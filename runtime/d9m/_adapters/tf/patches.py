@@ -7,11 +7,19 @@ import functools
 import sys
 from contextlib import ExitStack
 from types import ModuleType
+from typing import TYPE_CHECKING
 
+from d9m._adapters import LazyModule
 from d9m._adapters.refusals import translating
 from d9m._adapters.tf import streams
 from d9m._core.errors import NondeterminismError
 from d9m._core.patches import Patch, wrap
+
+if TYPE_CHECKING:
+    from d9m._adapters.tf import graphs, watchers
+else:
+    graphs = LazyModule("d9m._adapters.tf.graphs")
+    watchers = LazyModule("d9m._adapters.tf.watchers")
 
 FLOOR = (2, 8)  # The first release with `enable_op_determinism`, and the first that runs on Python 3.10.
 
@@ -37,40 +45,10 @@ def _translate(tf: ModuleType, undo: ExitStack) -> None:
     wrap(tf.__internal__.function.Function, "__call__", around, undo)
 
 
-def _hold(tf: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.tf import watchers
-
-    watchers.hold(undo)
-
-
 def _substitute(tf: ModuleType, undo: ExitStack) -> None:
     from d9m._ops.tf import substitution
 
     substitution.substitute(undo)
-
-
-def _check_ops(tf: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.tf import watchers
-
-    watchers.check_ops(undo)
-
-
-def _note_forward_ops(tf: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.tf import watchers
-
-    watchers.note_forward_ops(undo)
-
-
-def _check_graphs(tf: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.tf import graphs
-
-    graphs.check(undo)
-
-
-def _excuse(tf: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.tf import watchers
-
-    watchers.excuse(undo)
 
 
 def _private(names: str) -> str:
@@ -92,7 +70,7 @@ PATCHES = [
         _private(f"{_MODE} eager.context.Context.clear_kernel_cache"),
     ),
     _patch(_switch_on, "TensorFlow", essential=True),
-    _patch(_hold, "whether TensorFlow's switch stays on", _private(f"{_OPS} util._pywrap_determinism.enable")),
+    _patch(watchers.hold, "whether TensorFlow's switch stays on", _private(f"{_OPS} util._pywrap_determinism.enable")),
     _patch(_translate, "the refusals in TensorFlow's functions", ".__internal__.function.Function"),
     _patch(
         _substitute,
@@ -101,19 +79,19 @@ PATCHES = [
         lambda policy: policy.substitute,
     ),
     _patch(
-        _check_ops,
+        watchers.check_ops,
         "TensorFlow's ops",
         _private(f"{_OPS} ops.parallel_for.pfor._create_op framework.ops.Operation._set_device"),
     ),
     _patch(
-        _note_forward_ops,
+        watchers.note_forward_ops,
         "the forward lines of TensorFlow's gradients",
         _private(f"{_OPS} eager.execute.must_record_gradient"),
         lambda policy: not policy.substitute,
     ),
-    _patch(_check_graphs, "the ops in TensorFlow's graphs", _private(f"{_OPS} {_GRAPHS}")),
+    _patch(graphs.check, "the ops in TensorFlow's graphs", _private(f"{_OPS} {_GRAPHS}")),
     _patch(
-        _excuse,
+        watchers.excuse,
         'TensorFlow\'s seeds against `allow` and `mode="warn"`',
         _private(f"{_OPS} {_SEEDED}"),
         lambda policy: policy.lenient,

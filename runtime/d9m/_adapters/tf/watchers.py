@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -27,7 +28,7 @@ from d9m._ops.tf.tensors import under_xla
 _CPU = "/device:CPU:0"
 
 
-def excuse(undo: ExitStack) -> None:
+def excuse(_: ModuleType, undo: ExitStack) -> None:
     patch_op(TIMESTAMP.op, _around_clock, undo)
     patch_op(XLA_POOL.op, _around_pool_gradient, undo)
     for function in (
@@ -106,7 +107,7 @@ def _entropy() -> int:
     return 1 + (draws.take(30) or secrets.randbits(30))
 
 
-def check_ops(undo: ExitStack) -> None:
+def check_ops(_: ModuleType, undo: ExitStack) -> None:
     for op, listed in BY_OP.items():
         if listed[0].watched:
             patch_op(op, functools.partial(_checking, listed), undo, innermost=True)
@@ -114,7 +115,7 @@ def check_ops(undo: ExitStack) -> None:
     wrap(pfor, "_create_op", _checking_copies, undo)
 
 
-def note_forward_ops(undo: ExitStack) -> None:
+def note_forward_ops(_: ModuleType, undo: ExitStack) -> None:
     for op in dict.fromkeys(hazard.forward for hazard in HAZARDS if hazard.forward):
         patch_op(op, functools.partial(_noting, op), undo, innermost=True)
 
@@ -202,7 +203,7 @@ def _first(result: Any) -> Any:
     return result[0] if isinstance(result, tuple | list) else result
 
 
-def hold(undo: ExitStack) -> None:
+def hold(_: ModuleType, undo: ExitStack) -> None:
     """This is under `disable_op_determinism`, which callers may have imported by name."""
     wrap(_pywrap_determinism, "enable", _keeping_on, undo)
 

@@ -5,12 +5,14 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict
-from types import FrameType
+from contextlib import ExitStack
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from d9m._core import frames as _frames
 from d9m._core.errors import Place
 from d9m._core.frames import Site
+from d9m._core.uncompiled import uncompiled
 
 _KEY = "_d9m_origin"
 _KEPT = 4096
@@ -35,6 +37,20 @@ def now() -> Origin:
 
 def attach(node: Any, origin: Origin) -> None:
     _notes(node)[_KEY] = origin
+
+
+def trace_custom_functions(torch: ModuleType, undo: ExitStack) -> None:
+    """Torch makes the node of a custom function by calling its class. `apply` is left alone: the compiler knows it."""
+
+    @uncompiled
+    def __init__(node: Any, *args: Any, **kwargs: Any) -> None:
+        if torch.is_grad_enabled():
+            attach(node, now())
+
+    base = torch.autograd.function.BackwardCFunction
+    if "__init__" not in vars(base):
+        base.__init__ = __init__
+        undo.callback(delattr, base, "__init__")
 
 
 def note_launch() -> None:

@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ _RESIZES = [
 ]
 
 
-def install(undo: ExitStack) -> None:
+def install(_: ModuleType, undo: ExitStack) -> None:
     _override("", undo)
     for name, (direct, types) in _DETOURS.items():
         if hasattr(decompositions, name):
@@ -51,7 +52,7 @@ def install(undo: ExitStack) -> None:
         op._dispatch_cache.clear()
 
 
-def install_torchvision(undo: ExitStack) -> None:
+def install_torchvision(_: ModuleType, undo: ExitStack) -> None:
     _override("torchvision", undo)
     module = sys.modules.get("torchvision.ops.roi_align")
     if hasattr(module, "is_compile_supported") and sys.modules["torchvision.extension"]._has_ops():

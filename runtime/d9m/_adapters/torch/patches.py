@@ -3,20 +3,28 @@
 This does not import torch, so the modules that do are imported as their patches are installed.
 """
 
-import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
+from typing import TYPE_CHECKING
 
+from d9m._adapters import LazyModule
 from d9m._adapters.refusals import translating
-from d9m._adapters.torch import distributed, fill, inductor, mode, streams, workers
+from d9m._adapters.torch import distributed, fill, inductor, mode, origins, streams, workers
 from d9m._adapters.torch.hazards import NAMES
 from d9m._core import draws, report, uncompiled
 from d9m._core.imports import release
 from d9m._core.patches import Install, Patch, wrap
 from d9m._core.scopes import Policy
+
+if TYPE_CHECKING:
+    from d9m._adapters.torch import compiler, overrides, watchers
+else:
+    compiler = LazyModule("d9m._adapters.torch.compiler")
+    overrides = LazyModule("d9m._adapters.torch.overrides")
+    watchers = LazyModule("d9m._adapters.torch.watchers")
 
 FLOOR = (2, 9)  # Before it, a replacement cannot call the kernel that it replaced.
 
@@ -24,66 +32,6 @@ FLOOR = (2, 9)  # Before it, a replacement cannot call the kernel that it replac
 def _watch_backward(torch: ModuleType, undo: ExitStack) -> None:
     """It is the one function under `backward` and `grad`, which `torch.compile` knows by identity."""
     wrap(torch.autograd, "_engine_run_backward", lambda run: translating(fill.announcing(run)), undo)
-
-
-def _substitute(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import overrides
-
-    overrides.install(undo)
-
-
-def _substitute_torchvision(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import overrides
-
-    overrides.install_torchvision(undo)
-
-
-def _check(library: str, preview: bool, module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import watchers
-
-    watchers.check(library, preview, undo)
-
-
-def _check_named(op: str, module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import watchers
-
-    watchers.check_named(op, undo)
-
-
-def _check_alerts(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import watchers
-
-    watchers.check_alerts(undo)
-
-
-def _keep_strict(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import watchers
-
-    watchers.keep_strict(undo)
-
-
-def _trace(library: str, module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import watchers
-
-    watchers.trace_forward_ops(library, undo)
-
-
-def _trace_custom_functions(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import watchers
-
-    watchers.trace_custom_functions(undo)
-
-
-def _key_cache(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import compiler
-
-    compiler.key_cache(module, undo)
-
-
-def _lower_scans(module: ModuleType, undo: ExitStack) -> None:
-    from d9m._adapters.torch import compiler
-
-    compiler.lower_scans(module, undo)
 
 
 def _is_recent() -> bool:
@@ -113,10 +61,10 @@ def named(policy: Policy) -> list[Patch]:
     ]
 
 
-@functools.cache
+@cache
 def _named(op: str) -> Patch:
     needs = f"{_DISPATCHER} ._ops.OpOverload ._ops.OpOverloadPacket"
-    return _patch("torch", partial(_check_named, op), f"`{op}` against `allow`", needs)._replace(essential=True)
+    return _patch("torch", partial(watchers.check_named, op), f"`{op}` against `allow`", needs)._replace(essential=True)
 
 
 def _substitutes(policy: Policy) -> bool:
@@ -137,6 +85,7 @@ def _under(prefix: str, names: str) -> str:
 
 _HELD = "whether PyTorch's switches stay on"
 _OPS = "the ops that vary in PyTorch's deterministic mode with no error"
+_REPLACED = "the ops that it would replace in"
 _LINES = "the forward lines of PyTorch's gradients"
 _TUNING = "Inductor's autotuning"
 _LIBRARY = _under("torch.library", "get_kernel Library._destroy")
@@ -166,6 +115,9 @@ _SETTERS = _under("._C", "_set_deterministic_algorithms _set_cudnn_benchmark _se
 _FRAMES = _under("._C._dynamo.eval_frame", "_FrameAction _FrameExecStrategy set_code_exec_strategy")
 _FUNCTORCH = "._C._functorch.is_functorch_wrapped_tensor"
 _GROUPS = "._new_process_group_helper ._pg_backend_config ._pg_map"
+_NODES = ".autograd.function.BackwardCFunction .autograd._get_sequence_nr"
+_ALERT = "._prims_common.alert_not_deterministic"
+_SCANS = ".lowerings .fallback_cumsum .fallback_handler"
 _TUNER = ".CachingAutotuner.benchmark_all_configs"
 
 PATCHES = [
@@ -175,14 +127,14 @@ PATCHES = [
     Patch("torch", _admit_age, "PyTorch", wanted=_is_missed),
     _patch("torch", uncompiled.exempt, "that `torch.compile` leaves the guard's code alone", _FRAMES),
     _patch("torch", _watch_backward, "the refusals of backward passes", ".autograd._engine_run_backward"),
-    _patch("torch", _substitute, "the ops that it would replace in PyTorch", _KERNELS, _substitutes),
+    _patch("torch", overrides.install, f"{_REPLACED} PyTorch", _KERNELS, _substitutes),
     _patch("torch", fill.limit_to_building, "for parameters that were never filled", _FUNCTORCH, _substitutes),
-    _patch("torch", partial(_check, "aten", False), _OPS, _DISPATCHER),
-    _patch("torch", partial(_check, "aten", True), _OPS, _DISPATCHER, _previews),
-    _patch("torch", partial(_trace, "aten"), _LINES, _DISPATCHER, _keeps_kernels),
-    _patch("torch", _trace_custom_functions, _LINES, ".autograd.function.BackwardCFunction .autograd._get_sequence_nr"),
-    _patch("torch", _check_alerts, "the refusals that are made in Python", "._prims_common.alert_not_deterministic"),
-    _patch("torch", _keep_strict, _OPS, _DISPATCHER, lambda policy: policy.lenient),
+    _patch("torch", partial(watchers.check, "aten", False), _OPS, _DISPATCHER),
+    _patch("torch", partial(watchers.check, "aten", True), _OPS, _DISPATCHER, _previews),
+    _patch("torch", partial(watchers.trace_forward_ops, "aten"), _LINES, _DISPATCHER, _keeps_kernels),
+    _patch("torch", origins.trace_custom_functions, _LINES, _NODES),
+    _patch("torch", watchers.check_alerts, "the refusals that are made in Python", _ALERT),
+    _patch("torch", watchers.keep_strict, _OPS, _DISPATCHER, lambda policy: policy.lenient),
     _patch("torch", workers.install, "the streams of a DataLoader's workers", _LOADER),
     _patch(
         "torch",
@@ -191,17 +143,15 @@ PATCHES = [
         _LISTENER,
         draws.is_unseeded,
     ),
-    _patch("torchvision", partial(_check, "torchvision", False), _OPS, _DISPATCHER),
-    _patch("torchvision", partial(_check, "torchvision", True), _OPS, _DISPATCHER, _previews),
-    _patch("torchvision", partial(_trace, "torchvision"), _LINES, _DISPATCHER, _keeps_kernels),
-    _patch(
-        "torchvision", _substitute_torchvision, "the ops that it would replace in torchvision", _KERNELS, _substitutes
-    ),
+    _patch("torchvision", partial(watchers.check, "torchvision", False), _OPS, _DISPATCHER),
+    _patch("torchvision", partial(watchers.check, "torchvision", True), _OPS, _DISPATCHER, _previews),
+    _patch("torchvision", partial(watchers.trace_forward_ops, "torchvision"), _LINES, _DISPATCHER, _keeps_kernels),
+    _patch("torchvision", overrides.install_torchvision, f"{_REPLACED} torchvision", _KERNELS, _substitutes),
     _patch("torch.distributed.distributed_c10d", distributed.watch_groups, "NCCL's choice of algorithms", _GROUPS),
     _patch("torch._dynamo.utils", None, _LINES, ".get_current_node"),
     _patch("torch._inductor.config", mode.hold_inductor, _HELD, "._config"),
-    _patch("torch._inductor.codecache", _key_cache, "the code in Inductor's cache", ".FxGraphHashDetails"),
-    _patch("torch._inductor.lowering", _lower_scans, "compiled scans", ".lowerings .fallback_cumsum .fallback_handler"),
+    _patch("torch._inductor.codecache", compiler.key_cache, "the code in Inductor's cache", ".FxGraphHashDetails"),
+    _patch("torch._inductor.lowering", compiler.lower_scans, "compiled scans", _SCANS),
     _patch("torch._inductor.compile_fx", inductor.untime_options, _TUNING, ".compile_fx"),
     _patch("torch._inductor.select_algorithm", inductor.pin_algorithms, _TUNING, ".AlgorithmSelectorCache"),
     _patch("torch._inductor.runtime.triton_heuristics", inductor.pin_launchers, _TUNING, _TUNER),

@@ -4,6 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ _state = threading.local()
 _awaited: dict[str, ExitStack] = {}  # The operators that `allow` names and that are not defined yet.
 
 
-def check(library: str, preview: bool, undo: ExitStack) -> None:
+def check(library: str, preview: bool, _: ModuleType, undo: ExitStack) -> None:
     """Check a library's hazards on the GPU, or with `preview` on the CPU."""
     gpus = routes.built_devices()
     for hazard in _of(library):
@@ -29,9 +30,9 @@ def check(library: str, preview: bool, undo: ExitStack) -> None:
             _check(hazard, device, device in gpus, undo)
 
 
-def check_named(op: str, undo: ExitStack) -> None:
+def check_named(op: str, _: ModuleType, undo: ExitStack) -> None:
     """Check an operator that no table knows, so that it can be allowed."""
-    namespace, _, name = op.partition("::")
+    namespace, name = op.split("::", 1)
     packet = getattr(getattr(torch.ops, namespace), name, None)
     if packet is None:
         # Under `d9mlint run` and in a spawned child the guard comes first, so no library can have defined it yet.
@@ -53,7 +54,7 @@ def check_named(op: str, undo: ExitStack) -> None:
             dispatcher.watch(overload, device, judge, undo)
 
 
-def keep_strict(undo: ExitStack) -> None:
+def keep_strict(_: ModuleType, undo: ExitStack) -> None:
     """Keep the ops that vary under `warn_only` out of the moments in which an allowed op runs."""
     for device in routes.built_devices():
         for op, prefix in NEED_STRICT.items():
@@ -68,13 +69,13 @@ def _checking_awaited(call: Callable[..., Any]) -> Callable[..., Any]:
         if _awaited:
             op = (self._overloadpacket if isinstance(self, torch._ops.OpOverload) else self)._qualified_op_name
             if undo := _awaited.pop(op, None):
-                check_named(op, undo)
+                check_named(op, torch, undo)
         return call(self, *args, **kwargs)
 
     return __call__
 
 
-def check_alerts(undo: ExitStack) -> None:
+def check_alerts(_: ModuleType, undo: ExitStack) -> None:
     """Check the refusals that are made in Python: by the compiler's shape functions, and by torchvision from 0.29."""
     # A build without CUDA may be one for MPS, where we replace none of torchvision's kernels.
     replaced = {each.refusal for each in _of("torchvision") if routes.built_devices()}
@@ -96,7 +97,7 @@ def check_alerts(undo: ExitStack) -> None:
     wrap(torch._prims_common, "alert_not_deterministic", around, undo)
 
 
-def trace_forward_ops(library: str, undo: ExitStack) -> None:
+def trace_forward_ops(library: str, _: ModuleType, undo: ExitStack) -> None:
     for device in routes.built_devices() | {"CPU"}:
         for hazard in _of(library):
             if hazard.forward:
@@ -104,20 +105,6 @@ def trace_forward_ops(library: str, undo: ExitStack) -> None:
     if library == "aten":
         for overload in "IntList", "Tensor":
             dispatcher.watch(f"ctc_loss.{overload}", "AutogradCPU", _note_cudnn_ctc, undo)
-
-
-def trace_custom_functions(undo: ExitStack) -> None:
-    """Torch makes the node of a custom function by calling its class. `apply` is left alone: the compiler knows it."""
-
-    @uncompiled
-    def __init__(node: Any, *args: Any, **kwargs: Any) -> None:
-        if torch.is_grad_enabled():
-            origins.attach(node, origins.now())
-
-    base = torch.autograd.function.BackwardCFunction
-    if "__init__" not in vars(base):
-        base.__init__ = __init__
-        undo.callback(delattr, base, "__init__")
 
 
 def _of(library: str) -> Iterator[Hazard]:
