@@ -11,7 +11,7 @@ from d9m._adapters.torch import hazards as torch_hazards
 from d9m._core import errors, tables
 from d9m._core import frames as _frames
 from d9m._core.errors import NondeterminismError
-from d9m._core.patches import Patch, wrap
+from d9m._core.patches import Function, Patch, intercept
 
 
 def translate(error: BaseException) -> BaseException:
@@ -61,29 +61,20 @@ def _ours_behind(error: BaseException | None) -> NondeterminismError | None:
 def _hook_main_thread(sys: ModuleType, undo: ExitStack) -> None:
     """`enable()` has no block in which to catch a refusal."""
 
-    def around(report: Callable[..., object]) -> Callable[..., None]:
-        def hook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-            translated = translate(error)
-            if translated is error:
-                report(kind, error, traceback)
-            else:
-                report(type(translated), translated, traceback)
+    def hook(report: Function, kind: type[BaseException], error: BaseException, stack: TracebackType | None) -> None:
+        translated = translate(error)
+        report(kind if translated is error else type(translated), translated, stack)
 
-        return hook
-
-    wrap(sys, "excepthook", around, undo)
+    intercept(sys, "excepthook", hook, undo)
 
 
 def _hook_other_threads(sys: ModuleType, undo: ExitStack) -> None:
-    def around(report: Callable[[threading.ExceptHookArgs], object]) -> Callable[..., None]:
-        def hook(args: threading.ExceptHookArgs) -> None:
-            if args.exc_value is not None and (translated := translate(args.exc_value)) is not args.exc_value:
-                args = threading.ExceptHookArgs((type(translated), translated, args.exc_traceback, args.thread))
-            report(args)
+    def hook(report: Function, args: threading.ExceptHookArgs) -> None:
+        if args.exc_value is not None and (translated := translate(args.exc_value)) is not args.exc_value:
+            args = threading.ExceptHookArgs((type(translated), translated, args.exc_traceback, args.thread))
+        report(args)
 
-        return hook
-
-    wrap(threading, "excepthook", around, undo)
+    intercept(threading, "excepthook", hook, undo)
 
 
 PATCHES = [Patch("sys", each, "the refusals that nothing catches") for each in (_hook_main_thread, _hook_other_threads)]

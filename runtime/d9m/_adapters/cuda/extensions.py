@@ -62,29 +62,26 @@ def refuses_any(policy: Policy) -> bool:
 def watch_tensorflow(tensorflow: ModuleType, undo: ExitStack) -> None:
     for owner in tensorflow, tensorflow.compat.v1, sys.modules["tensorflow.python.framework.load_library"]:
         for name in "load_op_library", "load_library":
-            patches.wrap(owner, name, libraries.followed_by(refresh), undo)
+            patches.intercept(owner, name, libraries.followed_by(refresh), undo)
     if (profiler := sys.modules.get("tensorflow.python.profiler.profiler_v2")) is not None:
         for owner in profiler, tensorflow.profiler.experimental:
-            patches.wrap(owner, "start", _yielding_to("`tf.profiler`"), undo)
+            patches.intercept(owner, "start", _yielding_to("`tf.profiler`"), undo)
 
 
 def yield_to_pytorch(profiler: ModuleType, undo: ExitStack) -> None:
     """PyTorch's profiler asks for CUPTI once, keeps it, and records no GPU work ever after if it is refused."""
-    patches.wrap(profiler, "_prepare_profiler", _yielding_to("`torch.profiler`"), undo)
+    patches.intercept(profiler, "_prepare_profiler", _yielding_to("`torch.profiler`"), undo)
 
 
-def _yielding_to(profiler: str) -> Callable[[Any], Callable[..., Any]]:
-    def around(start: Callable[..., Any]) -> Callable[..., Any]:
-        def yielding(*args: Any, **kwargs: Any) -> Any:
-            with _lock:
-                _state.obstacle = f"{profiler} has taken CUPTI, which takes one subscriber"
-                launches.stop()
-            refresh()
-            return start(*args, **kwargs)
+def _yielding_to(profiler: str) -> Callable[..., Any]:
+    def yielding(start: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with _lock:
+            _state.obstacle = f"{profiler} has taken CUPTI, which takes one subscriber"
+            launches.stop()
+        refresh()
+        return start(*args, **kwargs)
 
-        return yielding
-
-    return around
+    return yielding
 
 
 @uncompiled

@@ -68,27 +68,21 @@ def after_each_load(notice: Callable[[str], None], undo: ExitStack) -> None:
     `notice` gets the path that was asked for.
     """
 
-    def around(execute: Callable[..., None]) -> Callable[..., None]:
-        def noticed(loader: ExtensionFileLoader, module: ModuleType) -> None:
-            execute(loader, module)
-            # Listing the libraries takes milliseconds, and a program imports hundreds of these.
-            if loader.name not in sys.stdlib_module_names and not known.is_covered(loader.path):
-                notice(loader.path)
-
-        return noticed
+    def noticed(execute: Callable[..., None], loader: ExtensionFileLoader, module: ModuleType) -> None:
+        execute(loader, module)
+        # Listing the libraries takes milliseconds, and a program imports hundreds of these.
+        if loader.name not in sys.stdlib_module_names and not known.is_covered(loader.path):
+            notice(loader.path)
 
     known.load()  # Here a failure is a warning, and in an import it would be the program's error.
-    patches.wrap(ExtensionFileLoader, "exec_module", around, undo)
-    patches.wrap(ctypes.CDLL, "__init__", followed_by(notice), undo)
+    patches.intercept(ExtensionFileLoader, "exec_module", noticed, undo)
+    patches.intercept(ctypes.CDLL, "__init__", followed_by(notice), undo)
 
 
-def followed_by(notice: Callable[[str], None]) -> Callable[[Any], Callable[..., Any]]:
-    def around(load: Callable[..., Any]) -> Callable[..., Any]:
-        def noticed(*args: Any, **kwargs: Any) -> Any:
-            result = load(*args, **kwargs)
-            notice(next((os.fspath(each) for each in args if isinstance(each, str | os.PathLike)), ""))
-            return result
+def followed_by(notice: Callable[[str], None]) -> Callable[..., Any]:
+    def noticed(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        result = load(*args, **kwargs)
+        notice(next((os.fspath(each) for each in args if isinstance(each, str | os.PathLike)), ""))
+        return result
 
-        return noticed
-
-    return around
+    return noticed

@@ -12,8 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from d9m._adapters.cuda import TRITON
-from d9m._adapters.cuda import verdicts as judging
+from d9m._adapters.cuda import TRITON, verdicts
 from d9m._core import patches, report, scopes
 from d9m._core.errors import NondeterminismError, NondeterminismWarning, Place
 from d9m._core.uncompiled import uncompiled
@@ -37,42 +36,36 @@ _thread = _Thread()
 def watch_launches(compiler: ModuleType, undo: ExitStack) -> None:
     """From Triton 3.0 on, every launch from Python first asks the kernel for `launch_metadata`."""
 
-    def around(launch_metadata: Callable[..., Any]) -> Callable[..., Any]:
-        @uncompiled
-        def audited(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if _verdicts.get(id(self)) is not CLEAN:
-                _audit(self, _read_compiled)
-            return launch_metadata(self, *args, **kwargs)
-
-        return audited
+    @uncompiled
+    def audited(launch_metadata: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _verdicts.get(id(self)) is not CLEAN:
+            _audit(self, _read_compiled)
+        return launch_metadata(self, *args, **kwargs)
 
     if hasattr(compiler.CompiledKernel, "launch_metadata"):
-        patches.wrap(compiler.CompiledKernel, "launch_metadata", around, undo)
+        patches.intercept(compiler.CompiledKernel, "launch_metadata", audited, undo)
     else:
-        patches.wrap(compiler.CompiledKernel, "__init__", _warning_on_use, undo)
+        patches.intercept(compiler.CompiledKernel, "__init__", _warn_on_use, undo)
 
 
 def watch_inductor(heuristics: ModuleType, undo: ExitStack) -> None:
-    def around(run: Callable[..., Any]) -> Callable[..., Any]:
-        @uncompiled
-        def audited(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if _verdicts.get(id(self)) is CLEAN or getattr(self, "triton_interpret", False):
-                return run(self, *args, **kwargs)
-            ready = getattr(self, "launchers", True)  # If not, `run` compiles it.
-            if ready:
-                _audit(self, _read_autotuner)
-            _thread.in_inductor = True
-            try:
-                result = run(self, *args, **kwargs)
-            finally:
-                _thread.in_inductor = False
-            if not ready and self.launchers:
-                _audit(self, _read_autotuner)
-            return result
+    @uncompiled
+    def audited(run: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _verdicts.get(id(self)) is CLEAN or getattr(self, "triton_interpret", False):
+            return run(self, *args, **kwargs)
+        ready = getattr(self, "launchers", True)  # If not, `run` compiles it.
+        if ready:
+            _audit(self, _read_autotuner)
+        _thread.in_inductor = True
+        try:
+            result = run(self, *args, **kwargs)
+        finally:
+            _thread.in_inductor = False
+        if not ready and self.launchers:
+            _audit(self, _read_autotuner)
+        return result
 
-        return audited
-
-    patches.wrap(heuristics.CachingAutotuner, "run", around, undo)
+    patches.intercept(heuristics.CachingAutotuner, "run", audited, undo)
 
 
 def watch_cpp_wrapper(codecache: ModuleType, undo: ExitStack) -> None:
@@ -92,14 +85,10 @@ def watch_cpp_wrapper(codecache: ModuleType, undo: ExitStack) -> None:
     cache.load_pybinding_async = staticmethod(noted)
 
 
-def _warning_on_use(construct: Callable[..., Any]) -> Callable[..., Any]:
+def _warn_on_use(construct: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """PyTorch imports Triton in programs that never launch a kernel of it, so an import is no cause to warn."""
-
-    def noted(*args: Any, **kwargs: Any) -> Any:
-        report.unchecked(TRITON, "the audit needs Triton 3.0 or later")
-        return construct(*args, **kwargs)
-
-    return noted
+    report.unchecked(TRITON, "the audit needs Triton 3.0 or later")
+    return construct(*args, **kwargs)
 
 
 def _audit(kernel: Any, read: Callable[[Any], Verdict]) -> None:
@@ -107,11 +96,11 @@ def _audit(kernel: Any, read: Callable[[Any], Verdict]) -> None:
         return
     verdict = _verdicts.get(id(kernel))
     if verdict is None:
-        verdict = judging.unknown(images.attempt(lambda: read(kernel)))
-        with judging.fail_safe(TRITON):
+        verdict = verdicts.unknown(images.attempt(lambda: read(kernel)))
+        with verdicts.fail_safe(TRITON):
             weakref.finalize(kernel, _verdicts.pop, id(kernel), None)
             _verdicts[id(kernel)] = verdict
-    judging.enforce(verdict, TRITON)
+    verdicts.enforce(verdict, TRITON)
 
 
 def _read_autotuner(autotuner: Any) -> Verdict:
@@ -125,9 +114,9 @@ def _read_autotuner(autotuner: Any) -> Verdict:
         )
 
     device = autotuner.device_props
-    verdicts = list(map(read, kernels))
-    suspects = {name: how for each in verdicts for name, how in each.suspects.items()}
-    return Verdict(suspects, verdicts[0].gap if all(each.gap for each in verdicts) else None)
+    found = list(map(read, kernels))
+    suspects = {name: how for each in found for name, how in each.suspects.items()}
+    return Verdict(suspects, found[0].gap if all(each.gap for each in found) else None)
 
 
 def _read_compiled(kernel: Any) -> Verdict:
@@ -168,36 +157,30 @@ def watch_interpreter(interpreter: ModuleType, undo: ExitStack) -> None:
     """Preview the audit under `TRITON_INTERPRET=1`. Nothing is compiled then, so look at the atomics as they run."""
     float_add = interpreter._ir.ATOMIC_OP.FADD
 
-    def around(atomic: Callable[..., Any]) -> Callable[..., Any]:
-        def audited(self: Any, operation: Any, *args: Any, **kwargs: Any) -> Any:
-            if _thread.launch is not None and operation == float_add:
-                (name, place), _thread.launch = _thread.launch, None
-                judging.launched(name, "`atomic_add`", place)
-            return atomic(self, operation, *args, **kwargs)
+    def audited(atomic: Callable[..., Any], self: Any, /, operation: Any, *args: Any, **kwargs: Any) -> Any:
+        if _thread.launch is not None and operation == float_add:
+            (name, place), _thread.launch = _thread.launch, None
+            verdicts.launched(name, "`atomic_add`", place)
+        return atomic(self, operation, *args, **kwargs)
 
-        return audited
-
-    patches.wrap(interpreter.GridExecutor, "__call__", _naming, undo)
-    patches.wrap(interpreter.InterpreterBuilder, "create_atomic_rmw", around, undo)
+    patches.intercept(interpreter.GridExecutor, "__call__", _interpret, undo)
+    patches.intercept(interpreter.InterpreterBuilder, "create_atomic_rmw", audited, undo)
 
 
-def _naming(launch: Callable[..., Any]) -> Callable[..., Any]:
-    def named(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        place = report.locate()
-        scope = scopes.current(place.thread)
-        if scope is None or not scope.policy.preview:
-            return launch(self, *args, **kwargs)
-        _thread.launch = self.fn.__name__, place
-        try:
-            return launch(self, *args, **kwargs)
-        except Exception as error:
-            ours: BaseException | None = error  # The interpreter wraps an error once for each device function.
-            while ours is not None and not isinstance(ours, NondeterminismError | NondeterminismWarning):
-                ours = ours.__cause__
-            if ours is None:
-                raise
-        finally:
-            _thread.launch = None
-        raise ours
-
-    return named
+def _interpret(launch: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    place = report.locate()
+    scope = scopes.current(place.thread)
+    if scope is None or not scope.policy.preview:
+        return launch(self, *args, **kwargs)
+    _thread.launch = self.fn.__name__, place
+    try:
+        return launch(self, *args, **kwargs)
+    except Exception as error:
+        ours: BaseException | None = error  # The interpreter wraps an error once for each device function.
+        while ours is not None and not isinstance(ours, NondeterminismError | NondeterminismWarning):
+            ours = ours.__cause__
+        if ours is None:
+            raise
+    finally:
+        _thread.launch = None
+    raise ours

@@ -20,7 +20,7 @@ from tensorflow.python.framework import op_def_registry
 from d9m._adapters.tf import origins, streams, verdicts
 from d9m._adapters.tf.hazards import BY_OP, Hazard, Kernels
 from d9m._adapters.tf.verdicts import Suspect
-from d9m._core.patches import Function, wrap
+from d9m._core.patches import Function, intercept
 from d9m._core.scopes import Policy
 from d9m._ops.tf.kernel import Call, reader
 
@@ -34,45 +34,37 @@ _in_sessions: weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], list[Suspect]
 
 
 def check(_: ModuleType, undo: ExitStack) -> None:
-    wrap(function.ConcreteFunction, "_call_flat", _around_call, undo)
-    wrap(structured_function.StructuredFunctionWrapper, "__init__", _around_pipeline_step, undo)
-    wrap(session.BaseSession, "_do_run", _around_session, undo)
+    intercept(function.ConcreteFunction, "_call_flat", _call_function, undo)
+    intercept(structured_function.StructuredFunctionWrapper, "__init__", _make_pipeline_step, undo)
+    intercept(session.BaseSession, "_do_run", _run_session, undo)
 
 
-def _around_call(native: Function) -> Function:
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly():
-            return native(self, *args, **kwargs)
-        if (draws := _drawing.get(self)) is None:
-            draws = _drawing[self] = _draws(self.graph)
-        if draws:
-            streams.note_traced_draws()
-        if not (suspects := _suspects_in(self)):
-            return native(self, *args, **kwargs)
-        return _run(suspects, context.context().device_name, functools.partial(native, self, *args, **kwargs))
-
-    return call
+def _call_function(native: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not tf.executing_eagerly():
+        return native(self, *args, **kwargs)
+    if (draws := _drawing.get(self)) is None:
+        draws = _drawing[self] = _draws(self.graph)
+    if draws:
+        streams.note_traced_draws()
+    if not (suspects := _suspects_in(self)):
+        return native(self, *args, **kwargs)
+    return _run(suspects, context.context().device_name, functools.partial(native, self, *args, **kwargs))
 
 
-def _around_pipeline_step(native: Function) -> Function:
+def _make_pipeline_step(native: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     """A dataset runs its functions on the CPU, and calls no Python to do so."""
-
-    def make(self: Any, *args: Any, **kwargs: Any) -> None:
-        native(self, *args, **kwargs)
-        if tf.executing_eagerly() and isinstance(self.function, function.ConcreteFunction):
-            _judge(_suspects_in(self.function), "CPU")
-
-    return make
+    native(self, *args, **kwargs)
+    if tf.executing_eagerly() and isinstance(self.function, function.ConcreteFunction):
+        _judge(_suspects_in(self.function), "CPU")
 
 
-def _around_session(native: Function) -> Function:
-    def run(self: Any, handle: Any, targets: Sequence[Any], fetches: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        known, key = _in_sessions.setdefault(self, {}), tuple(map(id, [*targets, *fetches]))
-        if key not in known:
-            known[key] = list(_reached(fetches, targets))
-        return _run(known[key], "", functools.partial(native, self, handle, targets, fetches, *args, **kwargs))
-
-    return run
+def _run_session(
+    native: Function, self: Any, handle: Any, targets: Sequence[Any], fetches: Sequence[Any], *args: Any, **kwargs: Any
+) -> Any:
+    known, key = _in_sessions.setdefault(self, {}), tuple(map(id, [*targets, *fetches]))
+    if key not in known:
+        known[key] = list(_reached(fetches, targets))
+    return _run(known[key], "", functools.partial(native, self, handle, targets, fetches, *args, **kwargs))
 
 
 def _suspects_in(concrete: Any) -> list[Suspect]:

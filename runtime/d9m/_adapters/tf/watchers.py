@@ -19,7 +19,7 @@ from tensorflow.python.util import _pywrap_determinism
 from d9m._adapters.tf import graphs, origins, streams, verdicts
 from d9m._adapters.tf.hazards import BY_OP, HAZARDS, TIMESTAMP, XLA_POOL, Hazard, Kernels, offence_of, recognise
 from d9m._core import draws, report, tables
-from d9m._core.patches import Function, wrap
+from d9m._core.patches import Function, intercept
 from d9m._core.scopes import Policy
 from d9m._ops.tf import windows
 from d9m._ops.tf.kernel import Call, call_of, is_dispatched, patch_exported, patch_op, reader
@@ -112,7 +112,7 @@ def check_ops(_: ModuleType, undo: ExitStack) -> None:
         if listed[0].watched:
             patch_op(op, functools.partial(_checking, listed), undo, innermost=True)
     pfor = importlib.import_module("tensorflow.python.ops.parallel_for.pfor")  # In 2.8 a function hides its name.
-    wrap(pfor, "_create_op", _checking_copies, undo)
+    intercept(pfor, "_create_op", _check_copy, undo)
 
 
 def note_forward_ops(_: ModuleType, undo: ExitStack) -> None:
@@ -157,16 +157,12 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
     return checked
 
 
-def _checking_copies(native: Function) -> Function:
+def _check_copy(native: Function, /, *args: Any, **kwargs: Any) -> Any:
     """`jacobian` and `vectorized_map` make each op again, without its function and without its device."""
-
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        op = native(*args, **kwargs)
-        if (hazards := BY_OP.get(op.type)) and hazards[0].watched:
-            _note_traced(hazards, op)
-        return op
-
-    return checked
+    op = native(*args, **kwargs)
+    if (hazards := BY_OP.get(op.type)) and hazards[0].watched:
+        _note_traced(hazards, op)
+    return op
 
 
 def _note_traced(hazards: Sequence[Hazard], op: Any) -> None:
@@ -205,20 +201,17 @@ def _first(result: Any) -> Any:
 
 def hold(_: ModuleType, undo: ExitStack) -> None:
     """This is under `disable_op_determinism`, which callers may have imported by name."""
-    wrap(_pywrap_determinism, "enable", _keeping_on, undo)
+    intercept(_pywrap_determinism, "enable", _keep_on, undo)
 
 
-def _keeping_on(enable: Function) -> Function:
-    def keep(on: bool) -> None:
-        if on:
-            enable(on)
-            return
-        report.caution(
-            "this line turns op determinism off, and the guard has kept the switch as it was",
-            "Without it, many GPU kernels add in no fixed order.",
-            "Remove this call. To accept one op that varies, use `guard(allow=[...])`.",
-            origins.here(),
-            topic="switch",
-        )
-
-    return keep
+def _keep_on(enable: Function, on: bool) -> None:
+    if on:
+        enable(on)
+        return
+    report.caution(
+        "this line turns op determinism off, and the guard has kept the switch as it was",
+        "Without it, many GPU kernels add in no fixed order.",
+        "Remove this call. To accept one op that varies, use `guard(allow=[...])`.",
+        origins.here(),
+        topic="switch",
+    )

@@ -12,7 +12,7 @@ from torch import Tensor
 from d9m._adapters.torch import checks
 from d9m._core import report
 from d9m._core.errors import Offence
-from d9m._core.patches import set_item, wrap
+from d9m._core.patches import intercept, set_item
 from d9m._ops.torch import routes, scans
 from d9m._ops.torch.dropin import Op
 from d9m._ops.torch.registry import fingerprint, opaque
@@ -24,15 +24,12 @@ _MULTIPROCESSORS = 132  # An H100's. Inductor splits a scan when there are too f
 def key_cache(codecache: ModuleType, undo: ExitStack) -> None:
     """Otherwise code that was cached without the guard, with other options or with other ops would be loaded."""
 
-    def around(initialise: Op) -> Op:
-        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-            initialise(self, *args, **kwargs)
-            policy = checks.policy()
-            self.d9m = policy and (_GENERATION, policy.substitute, policy.preview, fingerprint())
+    def keyed(initialise: Op, self: Any, /, *args: Any, **kwargs: Any) -> None:
+        initialise(self, *args, **kwargs)
+        policy = checks.policy()
+        self.d9m = policy and (_GENERATION, policy.substitute, policy.preview, fingerprint())
 
-        return __init__
-
-    wrap(codecache.FxGraphHashDetails, "__init__", around, undo)
+    intercept(codecache.FxGraphHashDetails, "__init__", keyed, undo)
 
 
 def lower_scans(lowering: ModuleType, undo: ExitStack) -> None:

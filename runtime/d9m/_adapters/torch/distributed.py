@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from d9m._core import report
-from d9m._core.patches import fail_safe, set_variable, wrap
+from d9m._core.patches import fail_safe, intercept, set_variable
 
 # Excluding leaves the ring, which serves every collective. NCCL reads this for each communicator, whereas it would keep
 # `NCCL_NVLS_ENABLE` for the life of the process.
@@ -53,22 +53,19 @@ def watch_groups(c10d: ModuleType, undo: ExitStack) -> None:
             f"fixed order. Open the guard first, or start the job with `NCCL_ALGO={_ALGORITHMS}`",
         )
 
-    def around(make: Callable[..., Any]) -> Callable[..., Any]:
-        def make_group(*args: Any, **kwargs: Any) -> Any:
-            backend = str(inspect.signature(make).bind(*args, **kwargs).arguments.get("backend")).lower()
-            if "nccl" in backend or (backend == "undefined" and c10d.is_nccl_available()):
-                _exclude_switch(undo)
-            group = make(*args, **kwargs)
-            with fail_safe(undo):
-                if _in_use(c10d):
-                    chosen = os.environ.get("NCCL_ALGO", _ALGORITHMS)
-                    kept = "" if chosen == _ALGORITHMS else f", and the guard keeps your own `NCCL_ALGO={chosen}`"
-                    report.unchecked(_WHAT, _LAYOUT + kept)
-            return group
+    def make_group(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        backend = str(inspect.signature(make).bind(*args, **kwargs).arguments.get("backend")).lower()
+        if "nccl" in backend or (backend == "undefined" and c10d.is_nccl_available()):
+            _exclude_switch(undo)
+        group = make(*args, **kwargs)
+        with fail_safe(undo):
+            if _in_use(c10d):
+                chosen = os.environ.get("NCCL_ALGO", _ALGORITHMS)
+                kept = "" if chosen == _ALGORITHMS else f", and the guard keeps your own `NCCL_ALGO={chosen}`"
+                report.unchecked(_WHAT, _LAYOUT + kept)
+        return group
 
-        return make_group
-
-    wrap(c10d, "_new_process_group_helper", around, undo)  # It is under `init_process_group` and `new_group`.
+    intercept(c10d, "_new_process_group_helper", make_group, undo)  # It is under `init_process_group` and `new_group`.
 
 
 def _in_use(c10d: ModuleType) -> bool:

@@ -7,14 +7,13 @@ and of combined kernels, reads earlier winners from disk, and raises for the oth
 import inspect
 import operator
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 from d9m._core import scopes
-from d9m._core.patches import wrap
+from d9m._core.patches import Function, intercept, wrap
 
 _UNTIMED = {
     "max_autotune": False,
@@ -55,18 +54,15 @@ def pin_algorithms(module: ModuleType, undo: ExitStack) -> None:
     if hasattr(sys.modules["torch._inductor.config"], "deterministic"):
         return
 
-    def around(select: Callable[..., Any]) -> Callable[..., Any]:
-        def select_first(self: Any, name: str, choices: list[Any], *args: Any, **kwargs: Any) -> Any:
-            usable = [choice for choice in choices if choice is not None]
-            library = [choice for choice in usable if isinstance(choice, module.ExternKernelCaller)]
-            return select(self, name, (library or usable)[:1], *args, **kwargs)
+    def select_first(select: Function, self: Any, name: str, choices: list[Any], *args: Any, **kwargs: Any) -> Any:
+        usable = [choice for choice in choices if choice is not None]
+        library = [choice for choice in usable if isinstance(choice, module.ExternKernelCaller)]
+        return select(self, name, (library or usable)[:1], *args, **kwargs)
 
-        return select_first
-
-    wrap(module.AlgorithmSelectorCache, "__call__", around, undo)
+    intercept(module.AlgorithmSelectorCache, "__call__", select_first, undo)
 
 
-def _untimed(compile_fx: Callable[..., Any]) -> Callable[..., Any]:
+def _untimed(compile_fx: Function) -> Function:
     signature = inspect.signature(compile_fx)
 
     def untimed(*args: Any, **kwargs: Any) -> Any:
