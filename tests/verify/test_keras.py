@@ -86,6 +86,23 @@ for x, y in data.batch(4):
     assert kind(found) == (1, "weights", "random-draw", "unseeded-generator")
 
 
+def test_a_graphs_keywords_may_have_any_name(warm):
+    loop = """
+@tf.function
+def step(original, function, instance):
+    with tf.GradientTape() as tape:
+        noise = generator.normal([4])
+        loss = tf.reduce_mean((model(original)[:, 0] + noise - function) ** instance)
+    model.optimizer.apply_gradients(zip(tape.gradient(loss, model.trainable_weights), model.trainable_weights))
+
+generator = tf.random.Generator.{}  # here
+for x, y in data.batch(4):
+    step(original=x, function=y, instance=2)"""
+    assert warm.identical(fit(fit=loop.format("from_seed(0)")))["steps"] == 4
+    found = warm.difference(fit(fit=loop.format("from_non_deterministic_state()")))
+    assert kind(found) == (1, "weights", "random-draw", "unseeded-generator")
+
+
 def test_a_kernel_in_the_backward_pass_of_a_compiled_fit(warm):
     """No TensorFlow kernel varies reliably on a CPU, so the replay's record of one is made to."""
     model = """

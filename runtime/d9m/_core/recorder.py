@@ -17,7 +17,7 @@ from typing import Any
 
 from d9m._core.digests import Digest, stream_states
 from d9m._core.log import Log, Place
-from d9m._core.patches import Patch, Patcher
+from d9m._core.patches import Function, Patch, Patcher, intercept
 
 _LONGEST_WAIT = 900  # Seconds.
 _MOST_LOSSES = 1024
@@ -101,6 +101,27 @@ class Recorder:
         self._decisive.update([covers] * decides)
         self.patcher.add([Patch(module, lambda _, undo: install(self, undo), covers, needs)])
         self.patcher.settle()
+
+    def after(self, owner: type, method: str, note: Callable[[Any, Any], object], undo: ExitStack) -> None:
+        """Follow each call of a method with `note(instance, result)`."""
+        note = self.log.careful(note)
+
+        def call(original: Function, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(instance, *args, **kwargs)
+            note(instance, result)
+            return result
+
+        intercept(owner, method, call, undo)
+
+    def at_replay(self, begin: Callable[[], object]) -> None:
+        """Call `begin` as the first step that is followed op by op begins, which may be now."""
+
+        def look() -> None:
+            if self.step == self.replay:
+                begin()
+
+        look()
+        self.after_step.append(look)
 
     def _wanted(self, is_due: Callable[[Patch], bool]) -> Iterator[Patch]:
         """A package with no version is a namesake of the user's."""

@@ -48,12 +48,10 @@ def attach(keras: ModuleType, recorder: Recorder) -> None:
 
 
 def _watch_births(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
-    def add_weight(original: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
-        weight = original(layer, *args, **kwargs)
-        recorder.log.careful(recorder.born)(weight, f"{type(layer).__name__}.{weight.name}")
-        return weight
+    def born(layer: Any, weight: Any) -> None:
+        recorder.born(weight, f"{type(layer).__name__}.{weight.name}")
 
-    intercept(keras.layers.Layer, "add_weight", add_weight, undo)
+    recorder.after(keras.layers.Layer, "add_weight", born, undo)
 
 
 def _read(digest: Digest, variable: Any) -> bool:
@@ -219,22 +217,13 @@ def _watch_optimizers(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
             for optimizer in list(in_graphs):
                 careful(has_stepped)(optimizer)
 
-    def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(function, *args, **kwargs)
-        if in_graphs and _thread.model is None and tf.executing_eagerly():
-            careful(look_for_steps)()
-        return result
-
-    def initialise(original: Callable[..., None], *args: Any) -> None:
-        original(*args)
-        careful(_thread.start)(recorder)
-
-    def look_for_steps() -> None:
+    def look_for_steps(function: Any, result: Any) -> None:
         """The user's graph is left as it is, since it may be compiled or exported. Its optimizer counts its steps."""
-        for optimizer, weights in list(in_graphs.items()):
-            if has_stepped(optimizer):
-                _gradients.clear()
-                end_step(optimizer, weights, None)
+        if in_graphs and _thread.model is None and tf.executing_eagerly():
+            for optimizer, weights in list(in_graphs.items()):
+                if has_stepped(optimizer):
+                    _gradients.clear()
+                    end_step(optimizer, weights, None)
 
     intercept(keras.optimizers.Optimizer, "apply", apply, undo)
     if "apply" in vars(keras.optimizers.LossScaleOptimizer):
@@ -242,8 +231,9 @@ def _watch_optimizers(keras: Any, recorder: Recorder, undo: ExitStack) -> None:
     if tf:
         send = _tap(tf, recorder.log, receive, undo)
         intercept(keras.Model, "fit", fit, undo)
-        intercept(tf.__internal__.function.Function, "__call__", call, undo)
-        intercept(tf.__internal__.function.Function, "_initialize_uninitialized_variables", initialise, undo)
+        function = tf.__internal__.function.Function
+        recorder.after(function, "__call__", look_for_steps, undo)
+        recorder.after(function, "_initialize_uninitialized_variables", lambda *_: _thread.start(recorder), undo)
 
 
 def _watch_jax_batches(recorder: Recorder, undo: ExitStack) -> None:

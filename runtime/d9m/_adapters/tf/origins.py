@@ -1,9 +1,8 @@
 """The user's line and the layer behind an op, and the forward line behind a gradient."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from traceback import FrameSummary
-from types import FrameType
+from collections.abc import Iterable
+from traceback import FrameSummary, walk_stack
 from typing import Any
 
 import tensorflow as tf
@@ -57,12 +56,10 @@ def of_traced(op: Any) -> Place:
 
 def being_differentiated(op_type: str) -> tuple[Any, Any]:
     """The arguments of the running gradient function for this type of op: the op, and its output's gradient."""
-    for frame in _stack():
+    for frame, _ in walk_stack(sys._getframe(1)):
         names = frame.f_code.co_varnames
-        if names[:1] == ("op",) and getattr(op := frame.f_locals.get("op"), "type", None) in (
-            op_type,
-            op_type.encode(),
-        ):
+        op = frame.f_locals.get("op") if names[:1] == ("op",) else None
+        if getattr(op, "type", None) in (op_type, op_type.encode()):
             gradients = tf.nest.flatten([frame.f_locals.get(name) for name in names[1:]])
             if (gradient := next(filter(tf.is_tensor, gradients), None)) is not None:
                 return op, gradient
@@ -70,18 +67,12 @@ def being_differentiated(op_type: str) -> tuple[Any, Any]:
 
 
 def _running_layers() -> str | None:
-    found = (frame.f_locals.get("self") for frame in _stack() if frame.f_code.co_name.endswith("__call__"))
+    calls = (frame for frame, _ in walk_stack(sys._getframe(1)) if frame.f_code.co_name.endswith("__call__"))
+    found = (frame.f_locals.get("self") for frame in calls)
     layers = {id(each): each for each in found if hasattr(type(each), "trainable_variables")}
     # A module that never called its base class's constructor has no name.
     names = [getattr(layer, "name", None) or type(layer).__name__ for layer in layers.values()]
     return "/".join(reversed(names)) or None
-
-
-def _stack() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _summaries(frames: Iterable[Any]) -> list[FrameSummary]:

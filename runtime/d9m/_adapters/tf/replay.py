@@ -91,12 +91,7 @@ def _watch_ops(recorder: Recorder, undo: ExitStack) -> None:
             finally:
                 busy.release()
 
-    def enter() -> None:
-        if recorder.step == recorder.replay:
-            op_callbacks.add_op_callback(callback)
-
-    enter()
-    recorder.after_step.append(enter)
+    recorder.at_replay(lambda: op_callbacks.add_op_callback(callback))
     pywrap_tfe.TFE_Py_RegisterGradientFunction(gradient)
 
 
@@ -110,7 +105,7 @@ def _keys(op: str, inputs: Any, outputs: Any) -> Iterator[tuple[object, ...]]:
 def _follow_functions(recorder: Recorder, undo: ExitStack) -> None:
     hazards = _watch_hazards(recorder, undo)
 
-    def call(original: Callable[..., Any], function: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(original: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Run a function op by op, unless it is part of a graph that is being built, or XLA makes its draws."""
         if not recorder.is_replaying or not tf.executing_eagerly():
             return original(function, *args, **kwargs)
@@ -151,12 +146,7 @@ def _watch_hazards(recorder: Recorder, undo: ExitStack) -> set[tuple[str, str, i
             note("unseeded-op")
         return seeds
 
-    def parallel(original: Callable[..., None], dataset: Any, *args: Any, **kwargs: Any) -> None:
-        original(dataset, *args, **kwargs)
-        inspect(dataset)
-
-    @recorder.log.careful
-    def inspect(dataset: Any) -> None:
+    def inspect(dataset: Any, _: None) -> None:
         if config.is_op_determinism_enabled():
             return
         if str(getattr(dataset, "_deterministic", "")).lower() == "false":
@@ -165,8 +155,8 @@ def _watch_hazards(recorder: Recorder, undo: ExitStack) -> set[tuple[str, str, i
             note("parallel-draws")
 
     intercept(random_seed, "get_seed", get_seed, undo)
-    intercept(map_op._ParallelMapDataset, "__init__", parallel, undo)
-    intercept(interleave_op._ParallelInterleaveDataset, "__init__", parallel, undo)
+    recorder.after(map_op._ParallelMapDataset, "__init__", inspect, undo)
+    recorder.after(interleave_op._ParallelInterleaveDataset, "__init__", inspect, undo)
     return seen
 
 

@@ -12,7 +12,6 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from d9m._core import digests
 from d9m._core.digests import Digest
-from d9m._core.patches import intercept
 from d9m._core.recorder import Recorder
 
 _OPAQUE = {tf.resource.as_datatype_enum, tf.variant.as_datatype_enum}
@@ -28,31 +27,19 @@ def attach(recorder: Recorder) -> None:
 
 
 def _watch_batches(recorder: Recorder, undo: ExitStack) -> None:
-    @recorder.log.careful
-    def note(batch: Any) -> None:
+    def note(iterator: Any, batch: Any) -> None:
         if context.executing_eagerly():
             recorder.batch(batch)
 
-    @recorder.log.careful
-    def note_optional(optional: Any) -> None:
+    def note_optional(iterator: Any, optional: Any) -> None:
         """The program is about to ask the same two questions. Each is an op, so it gets our answers."""
         if context.executing_eagerly() and (has_value := optional.has_value()):
             batch = optional.get_value()
             optional.has_value, optional.get_value = lambda name=None: has_value, lambda name=None: batch
             recorder.batch(batch)
 
-    def next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
-        batch = original(iterator)
-        note(batch)
-        return batch
-
-    def next_optional(original: Callable[[Any], Any], iterator: Any) -> Any:
-        optional = original(iterator)
-        note_optional(optional)
-        return optional
-
-    intercept(iterator_ops.OwnedIterator, "__next__", next_batch, undo)
-    intercept(iterator_ops.OwnedIterator, "get_next_as_optional", next_optional, undo)
+    recorder.after(iterator_ops.OwnedIterator, "__next__", note, undo)
+    recorder.after(iterator_ops.OwnedIterator, "get_next_as_optional", note_optional, undo)
 
 
 def is_readable(value: Any) -> bool:

@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from traceback import walk_stack
 from typing import Any
 
 from d9m._adapters.torch import hazards, mode, origins
@@ -82,10 +83,8 @@ def is_previewed(options: Policy) -> bool:
     """A dataset's code runs on the CPU on any machine."""
     if not options.preview:
         return False
-    frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":
-        frame = frame.f_back
-    return frame is None
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_stack(sys._getframe(1)))
+    return "torch.utils.data._utils.fetch" not in modules
 
 
 def _is_foretold(hazard: Hazard, on_gpu: bool, options: Policy) -> bool:

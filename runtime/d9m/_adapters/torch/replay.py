@@ -30,11 +30,7 @@ def attach(recorder: Recorder) -> None:
 
 def _watch_ops(recorder: Recorder, undo: ExitStack) -> None:
     digests.value_readers.append(_read_value)
-    mode = _Ops(recorder)
-
-    def enter() -> None:
-        if recorder.step == recorder.replay:
-            mode.__enter__()  # The autograd engine hands it on to its threads.
+    recorder.at_replay(_Ops(recorder).__enter__)  # The autograd engine hands the mode on to its threads.
 
     def compiling(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Compiled code hides its ops, and the compiler would take in the functions that follow the statements."""
@@ -45,8 +41,6 @@ def _watch_ops(recorder: Recorder, undo: ExitStack) -> None:
             importlib.import_module("torch._dynamo").config.disable = True
         return original(*args, **kwargs)
 
-    enter()
-    recorder.after_step.append(enter)
     intercept(torch, "compile", compiling, undo)
 
 

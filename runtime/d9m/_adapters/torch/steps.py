@@ -5,7 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
-from types import FrameType
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -73,31 +73,19 @@ def _watch_loaders(recorder: Recorder, undo: ExitStack) -> None:
         waiting.pop(iterator, None)
         original(iterator, *args, **kwargs)
 
-    def next_index(original: Callable[[Any], Any], iterator: Any) -> Any:
-        index = original(iterator)
-        note_index(iterator, index)
-        return index
-
-    @recorder.log.careful
     def note_index(iterator: Any, index: Any) -> None:
         if iterator._dataset_kind == dataloader._DatasetKind.Iterable:
             return
         is_plain = type(index) is list and set(map(type, index)) == {int}
         waiting.setdefault(iterator, deque()).append(repr(index) if is_plain else Digest(index).hex())
 
-    def next_batch(original: Callable[[Any], Any], iterator: Any) -> Any:
-        batch = original(iterator)
-        note_batch(iterator, batch)
-        return batch
-
-    @recorder.log.careful
     def note_batch(iterator: Any, batch: Any) -> None:
         indices = waiting.get(iterator)
         recorder.batch(batch, indices.popleft() if indices else None, iterator._num_yielded)
 
     intercept(dataloader._BaseDataLoaderIter, "_reset", reset, undo)
-    intercept(dataloader._BaseDataLoaderIter, "_next_index", next_index, undo)
-    intercept(dataloader._BaseDataLoaderIter, "__next__", next_batch, undo)
+    recorder.after(dataloader._BaseDataLoaderIter, "_next_index", note_index, undo)
+    recorder.after(dataloader._BaseDataLoaderIter, "__next__", note_batch, undo)
 
 
 def _watch_inputs(recorder: Recorder, undo: ExitStack) -> Callable[[], None]:
@@ -238,20 +226,11 @@ def _watch_optimizers(recorder: Recorder, undo: ExitStack) -> None:
             # A closure, such as Lightning's, makes the gradients within the step.
             recorder.end_step(training.parameters, [parameter.grad for parameter in training.parameters], ending)
 
-    register_optimizer_step_pre_hook(_uncompiled(recorder.log.careful(before)))
-    register_optimizer_step_post_hook(_uncompiled(recorder.log.careful(after)))
-
-
-def _uncompiled(hook: Callable[..., None]) -> Any:
-    """This form of `torch.compiler.disable` imports the compiler at its first call, by when an optimizer has."""
-    return torch._disable_dynamo(hook)
+    # This form of `torch.compiler.disable` imports the compiler at its first call, by when an optimizer has.
+    register_optimizer_step_pre_hook(torch._disable_dynamo(recorder.log.careful(before)))
+    register_optimizer_step_post_hook(torch._disable_dynamo(recorder.log.careful(after)))
 
 
 def _is_nested() -> bool:
     """One optimizer's step may run another's, or its base class's. Only the outermost counts."""
-    frame: FrameType | None = sys._getframe(1)
-    steps = 0
-    while frame is not None:
-        steps += frame.f_code is _STEP
-        frame = frame.f_back
-    return steps > 1
+    return sum(frame.f_code is _STEP for frame, _ in walk_stack(sys._getframe(1))) > 1
