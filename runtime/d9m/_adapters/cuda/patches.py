@@ -27,6 +27,7 @@ def _refuses_extension(policy: Policy) -> bool:
 
 
 _INTERPRETER = "._ir.ATOMIC_OP .GridExecutor .InterpreterBuilder.create_atomic_rmw"
+_CPP_WRAPPER = ".CppWrapperCodeCache.load_pybinding_async"
 _CUPY = "._core.raw._get_raw_module .cuda.compiler.function .cuda.function.Module"
 _LOADERS = "tensorflow.python.framework.load_library.load_op_library"
 _triton = partial(Patch, covers=TRITON, wanted=_on_gpu)
@@ -41,7 +42,7 @@ PATCHES = [
         tried="Triton 3.7",
     ),
     _triton("torch._inductor.runtime.triton_heuristics", triton_kernels.watch_inductor, needs=".CachingAutotuner"),
-    _triton("torch._inductor.codecache", triton_kernels.watch_cpp_wrapper, needs=".CppWrapperCodeCache"),
+    _triton("torch._inductor.codecache", triton_kernels.watch_cpp_wrapper, needs=_CPP_WRAPPER),
     Patch("cupy", cupy_kernels.watch, CUPY, _CUPY, _on_gpu),
     Patch("sys", extensions.watch, EXTENSIONS, wanted=_on_gpu),
     Patch("sys", extensions.follow_policy, EXTENSIONS, wanted=_refuses_extension),

@@ -69,9 +69,8 @@ def watch_inductor(heuristics: ModuleType, undo: ExitStack) -> None:
 
 
 def watch_cpp_wrapper(codecache: ModuleType, undo: ExitStack) -> None:
-    cache: Any = getattr(codecache, "CppWrapperCodeCache", None)
-    if (load := getattr(cache, "load_pybinding_async", None)) is None:
-        return  # This PyTorch goes with Triton 2, which has its own warning.
+    cache = codecache.CppWrapperCodeCache
+    load = cache.load_pybinding_async
 
     def noted(*args: Any, **kwargs: Any) -> Any:
         if "cuda" in (each for each in (*args, *kwargs.values()) if isinstance(each, str)) or kwargs.get("cuda"):

@@ -33,8 +33,6 @@ def in_session(function: Callable[..., Any]) -> Callable[..., Any]:
 class Backend:
     def __init__(self, device: str | None) -> None:
         self._config = sys.modules["tensorflow.python.framework.config"]
-        if not hasattr(self._config, "disable_op_determinism"):
-            raise LookupError(f"TensorFlow {tf.__version__} cannot switch its mode; the census needs 2.8 or later")
         if device == "cpu":
             tf.config.set_visible_devices([], "GPU")
         gpus = tf.config.get_visible_devices("GPU")

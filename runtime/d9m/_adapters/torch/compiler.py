@@ -35,8 +35,8 @@ def key_cache(codecache: ModuleType, undo: ExitStack) -> None:
 def lower_scans(lowering: ModuleType, undo: ExitStack) -> None:
     """Make Inductor call torch's scans, which the guard covers. Its own split a long scan in a way that varies."""
     for name in ("cumsum", "cumprod", "logcumsumexp"):
-        op, fallback = getattr(torch.ops.aten, name).default, getattr(lowering, f"fallback_{name}", None)
-        if fallback is not None and op in lowering.lowerings:
+        op, fallback = getattr(torch.ops.aten, name).default, getattr(lowering, f"fallback_{name}")
+        if op in lowering.lowerings:
             set_item(lowering.lowerings, op, _lowering(lowering, name, lowering.lowerings[op], fallback), undo)
 
 

@@ -117,7 +117,7 @@ _FUNCTORCH = "._C._functorch.is_functorch_wrapped_tensor"
 _GROUPS = "._new_process_group_helper ._pg_backend_config ._pg_map"
 _NODES = ".autograd.function.BackwardCFunction .autograd._get_sequence_nr"
 _ALERT = "._prims_common.alert_not_deterministic"
-_SCANS = ".lowerings .fallback_cumsum .fallback_handler"
+_SCANS = ".lowerings .fallback_cumsum .fallback_cumprod .fallback_logcumsumexp .fallback_handler"
 _TUNER = ".CachingAutotuner.benchmark_all_configs"
 
 PATCHES = [
