@@ -127,8 +127,8 @@ def _judged(row: dict[str, Any]) -> dict[str, Any]:
 
 def census(options: Any) -> Rows:
     """The cases that varied on another GPU come first."""
+    from d9m._census import Job
     from d9m._census.torch_cases import CASES
-    from d9m._census.worker import Job
     from d9mlint.census import verdicts, workers
 
     cases = sorted((case for case in CASES if options.wants(case.name)), key=lambda case: not case.racy)

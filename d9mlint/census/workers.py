@@ -14,7 +14,7 @@ from d9m._host import CENSUS_MODES as MODES
 from d9m._host import Case, Job, Outcome, Result
 
 # The working directory leaves the path: a file of the user's there may be called `random.py`.
-_START = "import sys; sys.path[:] = filter(None, sys.path); from d9m._census.worker import main; main()"
+_START = "import sys; sys.path[:] = filter(None, sys.path); from d9m._census import main; main()"
 _VARIABLES = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "2", "HF_HUB_OFFLINE": "1"}
 
 Results = dict[str, Result]

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from d9m._census.worker import Result
+from d9m._census import Result
 from d9m._core.cases import Outcome
 from d9mlint.census.claims import claims, op_rows, outgrown, rows_for
 from d9mlint.census.verdicts import judge

@@ -6,8 +6,7 @@ import pytest
 import torch
 from harness import ROOT, d9mlint
 
-from d9m._census import torch_cases
-from d9m._census.worker import Job
+from d9m._census import Job, torch_cases
 from d9m._core.cases import Case, Name, floats
 from d9mlint.census import workers
 from d9mlint.commands import census

@@ -6,8 +6,7 @@ from importlib import metadata
 import pytest
 
 import d9m
-from d9m._census import tf_cases, torch_cases
-from d9m._census.worker import measure
+from d9m._census import measure, tf_cases, torch_cases
 from d9m._core.cases import Outcome
 from d9mlint.census.claims import claims
 from d9mlint.census.workers import Machine

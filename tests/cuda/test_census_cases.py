@@ -11,8 +11,7 @@ from mock_cuda.values import computed
 
 import d9m
 from d9m._adapters.torch.census import Backend
-from d9m._census import torch_cases
-from d9m._census.worker import Builder
+from d9m._census import Builder, torch_cases
 from d9m._core.cases import Outcome
 
 pytestmark = [mock_cuda.needs_mock, pytest.mark.filterwarnings("ignore", "error:d9m")]

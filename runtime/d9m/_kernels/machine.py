@@ -1,8 +1,9 @@
-"""This machine's GPUs, found without starting CUDA, and NVIDIA's tools on it."""
+"""This machine's GPUs, found without starting CUDA, NVIDIA's tools on it, and this process's libraries."""
 
 import ctypes
 import glob
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from importlib.machinery import PathFinder
 
 _MAJOR, _MINOR = 75, 76  # The attributes that give a device's generation.
 _LAZY = 2
+_EXECUTABLE = re.compile(rb" r-xp [^/\n]*(/.*)")
 
 
 def toolkits() -> list[str]:
@@ -24,6 +26,17 @@ def package_folders(name: str) -> list[str]:
         return list(getattr(module, "__path__", ()))
     spec = PathFinder.find_spec(name)
     return list((spec and spec.submodule_search_locations) or ())
+
+
+def loaded_libraries() -> list[str]:
+    # `dl_iterate_phdr` would wait for the GIL while it holds the loader's lock, and an import takes them the other way.
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            maps = file.read()
+    except FileNotFoundError:
+        raise Unreadable("the audit can list a process's libraries only on Linux") from None
+    paths = map(os.fsdecode, dict.fromkeys(_EXECUTABLE.findall(maps)))
+    return [path for path in paths if not path.startswith(("/dev/", "/memfd:"))]
 
 
 def run(name: str, *arguments: str, folder: str) -> str:

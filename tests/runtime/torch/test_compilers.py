@@ -162,7 +162,7 @@ def test_the_guard_changes_inductors_scans_and_its_cache_key_and_puts_them_back(
     with d9m.guard():
         assert all(now != then for now, then in zip(state(), before, strict=True))
         substituting = state()[1]
-        with mock.patch("d9m._adapters.torch.compiler.fingerprint", lambda: b"another release"):
+        with mock.patch("d9m._adapters.torch.inductor.fingerprint", lambda: b"another release"):
             assert state()[1] != substituting
     with d9m.guard(substitute=False):
         assert state()[1] not in (substituting, before[1])

@@ -6,7 +6,6 @@ import glob
 import os
 from collections.abc import Callable
 
-from d9m._adapters.cuda import libraries
 from d9m._kernels import machine
 from d9m._kernels.machine import Unreadable
 
@@ -97,7 +96,7 @@ def _library() -> ctypes.CDLL:
     """Prefer the copy that the framework has loaded, since two copies cannot share the driver."""
     if hasattr(process := ctypes.CDLL(None), "cuptiSubscribe"):
         return process
-    paths = [path for path in libraries.loaded() if os.path.basename(path).startswith("libcupti")]
+    paths = [path for path in machine.loaded_libraries() if os.path.basename(path).startswith("libcupti")]
     places = [(folder, "*/lib") for folder in machine.package_folders("nvidia")]
     places += [(folder, inner) for folder in machine.toolkits() for inner in ("extras/CUPTI/lib64", "lib64", "lib")]
     places += [(folder, "backends/nvidia/lib/cupti") for folder in machine.package_folders("triton")]

@@ -5,34 +5,38 @@ while one is unread, or holds a suspect kernel that some guard does not allow.
 """
 
 import atexit
+import ctypes
 import logging
 import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from importlib.machinery import ExtensionFileLoader
 from types import ModuleType
 from typing import Any
 
-from d9m._adapters.cuda import EXTENSIONS, deferred, launches, libraries, refusers, verdicts
-from d9m._adapters.cuda.libraries import Library
+from d9m._adapters.cuda import EXTENSIONS, launches, refusers, verdicts
+from d9m._adapters.cuda.verdicts import Library
 from d9m._core import patches, report, scopes
 from d9m._core.scopes import ForkSafeLock, Policy
 from d9m._core.uncompiled import uncompiled
-from d9m._kernels import images, machine
+from d9m._kernels import images, known, machine
 
 _log = logging.getLogger("d9m")
 _lock = ForkSafeLock()
 _libraries: dict[str, Library] = {}  # By path.
 
 
+@dataclass
 class _State:
     """What lasts until the last guard closes."""
 
-    def __init__(self) -> None:
-        self.open = False
-        self.busy = False  # Reading a library imports modules, and so loads libraries.
-        self.obstacle: str | None = None  # Why launches cannot be watched.
-        self.awaits_cuda = False
+    open: bool = False
+    busy: bool = False  # Reading a library imports modules, and so loads libraries.
+    obstacle: str | None = None  # Why launches cannot be watched.
+    awaits_cuda: bool = False
 
 
 _state = _State()
@@ -40,13 +44,27 @@ _state = _State()
 
 def watch(_: ModuleType, undo: ExitStack) -> None:
     global _state
-    _state = _State()
-    _state.open = True
+    _state = _State(open=True)
     undo.callback(_close)
     for path in [path for path, library in _libraries.items() if library.verdict.gap]:
         del _libraries[path]  # The missing tool may have been installed since.
-    libraries.after_each_load(refresh, undo)
+    known.load()  # Here a failure is a warning, and in an import it would be the program's error.
+    patches.intercept(ExtensionFileLoader, "exec_module", _import, undo)  # It is under `cpp_extension.load` too.
+    patches.intercept(ctypes.CDLL, "__init__", _load, undo)  # It is under `torch.ops.load_library`.
     refresh()
+
+
+def _import(execute: Callable[..., None], loader: ExtensionFileLoader, module: ModuleType) -> None:
+    execute(loader, module)
+    # Listing the libraries takes milliseconds, and a program imports hundreds of these.
+    if loader.name not in sys.stdlib_module_names and not known.is_covered(loader.path):
+        refresh(loader.path)
+
+
+def _load(load: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    result = load(*args, **kwargs)
+    refresh(next((os.fspath(each) for each in args if isinstance(each, str | os.PathLike)), ""))
+    return result
 
 
 def follow_policy(_: ModuleType, undo: ExitStack) -> None:
@@ -62,26 +80,23 @@ def refuses_any(policy: Policy) -> bool:
 def watch_tensorflow(tensorflow: ModuleType, undo: ExitStack) -> None:
     for owner in tensorflow, tensorflow.compat.v1, sys.modules["tensorflow.python.framework.load_library"]:
         for name in "load_op_library", "load_library":
-            patches.intercept(owner, name, libraries.followed_by(refresh), undo)
+            patches.intercept(owner, name, _load, undo)
     if (profiler := sys.modules.get("tensorflow.python.profiler.profiler_v2")) is not None:
         for owner in profiler, tensorflow.profiler.experimental:
-            patches.intercept(owner, "start", _yielding_to("`tf.profiler`"), undo)
+            patches.intercept(owner, "start", partial(_yield_to, "`tf.profiler`"), undo)
 
 
 def yield_to_pytorch(profiler: ModuleType, undo: ExitStack) -> None:
     """PyTorch's profiler asks for CUPTI once, keeps it, and records no GPU work ever after if it is refused."""
-    patches.intercept(profiler, "_prepare_profiler", _yielding_to("`torch.profiler`"), undo)
+    patches.intercept(profiler, "_prepare_profiler", partial(_yield_to, "`torch.profiler`"), undo)
 
 
-def _yielding_to(profiler: str) -> Callable[..., Any]:
-    def yielding(start: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with _lock:
-            _state.obstacle = f"{profiler} has taken CUPTI, which takes one subscriber"
-            launches.stop()
-        refresh()
-        return start(*args, **kwargs)
-
-    return yielding
+def _yield_to(profiler: str, start: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with _lock:
+        _state.obstacle = f"{profiler} has taken CUPTI, which takes one subscriber"
+        launches.stop()
+    refresh()
+    return start(*args, **kwargs)
 
 
 @uncompiled
@@ -101,7 +116,7 @@ def refresh(newest: str = "") -> None:
 
 def _settle(newest: str) -> None:
     generations, in_use = machine.generations(), machine.is_in_use()
-    for path in libraries.loaded():
+    for path in machine.loaded_libraries():
         if path not in _libraries:
             _libraries[path] = Library(path, idle=path == newest and machine.loads_lazily())
             _libraries[path].read(generations, quick=True)
@@ -155,7 +170,7 @@ def _close() -> None:
         if _state.awaits_cuda:
             cuda = sys.modules["torch"].cuda
             cuda._queued_calls = [each for each in cuda._queued_calls if each[0] is not refresh]
-    deferred.raise_any()
+    launches.raise_waiting()
 
 
 refusers.append(refuses_any)

@@ -2,21 +2,41 @@
 
 CUPTI calls Python for every launch in the process, or for none. So while all those libraries are idle, only the loading
 of GPU code is watched, which is rare.
+
+A callback from C cannot raise an error, so it is held:
+
+* Under a Python frame, the error is raised there as soon as the C call returns, in the way of `KeyboardInterrupt`.
+* In a backward pass with no such frame, it is raised by `backward()`.
+* Otherwise it is shown as a warning, and raised at the next chance: a launch from Python, or the guard's end.
 """
 
+import contextlib
+import ctypes
+import functools
 import sys
-from collections.abc import Callable
+import threading
+import warnings
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from typing import Any
 
-from d9m._adapters.cuda import EXTENSIONS, cupti, deferred, verdicts
-from d9m._adapters.cuda.libraries import Library
+from d9m._adapters.cuda import EXTENSIONS, cupti, verdicts
+from d9m._adapters.cuda.verdicts import Library
 from d9m._adapters.torch import origins
+from d9m._core.errors import NondeterminismWarning
 from d9m._core.scopes import ForkSafeLock
 from d9m._core.uncompiled import uncompiled
 from d9m._kernels import images, known, sass
 
 _tuning = ForkSafeLock()
+
+# The first error for each thread, for each backward pass, and under `None` for whoever can take it.
+_waiting: dict[Hashable, BaseException] = {}
+
+_interrupted: set[int] = set()
+_interrupt = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
+    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+)
 
 
 class _Watch:
@@ -110,9 +130,9 @@ def _on_event(_: None, domain: int, function: int, address: int) -> object:
                 with verdicts.fail_safe(EXTENSIONS):
                     watch.on_launch(symbol)
             except Exception as error:
-                deferred.hold(error, under_python=sys._getframe().f_back is not None)
-    elif deferred.waiting and sys._getframe().f_back is not None:
-        return deferred.trigger(_listen)
+                _hold(error, under_python=sys._getframe().f_back is not None)
+    elif _waiting and sys._getframe().f_back is not None:
+        return _trigger()
     return None
 
 
@@ -123,8 +143,8 @@ def _rescuing(previous: Callable[[Any], object]) -> Callable[[Any], object]:
         traceback = unraisable.exc_traceback
         if traceback is None or traceback.tb_frame.f_code is not _on_event.__code__ or not sys._getframe().f_back:
             return previous(unraisable)
-        deferred.hold(unraisable.exc_value, under_python=True)
-        return deferred.trigger(_listen)
+        _hold(unraisable.exc_value, under_python=True)
+        return _trigger()
 
     return hook
 
@@ -135,3 +155,64 @@ def _listen(on: bool) -> None:
         for library in watch.libraries:
             library.idle = False  # Its code may be loaded while nothing is heard.
         watch.tune()
+
+
+def _hold(error: BaseException, under_python: bool) -> None:
+    if under_python:
+        _waiting.setdefault(threading.get_ident(), error)
+    elif not _raise_after_backward(error) and _waiting.setdefault(None, error) is error:
+        with contextlib.suppress(NondeterminismWarning):  # If warnings are errors, nobody could catch this one.
+            warnings.warn_explicit(str(error), NondeterminismWarning, "d9m", 0)
+
+
+def _trigger() -> object:
+    """Return this from the callback, and a waiting error is raised by the next Python code that the thread runs.
+
+    That must not be the callback. So `_listen` silences it until then, and the interrupt is set only when `ctypes`
+    drops the result, by a finaliser that runs no Python code.
+    """
+    thread = threading.get_ident()
+    if thread not in _waiting:
+        if (stray := _waiting.pop(None, None)) is None:
+            return None
+        _waiting[thread] = stray
+    error = _waiting[thread].with_traceback(None)
+
+    def deliver(*_: object) -> BaseException:
+        if _waiting.get(thread) is error:
+            del _waiting[thread]
+            _interrupted.discard(thread)
+            if not _interrupted:
+                _listen(True)
+        return error
+
+    _interrupted.add(thread)
+    _listen(False)
+    # An interrupt is a class, which Python calls to get the exception.
+    kind = type(type(error).__name__, (type(error),), {"__new__": deliver, "__module__": type(error).__module__})
+    finaliser = staticmethod(functools.partial(_interrupt, thread, kind))
+    return type("Trigger", (), {"__del__": finaliser})()
+
+
+def raise_waiting() -> None:
+    errors = list(_waiting.values())
+    _waiting.clear()
+    _interrupted.clear()
+    if errors:
+        raise errors[0].with_traceback(None)
+
+
+def _raise_after_backward(error: BaseException) -> bool:
+    def finish() -> None:
+        if (held := _waiting.pop(key, None)) is not None:
+            raise held.with_traceback(None)
+
+    try:
+        torch = sys.modules["torch"]
+        key = "backward", torch._C._current_graph_task_id()
+        if key not in _waiting:
+            torch.autograd.Variable._execution_engine.queue_callback(finish)
+            _waiting[key] = error
+    except (KeyError, AttributeError, RuntimeError):  # The last means that this thread is in no backward pass.
+        return False
+    return True

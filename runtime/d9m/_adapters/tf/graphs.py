@@ -1,4 +1,4 @@
-"""Find the hazardous ops that a graph will run, whenever it was traced or wherever it was loaded from.
+"""Find and judge the hazardous ops that a graph will run, whenever it was traced or wherever it was loaded from.
 
 A graph is checked each time that it is about to run, and read only the first time.
 """
@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.client import session
@@ -17,9 +17,10 @@ from tensorflow.python.data.ops import structured_function
 from tensorflow.python.eager import context, function
 from tensorflow.python.framework import op_def_registry
 
-from d9m._adapters.tf import origins, streams, verdicts
-from d9m._adapters.tf.hazards import BY_OP, Hazard, Kernels
-from d9m._adapters.tf.verdicts import Suspect
+from d9m._adapters.tf import origins, streams
+from d9m._adapters.tf.hazards import BY_OP, Hazard, Kernels, offence_of
+from d9m._core import errors, report, scopes
+from d9m._core.errors import NondeterminismError, Offence, Place
 from d9m._core.patches import Function, intercept
 from d9m._core.scopes import Policy
 from d9m._ops.tf.kernel import Call, reader
@@ -27,6 +28,21 @@ from d9m._ops.tf.kernel import Call, reader
 _XLA = "_XlaMustCompile"
 _KEY = "_d9m_suspect"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_OUT_OF_REACH = (
+    ' Neither `allow` nor `mode="warn"` can make TensorFlow run it here: they reach only the ops that are traced under '
+    "them, and that can move to the CPU."
+)
+
+
+class Suspect(NamedTuple):
+    """An op in a graph, with the hazards whose conditions it meets."""
+
+    hazards: Sequence[Hazard]
+    place: Place
+    device: str  # As the program asked for it. Empty if that is left to the caller.
+    watched: bool = False  # It was traced under a guard.
+    moved: bool = False  # That guard excused it, and put it on the CPU.
+
 
 _in_functions: weakref.WeakKeyDictionary[Any, list[Suspect]] = weakref.WeakKeyDictionary()
 _drawing: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
@@ -75,19 +91,19 @@ def _suspects_in(concrete: Any) -> list[Suspect]:
 
 
 def _judge(suspects: Sequence[Suspect], device: str) -> None:
-    if options := verdicts.policy():
+    if scope := scopes.current():
         for suspect in suspects:
-            verdicts.judge(suspect, device, options)
+            _judge_one(suspect, device, scope.policy)
 
 
 def _run(suspects: Sequence[Suspect], device: str, run: Callable[[], Any]) -> Any:
     _judge(suspects, device)
-    reached = (verdicts.reached(each.hazards, each.device or device, Policy()) for each in suspects if not each.moved)
+    reached = (on_device(each.hazards, each.device or device, Policy()) for each in suspects if not each.moved)
     try:
         return streams.freshly([each.op for hazards in reached for each in hazards if each.refusal], run)
     except tf.errors.OpError as error:
         for suspect in suspects:
-            verdicts.blame(suspect, device, error)
+            _blame(suspect, device, error)
         raise
 
 
@@ -171,3 +187,54 @@ def _is_compiled(op: Any) -> bool:
         return bool(op.get_attr(_XLA))
     except ValueError:
         return False
+
+
+def is_excused(offence: Offence) -> bool:
+    scope = scopes.current()
+    return scope is not None and (scope.policy.mode == "warn" or scope.policy.allows(offence))
+
+
+def is_cpu(device: str) -> bool:
+    return "CPU" in device.upper()
+
+
+def on_device(hazards: Sequence[Hazard], device: str, options: Policy) -> list[Hazard]:
+    """The hazards of the kernels that run on `device`, or would on a machine with a GPU."""
+    on_gpu = not is_cpu(device) and (options.preview or _has_gpu())
+    return [hazard for hazard in hazards if on_gpu or hazard.kernels is not Kernels.GPU]
+
+
+def _judge_one(suspect: Suspect, callers_device: str, options: Policy) -> None:
+    """Before a graph runs, report what TensorFlow will not."""
+    is_mended = suspect.moved and options.mode != "warn"  # A list of offenders must still have it.
+    hazards = on_device(suspect.hazards, "CPU" if is_mended else suspect.device or callers_device, options)
+    if not hazards:
+        return
+    if hazards[0].silent or suspect.moved:
+        report.offend(offence_of(hazards[0]), suspect.place)
+    elif options.preview:
+        _refuse(suspect, hazards[0])
+
+
+def _blame(suspect: Suspect, callers_device: str, error: Any) -> None:
+    """If a graph's error is TensorFlow's refusal of this op, raise ours."""
+    hazard = suspect.hazards[0]
+    is_spared = hazard.kernels is Kernels.GPU and (suspect.moved or is_cpu(suspect.device or callers_device))
+    if hazard.refusal and hazard.refusal in error.message and not is_spared:
+        _refuse(suspect, hazard, error)
+
+
+def _refuse(suspect: Suspect, hazard: Hazard, cause: BaseException | None = None) -> None:
+    """Raise for an op that TensorFlow refuses. Once it is in a graph, no option can change that."""
+    offence = offence_of(hazard)
+    if is_excused(offence):
+        offence = offence._replace(remedy=f"{offence.remedy.removesuffix('.')}.{_OUT_OF_REACH}", names=())
+    elif not suspect.watched:
+        offence = offence._replace(names=())
+    raise NondeterminismError(errors.describe(offence, suspect.place)) from cause
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    """This is first asked when an op runs, after which the devices cannot change."""
+    return bool(tf.config.get_visible_devices("GPU"))

@@ -16,9 +16,9 @@ from tensorflow.python.framework import op_def_registry, random_seed
 from tensorflow.python.ops import image_ops_impl, nn_ops, stateful_random_ops
 from tensorflow.python.util import _pywrap_determinism
 
-from d9m._adapters.tf import graphs, origins, streams, verdicts
+from d9m._adapters.tf import graphs, origins, streams
 from d9m._adapters.tf.hazards import BY_OP, HAZARDS, TIMESTAMP, XLA_POOL, Hazard, Kernels, offence_of, recognise
-from d9m._core import draws, report, tables
+from d9m._core import draws, report, scopes, tables
 from d9m._core.patches import Function, intercept
 from d9m._core.scopes import Policy
 from d9m._ops.tf import windows
@@ -43,7 +43,7 @@ def excuse(_: ModuleType, undo: ExitStack) -> None:
 
 
 def _is_let_through(hazard: Hazard) -> bool:
-    if excused := verdicts.is_excused(offence_of(hazard)):
+    if excused := graphs.is_excused(offence_of(hazard)):
         report.offend(offence_of(hazard), origins.of_running(hazard))
     return excused
 
@@ -81,7 +81,7 @@ def _retrying(retry: Callable[..., Any], native: Function) -> Function:
                 raise
             place = origins.here()
             offence = tables.explain(refusal, place.site)
-            if not verdicts.is_excused(offence):
+            if not graphs.is_excused(offence):
                 raise
         report.offend(offence, place)
         return retry(native, *args, **kwargs)
@@ -127,7 +127,7 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
     def is_foretold(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         if not tf.executing_eagerly() or is_dispatched(_first(result)):
             return False
-        reached = verdicts.reached(eager, context.context().device_name, Policy())
+        reached = graphs.on_device(eager, context.context().device_name, Policy())
         return any(each.refusal and each.when(call_of(each.op, native, args, kwargs)) for each in reached)
 
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -142,14 +142,14 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
             report.offend(offence_of(hazard), origins.of_running(hazard), error)
             with tf.device(_CPU):  # The switch is one for all threads, so it stays on.
                 return native(*args, **kwargs)
-        options, output = verdicts.policy(), _first(result)
-        if options is None or is_dispatched(output):
+        scope, output = scopes.current(), _first(result)
+        if scope is None or is_dispatched(output):
             return result
         if not tf.executing_eagerly():
             _note_traced(hazards, output.op)
             return result
-        for hazard in verdicts.reached(eager, context.context().device_name, options):
-            if (hazard.silent or options.preview) and hazard.when(call_of(hazard.op, native, args, kwargs)):
+        for hazard in graphs.on_device(eager, context.context().device_name, scope.policy):
+            if (hazard.silent or scope.policy.preview) and hazard.when(call_of(hazard.op, native, args, kwargs)):
                 report.offend(offence_of(hazard), origins.of_running(hazard))
                 break
         return result
@@ -169,9 +169,9 @@ def _note_traced(hazards: Sequence[Hazard], op: Any) -> None:
     """Nothing is reported yet: the op may never run, or may run in an input pipeline."""
     if not (met := graphs.met_by(op, hazards)):
         return
-    may_use_gpu = met[0].kernels is Kernels.GPU and not verdicts.is_cpu(op.device) and not under_xla()
-    move = may_use_gpu and verdicts.is_excused(offence_of(met[0]))
-    graphs.note(op, verdicts.Suspect(met, origins.of_running(met[0]), op.device, watched=True, moved=move))
+    may_use_gpu = met[0].kernels is Kernels.GPU and not graphs.is_cpu(op.device) and not under_xla()
+    move = may_use_gpu and graphs.is_excused(offence_of(met[0]))
+    graphs.note(op, graphs.Suspect(met, origins.of_running(met[0]), op.device, watched=True, moved=move))
     if move:
         op._set_device(tf.DeviceSpec.from_string(op.device).replace(device_type="CPU", device_index=0))
 

@@ -1,4 +1,8 @@
-"""Set and hold PyTorch's deterministic mode, of which there is one for all threads. This does not import torch."""
+"""Set and hold PyTorch's deterministic mode, of which there is one for all threads. This does not import torch.
+
+A part of that mode fills `torch.empty` with NaN, which in a training step doubles the writes of most kernels. So the
+fill is on only while a model is being built, and a parameter that keeps it is named.
+"""
 
 import functools
 import inspect
@@ -6,6 +10,7 @@ import os
 import re
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import ModuleType
@@ -26,6 +31,8 @@ _QUIET = ("ignore", re.compile(".* does not have a deterministic implementation"
 
 lock = ForkSafeLock()  # Whoever holds it finds the mode as the guards have set it.
 _relaxation = ExitStack()
+
+_fills: list["_Fill"] = []
 
 
 def switch_on(torch: ModuleType, undo: ExitStack) -> None:
@@ -117,6 +124,93 @@ def _keeping(held: bool, tell: Callable[[], None], set_flag: Callable[[Any], Non
 
 def _tell(change: str, why: str) -> None:
     report.caution(f"this line {change}, and the guard has kept the switch as it was", why, _REMEDY, topic="switch")
+
+
+class _Fill:
+    """The fill is on from the guard's start, or the making of a program's own module, until the next backward pass."""
+
+    def __init__(self, torch: ModuleType) -> None:
+        self._torch = torch
+        self._filling = True
+        self._new: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def fill(self, on: bool) -> None:
+        self._filling = self._torch.utils.deterministic.fill_uninitialized_memory = on
+
+    def built(self, module: Any) -> None:
+        self._new[id(module)] = module
+        # Torch's own layers set their parameters, and a forward pass often makes one: a loss, or a slice of a list.
+        if not type(module).__module__.startswith("torch.") or type(module) is self._torch.nn.Module:
+            self.fill(True)
+
+    def backward_begins(self, outputs: Any) -> None:
+        if not self._filling:
+            return
+        losses = [output for output in outputs if self._is_readable(output)]
+        if not losses or (losses[0].is_cuda and self._torch.cuda.is_current_stream_capturing()):
+            return
+        self.fill(False)
+        parameters = [
+            (f"{type(module).__name__}.{name}", parameter)
+            for module in list(self._new.values())
+            for name, parameter in vars(module).get("_parameters", {}).items()
+            if self._is_readable(parameter)
+        ]
+        self._new.clear()
+        # A parameter that nothing reads may stay as it is.
+        if parameters and any(loss.isnan().any() for loss in losses):
+            names = dict.fromkeys(f"`{name}`" for name, parameter in parameters if parameter.isnan().any())
+            if names:
+                raise NondeterminismError(_unfilled(list(names)))
+
+    def _is_readable(self, tensor: Any) -> bool:
+        torch = self._torch
+        return (
+            type(tensor) in (torch.Tensor, torch.nn.Parameter)
+            and tensor.layout == torch.strided
+            and tensor.is_floating_point()
+            and not (tensor.is_meta or tensor.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
+        )
+
+
+def _unfilled(names: list[str]) -> str:
+    return (
+        f"the first loss is NaN, and {', '.join(names)} may never have been initialised\n\n"
+        "  why:  `torch.empty` and `torch.Tensor(size)` return whatever the memory held. The guard puts NaN\n"
+        "        there, and some is left.\n"
+        "  help: Give the parameter its values with `torch.nn.init`, or make it with `torch.zeros`."
+    )
+
+
+def limit_fill(torch: ModuleType, undo: ExitStack) -> None:
+    if not torch.utils.deterministic.fill_uninitialized_memory:
+        return
+    state = _Fill(torch)
+    undo.callback(state.fill, True)
+    _fills.append(state)
+    undo.callback(_fills.remove, state)
+
+    def around(initialise: Callable[..., None]) -> Callable[..., None]:
+        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(self, *args, **kwargs)
+            if not torch.compiler.is_dynamo_compiling():
+                for each in _fills:
+                    each.built(self)
+
+        return __init__
+
+    wrap(torch.nn.Module, "__init__", around, undo)
+
+
+def announcing(run_backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap the function under `backward` and `grad`."""
+
+    def wrapper(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        for state in _fills:
+            state.backward_begins(outputs)
+        return run_backward(outputs, *args, **kwargs)
+
+    return wrapper
 
 
 if hasattr(os, "register_at_fork"):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from d9m._adapters import LazyModule
 from d9m._adapters.refusals import translating
-from d9m._adapters.torch import distributed, fill, inductor, mode, origins, streams, workers
+from d9m._adapters.torch import distributed, mode, origins, streams, workers
 from d9m._adapters.torch.hazards import NAMES
 from d9m._core import draws, report, uncompiled
 from d9m._core.imports import release
@@ -20,18 +20,18 @@ from d9m._core.patches import Install, Patch, wrap
 from d9m._core.scopes import Policy
 
 if TYPE_CHECKING:
-    from d9m._adapters.torch import compiler, overrides, watchers
+    from d9m._adapters.torch import dispatcher, inductor, overrides
 else:
-    compiler = LazyModule("d9m._adapters.torch.compiler")
+    dispatcher = LazyModule("d9m._adapters.torch.dispatcher")
+    inductor = LazyModule("d9m._adapters.torch.inductor")
     overrides = LazyModule("d9m._adapters.torch.overrides")
-    watchers = LazyModule("d9m._adapters.torch.watchers")
 
 FLOOR = (2, 9)  # Before it, a replacement cannot call the kernel that it replaced.
 
 
 def _watch_backward(torch: ModuleType, undo: ExitStack) -> None:
     """It is the one function under `backward` and `grad`, which `torch.compile` knows by identity."""
-    wrap(torch.autograd, "_engine_run_backward", lambda run: translating(fill.announcing(run)), undo)
+    wrap(torch.autograd, "_engine_run_backward", lambda run: translating(mode.announcing(run)), undo)
 
 
 def _is_recent() -> bool:
@@ -64,7 +64,9 @@ def named(policy: Policy) -> list[Patch]:
 @cache
 def _named(op: str) -> Patch:
     needs = f"{_DISPATCHER} ._ops.OpOverload ._ops.OpOverloadPacket"
-    return _patch("torch", partial(watchers.check_named, op), f"`{op}` against `allow`", needs)._replace(essential=True)
+    return _patch("torch", partial(dispatcher.check_named, op), f"`{op}` against `allow`", needs)._replace(
+        essential=True
+    )
 
 
 def _substitutes(policy: Policy) -> bool:
@@ -128,13 +130,13 @@ PATCHES = [
     _patch("torch", uncompiled.exempt, "that `torch.compile` leaves the guard's code alone", _FRAMES),
     _patch("torch", _watch_backward, "the refusals of backward passes", ".autograd._engine_run_backward"),
     _patch("torch", overrides.install, f"{_REPLACED} PyTorch", _KERNELS, _substitutes),
-    _patch("torch", fill.limit_to_building, "for parameters that were never filled", _FUNCTORCH, _substitutes),
-    _patch("torch", partial(watchers.check, "aten", False), _OPS, _DISPATCHER),
-    _patch("torch", partial(watchers.check, "aten", True), _OPS, _DISPATCHER, _previews),
-    _patch("torch", partial(watchers.trace_forward_ops, "aten"), _LINES, _DISPATCHER, _keeps_kernels),
+    _patch("torch", mode.limit_fill, "for parameters that were never filled", _FUNCTORCH, _substitutes),
+    _patch("torch", partial(dispatcher.check, "aten", False), _OPS, _DISPATCHER),
+    _patch("torch", partial(dispatcher.check, "aten", True), _OPS, _DISPATCHER, _previews),
+    _patch("torch", partial(dispatcher.trace_forward_ops, "aten"), _LINES, _DISPATCHER, _keeps_kernels),
     _patch("torch", origins.trace_custom_functions, _LINES, _NODES),
-    _patch("torch", watchers.check_alerts, "the refusals that are made in Python", _ALERT),
-    _patch("torch", watchers.keep_strict, _OPS, _DISPATCHER, lambda policy: policy.lenient),
+    _patch("torch", dispatcher.check_alerts, "the refusals that are made in Python", _ALERT),
+    _patch("torch", dispatcher.keep_strict, _OPS, _DISPATCHER, lambda policy: policy.lenient),
     _patch("torch", workers.install, "the streams of a DataLoader's workers", _LOADER),
     _patch(
         "torch",
@@ -143,15 +145,15 @@ PATCHES = [
         _LISTENER,
         draws.is_unseeded,
     ),
-    _patch("torchvision", partial(watchers.check, "torchvision", False), _OPS, _DISPATCHER),
-    _patch("torchvision", partial(watchers.check, "torchvision", True), _OPS, _DISPATCHER, _previews),
-    _patch("torchvision", partial(watchers.trace_forward_ops, "torchvision"), _LINES, _DISPATCHER, _keeps_kernels),
+    _patch("torchvision", partial(dispatcher.check, "torchvision", False), _OPS, _DISPATCHER),
+    _patch("torchvision", partial(dispatcher.check, "torchvision", True), _OPS, _DISPATCHER, _previews),
+    _patch("torchvision", partial(dispatcher.trace_forward_ops, "torchvision"), _LINES, _DISPATCHER, _keeps_kernels),
     _patch("torchvision", overrides.install_torchvision, f"{_REPLACED} torchvision", _KERNELS, _substitutes),
     _patch("torch.distributed.distributed_c10d", distributed.watch_groups, "NCCL's choice of algorithms", _GROUPS),
     _patch("torch._dynamo.utils", None, _LINES, ".get_current_node"),
     _patch("torch._inductor.config", mode.hold_inductor, _HELD, "._config"),
-    _patch("torch._inductor.codecache", compiler.key_cache, "the code in Inductor's cache", ".FxGraphHashDetails"),
-    _patch("torch._inductor.lowering", compiler.lower_scans, "compiled scans", _SCANS),
+    _patch("torch._inductor.codecache", inductor.key_cache, "the code in Inductor's cache", ".FxGraphHashDetails"),
+    _patch("torch._inductor.lowering", inductor.lower_scans, "compiled scans", _SCANS),
     _patch("torch._inductor.compile_fx", inductor.untime_options, _TUNING, ".compile_fx"),
     _patch("torch._inductor.select_algorithm", inductor.pin_algorithms, _TUNING, ".AlgorithmSelectorCache"),
     _patch("torch._inductor.runtime.triton_heuristics", inductor.pin_launchers, _TUNING, _TUNER),
