@@ -1,4 +1,4 @@
-"""Find the hazardous ops that a graph will run, whenever it was traced or wherever it was loaded from.
+"""Find and judge the hazardous ops that a graph will run, whenever it was traced or wherever it was loaded from.
 
 A graph is checked each time that it is about to run, and read only the first time.
 """
@@ -8,7 +8,8 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.client import session
@@ -16,62 +17,70 @@ from tensorflow.python.data.ops import structured_function
 from tensorflow.python.eager import context, function
 from tensorflow.python.framework import op_def_registry
 
-from d9m._adapters.tf import origins, streams, verdicts
-from d9m._adapters.tf.hazards import BY_OP, Hazard, Kernels
-from d9m._adapters.tf.verdicts import Suspect
-from d9m._core.patches import Function, wrap
+from d9m._adapters.tf import origins, streams
+from d9m._adapters.tf.hazards import BY_OP, Hazard, Kernels, offence_of
+from d9m._core import errors, report, scopes
+from d9m._core.errors import NondeterminismError, Offence, Place
+from d9m._core.patches import Function, intercept
 from d9m._core.scopes import Policy
 from d9m._ops.tf.kernel import Call, reader
 
 _XLA = "_XlaMustCompile"
 _KEY = "_d9m_suspect"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_OUT_OF_REACH = (
+    ' Neither `allow` nor `mode="warn"` can make TensorFlow run it here: they reach only the ops that are traced under '
+    "them, and that can move to the CPU."
+)
+
+
+class Suspect(NamedTuple):
+    """An op in a graph, with the hazards whose conditions it meets."""
+
+    hazards: Sequence[Hazard]
+    place: Place
+    device: str  # As the program asked for it. Empty if that is left to the caller.
+    watched: bool = False  # It was traced under a guard.
+    moved: bool = False  # That guard excused it, and put it on the CPU.
+
 
 _in_functions: weakref.WeakKeyDictionary[Any, list[Suspect]] = weakref.WeakKeyDictionary()
 _drawing: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _in_sessions: weakref.WeakKeyDictionary[Any, dict[tuple[int, ...], list[Suspect]]] = weakref.WeakKeyDictionary()
 
 
-def check(undo: ExitStack) -> None:
-    wrap(function.ConcreteFunction, "_call_flat", _around_call, undo)
-    wrap(structured_function.StructuredFunctionWrapper, "__init__", _around_pipeline_step, undo)
-    wrap(session.BaseSession, "_do_run", _around_session, undo)
+def check(_: ModuleType, undo: ExitStack) -> None:
+    intercept(function.ConcreteFunction, "_call_flat", _call_function, undo)
+    intercept(structured_function.StructuredFunctionWrapper, "__init__", _make_pipeline_step, undo)
+    intercept(session.BaseSession, "_do_run", _run_session, undo)
 
 
-def _around_call(native: Function) -> Function:
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly():
-            return native(self, *args, **kwargs)
-        if (draws := _drawing.get(self)) is None:
-            draws = _drawing[self] = _draws(self.graph)
-        if draws:
-            streams.note_traced_draws()
-        if not (suspects := _suspects_in(self)):
-            return native(self, *args, **kwargs)
-        return _run(suspects, context.context().device_name, functools.partial(native, self, *args, **kwargs))
-
-    return call
+def _call_function(native: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not tf.executing_eagerly():
+        return native(self, *args, **kwargs)
+    if (draws := _drawing.get(self)) is None:
+        draws = _drawing[self] = _draws(self.graph)
+    if draws:
+        streams.note_traced_draws()
+    if not (suspects := _suspects_in(self)):
+        return native(self, *args, **kwargs)
+    return _run(suspects, context.context().device_name, functools.partial(native, self, *args, **kwargs))
 
 
-def _around_pipeline_step(native: Function) -> Function:
+def _make_pipeline_step(native: Function, self: Any, /, *args: Any, **kwargs: Any) -> None:
     """A dataset runs its functions on the CPU, and calls no Python to do so."""
-
-    def make(self: Any, *args: Any, **kwargs: Any) -> None:
-        native(self, *args, **kwargs)
-        if tf.executing_eagerly() and isinstance(self.function, function.ConcreteFunction):
-            _judge(_suspects_in(self.function), "CPU")
-
-    return make
+    native(self, *args, **kwargs)
+    if tf.executing_eagerly() and isinstance(self.function, function.ConcreteFunction):
+        _judge(_suspects_in(self.function), "CPU")
 
 
-def _around_session(native: Function) -> Function:
-    def run(self: Any, handle: Any, targets: Sequence[Any], fetches: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        known, key = _in_sessions.setdefault(self, {}), tuple(map(id, [*targets, *fetches]))
-        if key not in known:
-            known[key] = list(_reached(fetches, targets))
-        return _run(known[key], "", functools.partial(native, self, handle, targets, fetches, *args, **kwargs))
-
-    return run
+def _run_session(
+    native: Function, self: Any, handle: Any, targets: Sequence[Any], fetches: Sequence[Any], *args: Any, **kwargs: Any
+) -> Any:
+    known, key = _in_sessions.setdefault(self, {}), tuple(map(id, [*targets, *fetches]))
+    if key not in known:
+        known[key] = list(_reached(fetches, targets))
+    return _run(known[key], "", functools.partial(native, self, handle, targets, fetches, *args, **kwargs))
 
 
 def _suspects_in(concrete: Any) -> list[Suspect]:
@@ -82,19 +91,19 @@ def _suspects_in(concrete: Any) -> list[Suspect]:
 
 
 def _judge(suspects: Sequence[Suspect], device: str) -> None:
-    if options := verdicts.policy():
+    if scope := scopes.current():
         for suspect in suspects:
-            verdicts.judge(suspect, device, options)
+            _judge_one(suspect, device, scope.policy)
 
 
 def _run(suspects: Sequence[Suspect], device: str, run: Callable[[], Any]) -> Any:
     _judge(suspects, device)
-    reached = (verdicts.reached(each.hazards, each.device or device, Policy()) for each in suspects if not each.moved)
+    reached = (on_device(each.hazards, each.device or device, Policy()) for each in suspects if not each.moved)
     try:
         return streams.freshly([each.op for hazards in reached for each in hazards if each.refusal], run)
     except tf.errors.OpError as error:
         for suspect in suspects:
-            verdicts.blame(suspect, device, error)
+            _blame(suspect, device, error)
         raise
 
 
@@ -178,3 +187,54 @@ def _is_compiled(op: Any) -> bool:
         return bool(op.get_attr(_XLA))
     except ValueError:
         return False
+
+
+def is_excused(offence: Offence) -> bool:
+    scope = scopes.current()
+    return scope is not None and (scope.policy.mode == "warn" or scope.policy.allows(offence))
+
+
+def is_cpu(device: str) -> bool:
+    return "CPU" in device.upper()
+
+
+def on_device(hazards: Sequence[Hazard], device: str, options: Policy) -> list[Hazard]:
+    """The hazards of the kernels that run on `device`, or would on a machine with a GPU."""
+    on_gpu = not is_cpu(device) and (options.preview or _has_gpu())
+    return [hazard for hazard in hazards if on_gpu or hazard.kernels is not Kernels.GPU]
+
+
+def _judge_one(suspect: Suspect, callers_device: str, options: Policy) -> None:
+    """Before a graph runs, report what TensorFlow will not."""
+    is_mended = suspect.moved and options.mode != "warn"  # A list of offenders must still have it.
+    hazards = on_device(suspect.hazards, "CPU" if is_mended else suspect.device or callers_device, options)
+    if not hazards:
+        return
+    if hazards[0].silent or suspect.moved:
+        report.offend(offence_of(hazards[0]), suspect.place)
+    elif options.preview:
+        _refuse(suspect, hazards[0])
+
+
+def _blame(suspect: Suspect, callers_device: str, error: Any) -> None:
+    """If a graph's error is TensorFlow's refusal of this op, raise ours."""
+    hazard = suspect.hazards[0]
+    is_spared = hazard.kernels is Kernels.GPU and (suspect.moved or is_cpu(suspect.device or callers_device))
+    if hazard.refusal and hazard.refusal in error.message and not is_spared:
+        _refuse(suspect, hazard, error)
+
+
+def _refuse(suspect: Suspect, hazard: Hazard, cause: BaseException | None = None) -> None:
+    """Raise for an op that TensorFlow refuses. Once it is in a graph, no option can change that."""
+    offence = offence_of(hazard)
+    if is_excused(offence):
+        offence = offence._replace(remedy=f"{offence.remedy.removesuffix('.')}.{_OUT_OF_REACH}", names=())
+    elif not suspect.watched:
+        offence = offence._replace(names=())
+    raise NondeterminismError(errors.describe(offence, suspect.place)) from cause
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    """This is first asked when an op runs, after which the devices cannot change."""
+    return bool(tf.config.get_visible_devices("GPU"))

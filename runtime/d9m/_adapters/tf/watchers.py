@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
@@ -15,10 +16,10 @@ from tensorflow.python.framework import op_def_registry, random_seed
 from tensorflow.python.ops import image_ops_impl, nn_ops, stateful_random_ops
 from tensorflow.python.util import _pywrap_determinism
 
-from d9m._adapters.tf import graphs, origins, streams, verdicts
+from d9m._adapters.tf import graphs, origins, streams
 from d9m._adapters.tf.hazards import BY_OP, HAZARDS, TIMESTAMP, XLA_POOL, Hazard, Kernels, offence_of, recognise
-from d9m._core import draws, report, tables
-from d9m._core.patches import Function, wrap
+from d9m._core import draws, report, scopes, tables
+from d9m._core.patches import Function, intercept
 from d9m._core.scopes import Policy
 from d9m._ops.tf import windows
 from d9m._ops.tf.kernel import Call, call_of, is_dispatched, patch_exported, patch_op, reader
@@ -27,7 +28,7 @@ from d9m._ops.tf.tensors import under_xla
 _CPU = "/device:CPU:0"
 
 
-def excuse(undo: ExitStack) -> None:
+def excuse(_: ModuleType, undo: ExitStack) -> None:
     patch_op(TIMESTAMP.op, _around_clock, undo)
     patch_op(XLA_POOL.op, _around_pool_gradient, undo)
     for function in (
@@ -42,7 +43,7 @@ def excuse(undo: ExitStack) -> None:
 
 
 def _is_let_through(hazard: Hazard) -> bool:
-    if excused := verdicts.is_excused(offence_of(hazard)):
+    if excused := graphs.is_excused(offence_of(hazard)):
         report.offend(offence_of(hazard), origins.of_running(hazard))
     return excused
 
@@ -80,7 +81,7 @@ def _retrying(retry: Callable[..., Any], native: Function) -> Function:
                 raise
             place = origins.here()
             offence = tables.explain(refusal, place.site)
-            if not verdicts.is_excused(offence):
+            if not graphs.is_excused(offence):
                 raise
         report.offend(offence, place)
         return retry(native, *args, **kwargs)
@@ -106,15 +107,15 @@ def _entropy() -> int:
     return 1 + (draws.take(30) or secrets.randbits(30))
 
 
-def check_ops(undo: ExitStack) -> None:
+def check_ops(_: ModuleType, undo: ExitStack) -> None:
     for op, listed in BY_OP.items():
         if listed[0].watched:
             patch_op(op, functools.partial(_checking, listed), undo, innermost=True)
     pfor = importlib.import_module("tensorflow.python.ops.parallel_for.pfor")  # In 2.8 a function hides its name.
-    wrap(pfor, "_create_op", _checking_copies, undo)
+    intercept(pfor, "_create_op", _check_copy, undo)
 
 
-def note_forward_ops(undo: ExitStack) -> None:
+def note_forward_ops(_: ModuleType, undo: ExitStack) -> None:
     for op in dict.fromkeys(hazard.forward for hazard in HAZARDS if hazard.forward):
         patch_op(op, functools.partial(_noting, op), undo, innermost=True)
 
@@ -126,7 +127,7 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
     def is_foretold(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         if not tf.executing_eagerly() or is_dispatched(_first(result)):
             return False
-        reached = verdicts.reached(eager, context.context().device_name, Policy())
+        reached = graphs.on_device(eager, context.context().device_name, Policy())
         return any(each.refusal and each.when(call_of(each.op, native, args, kwargs)) for each in reached)
 
     def checked(*args: Any, **kwargs: Any) -> Any:
@@ -141,14 +142,14 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
             report.offend(offence_of(hazard), origins.of_running(hazard), error)
             with tf.device(_CPU):  # The switch is one for all threads, so it stays on.
                 return native(*args, **kwargs)
-        options, output = verdicts.policy(), _first(result)
-        if options is None or is_dispatched(output):
+        scope, output = scopes.current(), _first(result)
+        if scope is None or is_dispatched(output):
             return result
         if not tf.executing_eagerly():
             _note_traced(hazards, output.op)
             return result
-        for hazard in verdicts.reached(eager, context.context().device_name, options):
-            if (hazard.silent or options.preview) and hazard.when(call_of(hazard.op, native, args, kwargs)):
+        for hazard in graphs.on_device(eager, context.context().device_name, scope.policy):
+            if (hazard.silent or scope.policy.preview) and hazard.when(call_of(hazard.op, native, args, kwargs)):
                 report.offend(offence_of(hazard), origins.of_running(hazard))
                 break
         return result
@@ -156,25 +157,21 @@ def _checking(hazards: Sequence[Hazard], native: Function) -> Function:
     return checked
 
 
-def _checking_copies(native: Function) -> Function:
+def _check_copy(native: Function, /, *args: Any, **kwargs: Any) -> Any:
     """`jacobian` and `vectorized_map` make each op again, without its function and without its device."""
-
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        op = native(*args, **kwargs)
-        if (hazards := BY_OP.get(op.type)) and hazards[0].watched:
-            _note_traced(hazards, op)
-        return op
-
-    return checked
+    op = native(*args, **kwargs)
+    if (hazards := BY_OP.get(op.type)) and hazards[0].watched:
+        _note_traced(hazards, op)
+    return op
 
 
 def _note_traced(hazards: Sequence[Hazard], op: Any) -> None:
     """Nothing is reported yet: the op may never run, or may run in an input pipeline."""
     if not (met := graphs.met_by(op, hazards)):
         return
-    may_use_gpu = met[0].kernels is Kernels.GPU and not verdicts.is_cpu(op.device) and not under_xla()
-    move = may_use_gpu and verdicts.is_excused(offence_of(met[0]))
-    graphs.note(op, verdicts.Suspect(met, origins.of_running(met[0]), op.device, watched=True, moved=move))
+    may_use_gpu = met[0].kernels is Kernels.GPU and not graphs.is_cpu(op.device) and not under_xla()
+    move = may_use_gpu and graphs.is_excused(offence_of(met[0]))
+    graphs.note(op, graphs.Suspect(met, origins.of_running(met[0]), op.device, watched=True, moved=move))
     if move:
         op._set_device(tf.DeviceSpec.from_string(op.device).replace(device_type="CPU", device_index=0))
 
@@ -202,22 +199,19 @@ def _first(result: Any) -> Any:
     return result[0] if isinstance(result, tuple | list) else result
 
 
-def hold(undo: ExitStack) -> None:
+def hold(_: ModuleType, undo: ExitStack) -> None:
     """This is under `disable_op_determinism`, which callers may have imported by name."""
-    wrap(_pywrap_determinism, "enable", _keeping_on, undo)
+    intercept(_pywrap_determinism, "enable", _keep_on, undo)
 
 
-def _keeping_on(enable: Function) -> Function:
-    def keep(on: bool) -> None:
-        if on:
-            enable(on)
-            return
-        report.caution(
-            "this line turns op determinism off, and the guard has kept the switch as it was",
-            "Without it, many GPU kernels add in no fixed order.",
-            "Remove this call. To accept one op that varies, use `guard(allow=[...])`.",
-            origins.here(),
-            topic="switch",
-        )
-
-    return keep
+def _keep_on(enable: Function, on: bool) -> None:
+    if on:
+        enable(on)
+        return
+    report.caution(
+        "this line turns op determinism off, and the guard has kept the switch as it was",
+        "Without it, many GPU kernels add in no fixed order.",
+        "Remove this call. To accept one op that varies, use `guard(allow=[...])`.",
+        origins.here(),
+        topic="switch",
+    )
