@@ -6,6 +6,7 @@ So a generator is listened to through a lock of our class.
 """
 
 import functools
+import gc
 import importlib
 import struct
 import sys
@@ -16,6 +17,7 @@ from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 from d9m._core import digests, draws
+from d9m._core.frames import module_of, stack
 from d9m._core.generators import occurs
 from d9m._core.keys import Key, material, number
 from d9m._core.patches import Function, Patch, set_attribute, wrap
@@ -136,42 +138,38 @@ class _TellingLock(_Lock):
             self.release()
 
 
-def _listen(module: ModuleType, listener: Listener, undo: ExitStack) -> None:
-    stream = _global(module)
-    bits, last = stream._bit_generator, None
+def _listen(generator: Any, listener: Listener, undo: ExitStack) -> None:
+    module = sys.modules["numpy.random"]
+    if type(generator) not in (module.Generator, module.RandomState):  # A subclass's `__init__` may do anything.
+        return
+    bits = generator._bit_generator
 
     def position() -> tuple[Any, ...]:
         state = bits.state["state"]
         return (state["pos"], state["key"][0]) if "key" in state and "pos" in state else (repr(state),)
+
+    last = position()
 
     def tell() -> None:
         nonlocal last
         before, last = last, position()
         listener((lambda: _holds_entropy(module)) if last != before else None)
 
-    last = position()
-    if (lock := _locks.get(id(bits), (None, None))[1]) is None:
-        # A `RandomState` takes its lock from its bit generator in `__init__`, which also drops a spare normal number.
+    lock = next((each for each in gc.get_referents(generator) if type(each) is _Lock), None)  # No attribute shows it.
+    if lock is None or lock is bits.lock:
+        # A generator takes its lock from its bit generator in `__init__`, which also drops a spare normal number.
         # The lock stays, since another thread may hold it when the watch ends.
-        lock, state = _Lock(), stream.get_state(legacy=False)
-        stream.__init__(SimpleNamespace(capsule=bits.capsule, lock=lock))
-        stream._bit_generator = bits
-        if state["has_gauss"]:
-            stream.set_state(state)
-        _locks.clear()
-        _locks[id(bits)] = bits, lock
+        lock, state = _Lock(), generator.get_state(legacy=False) if type(generator) is module.RandomState else {}
+        generator.__init__(SimpleNamespace(capsule=bits.capsule, lock=lock))
+        generator._bit_generator = bits
+        if state.get("has_gauss"):
+            generator.set_state(state)
     lock.listen(tell, undo)
-
-
-_locks: dict[int, tuple[Any, _Lock]] = {}
 
 
 def _callers_frame() -> FrameType:
     """That of the code which called NumPy."""
-    frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("d9m."):
-        frame = frame.f_back
-    return frame
+    return next((frame for frame in stack() if not module_of(frame).startswith("d9m.")), sys._getframe())
 
 
 def _instruction() -> tuple[int, int]:
@@ -214,7 +212,7 @@ def _around_randbits(original: Function) -> Function:
             return derived
         entropy: int = original(count)
         lock, found = vars(_making).pop("lock", None), draws.cause()
-        if found is None or _callers_frame().f_globals.get("__name__") == "numpy.random._pickle":
+        if found is None or module_of(_callers_frame()) == "numpy.random._pickle":
             return entropy
         if lock and lock.made_at == _instruction():
             if watch := draws.made_from_entropy("NumPy"):
@@ -262,12 +260,14 @@ NUMPY = Kind(
     lambda generator: _plain(generator.bit_generator.state),
     lambda generator, state: _write_bits(generator.bit_generator, state),
     _follows,
+    _listen,
 )
 RANDOM_STATE = Kind(
     _seed_random_state,
     lambda generator: _plain(generator.get_state(legacy=False)),
     lambda generator, state: generator.set_state(state),
     _follows,
+    _listen,
 )
 KINDS = {
     ("numpy", "Generator"): NUMPY,
@@ -279,13 +279,15 @@ STREAMS = [
         "numpy",
         "NumPy",
         "numpy.random",
-        RANDOM_STATE._replace(seed=lambda module, key: _global(module).seed(_words(key))),
+        RANDOM_STATE._replace(
+            seed=lambda module, key: _global(module).seed(_words(key)),
+            listen=lambda module, listener, undo: _listen(_global(module), listener, undo),
+        ),
         _start,
         plain=lambda module, seed: module.seed(seed),
         generator=_global,
         holds_entropy=_holds_entropy,
         own_seed=_own_seed,
-        listen=_listen,
         checksums=lambda module: {"numpy": digests.numpy_state(_global(module)._bit_generator)},
     ),
     Stream(
@@ -295,6 +297,7 @@ STREAMS = [
         Kind(_seed_numba, _read_numba, _write_numba),
         _start_numba,
         ".rnd_get_py_state_ptr .rnd_get_np_state_ptr .rnd_seed .rnd_get_state .rnd_set_state",
+        is_per_thread=True,
     ),
 ]
 _WHAT, _TRIED = "NumPy's generators that take entropy", "NumPy 1.23 and 2.4"

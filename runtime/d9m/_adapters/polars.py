@@ -1,24 +1,60 @@
-"""Polars' global stream. It cannot be read, so it is seeded only on import, before the program can have done so."""
+"""Polars' global stream. It cannot be read, so only the program's source can tell whether that has seeded it."""
 
+import functools
+import linecache
+import re
 import sys
 from contextlib import ExitStack
 from types import ModuleType
 
-from d9m._core import streams
+from d9m._core import frames, streams
 from d9m._core.imports import ImportWatcher
 from d9m._core.keys import number
 from d9m._core.patches import Patch, fail_safe
 
+# Keras has a function of this name in `utils`, and many programs define their own.
+_SEEDING = re.compile(r"(?<!utils)\.set_random_seed|from polars\S* import (\([^)]*|.*)(set_random_seed|\*)")
 
-def _seed_on_import(module: ModuleType, undo: ExitStack) -> None:
-    def seed(name: str, polars: ModuleType) -> None:
+_came_under_a_seed = False  # Then its stream runs on through later guards.
+
+
+def reseed() -> None:
+    """Seed it from the seed in force, unless the program may have a seed of its own there."""
+    if "polars" in sys.modules and not _is_seeded_by_program(len(sys.modules), len(linecache.cache)):
+        _seed()
+
+
+def _seed() -> None:
+    # A module of the user's may have this name.
+    if (root := streams.root()) and (seed := getattr(sys.modules["polars"], "set_random_seed", None)):
+        seed(number((root.key, "polars"), 64))
+
+
+@functools.lru_cache(maxsize=1)
+def _is_seeded_by_program(*version: int) -> bool:
+    """`version` changes when code is loaded. A notebook's cells are only in `linecache`, and `-c` is in no file."""
+    polars, running = sys.modules["polars"], [frame.f_code for frame in frames.stack()]
+    files = {*linecache.cache, *(code.co_filename for code in running), *frames.users_modules()}
+    files = {file for file in files if frames.owner(file) is frames.Owner.USER}
+    modules = [vars(each) for each in sys.modules.copy().values() if type(each) is ModuleType]
+    files |= {str(each.get("__file__")) for each in modules if each.get("pl", each.get("polars")) is polars}
+    texts = ["".join(linecache.getlines(file)) for file in files]
+    is_named = any("set_random_seed" in code.co_names for code in running if code.co_filename.startswith("<"))
+    return is_named or any(map(_SEEDING.search, texts))
+
+
+def _reach(module: ModuleType, undo: ExitStack) -> None:
+    def on_import(name: str, polars: ModuleType) -> None:
+        global _came_under_a_seed
+        _came_under_a_seed = True
         with fail_safe(undo):
-            if root := streams.root():
-                polars.set_random_seed(number((root.key, name), 64))
+            _seed()
 
     if "polars" not in sys.modules:
-        (watcher := ImportWatcher(["polars"], seed)).start()
+        (watcher := ImportWatcher(["polars"], on_import)).start()
         undo.callback(watcher.stop)
+    elif not _came_under_a_seed:
+        reseed()
 
 
-PATCHES = [Patch("sys", _seed_on_import, "Polars' global stream", wanted=lambda _: streams.root() is not None)]
+PATCHES = [Patch("sys", _reach, "Polars' global stream", wanted=streams.is_seeded)]

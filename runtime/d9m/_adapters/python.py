@@ -10,16 +10,15 @@ import linecache
 import os
 import random
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 from d9m._core import digests, draws, streams
-from d9m._core.frames import Owner, owner
+from d9m._core.frames import Owner, callers, owner, stack, users_modules
 from d9m._core.generators import occurs
-from d9m._core.keys import Key, callers, number
+from d9m._core.keys import Key, number
 from d9m._core.patches import Patch, set_attribute, set_item
 from d9m._core.streams import Kind, Listener, Stream
 from d9m._core.uncompiled import uncompiled
@@ -72,13 +71,12 @@ def note_entropy(state: tuple[Any, ...]) -> None:
 
 def _may_have_been_seeded() -> bool:
     """A seed leaves no mark, so this asks whether any line of the user's that has run so far speaks of one."""
-    running = {frame.f_code.co_filename: (frame, line) for frame, line in traceback.walk_stack(sys._getframe())}
-    modules = (vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType)
-    for file in {*running, *(str(each.get("__file__") or "<none>") for each in modules)}:
-        if "-packages" not in file and not file.startswith(sys.base_prefix) and owner(file) is Owner.USER:
-            frame, line = running.get(file, (None, None))
-            text = "".join(linecache.getlines(file)[:line]).lower()
-            if (frame and frame.f_code.co_name != "<module>") or not text or "seed" in text or "setstate" in text:
+    running = {frame.f_code.co_filename: frame for frame in stack()}  # The outermost of each file.
+    for file in {*running, *users_modules()}:
+        if owner(file) is Owner.USER:
+            frame = running.get(file)
+            text = "".join(linecache.getlines(file)[: frame and frame.f_lineno]).lower()
+            if (frame and (frame.f_code.co_name != "<module>" or not text)) or "seed" in text or "setstate" in text:
                 return True
     return "IPython" in sys.modules
 
@@ -101,7 +99,7 @@ def _took_entropy(generator: random.Random) -> None:
         draws.seeded_from_entropy("Python")
     elif type(generator) is random.Random and (watch := draws.made_from_entropy("Python")):
         start = _BASE.getstate(generator)
-        _listen(generator, watch.hear, lambda: _BASE.getstate(generator) == start, watch.undo)
+        _listen(generator, watch.hear, watch.undo, lambda: _BASE.getstate(generator) == start)
 
 
 def _reach_entropy(module: ModuleType, undo: ExitStack) -> None:
@@ -141,7 +139,7 @@ class _StandIn:
         return self.__wrapped__.__reduce__()
 
 
-def _listen(generator: Any, listener: Listener, is_entropy: Callable[[], bool], undo: ExitStack) -> None:
+def _listen(generator: Any, listener: Listener, undo: ExitStack, is_entropy: Callable[[], bool] = bool) -> None:
     def draw(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         listener(is_entropy)
         return method(*args, **kwargs)
@@ -182,17 +180,21 @@ def _watch(module: ModuleType, undo: ExitStack) -> None:
     draws.watch_unseeded(STREAM, module, undo)
 
 
-PYTHON = Kind(lambda generator, key: generator.seed(number(key, 256)), _read, _write, _follows)
+PYTHON = Kind(lambda generator, key: generator.seed(number(key, 256)), _read, _write, _follows, _listen)
 KINDS = {("random", "Random"): PYTHON}
 STREAM = Stream(
     "random",
     "Python",
     "sys",  # Ours is the real `random`, whatever the program imports under that name.
-    Kind(lambda _, key: PYTHON.seed(_GLOBAL, key), lambda _: _read(random), lambda _, to: _write(random, to), _follows),
+    PYTHON._replace(
+        seed=lambda _, key: PYTHON.seed(_GLOBAL, key),
+        read=lambda _: _read(random),
+        write=lambda _, state: _write(random, state),
+        listen=lambda _, listener, undo: _listen(_GLOBAL, listener, undo, _holds_entropy),
+    ),
     _start,
     generator=lambda _: _GLOBAL,
     holds_entropy=_holds_entropy,
-    listen=lambda _, listener, undo: _listen(_GLOBAL, listener, _holds_entropy, undo),
     checksums=lambda _: {"random": digests.python_state(_GLOBAL)},
 )
 PATCHES = [

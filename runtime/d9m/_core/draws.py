@@ -5,20 +5,19 @@ as seeded.
 """
 
 import re
-import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from types import FrameType, ModuleType
 from typing import NamedTuple
 
 from d9m._core import report, scopes, streams
 from d9m._core.errors import Place
-from d9m._core.frames import Owner, Site, owner
+from d9m._core.frames import Owner, Site, module_of, owner, stack
 from d9m._core.keys import Key, Lineage, number
-from d9m._core.streams import Stream
+from d9m._core.streams import Kind, Stream
 from d9m._core.uncompiled import uncompiled
 
 
@@ -115,32 +114,32 @@ def watch_unseeded(stream: Stream, module: ModuleType, undo: ExitStack) -> None:
             if is_entropy():
                 give(Verdict(heading, why, f"Call `{call}` before this line, or give the guard a seed", found.site))
 
-    if stream.listen and stream.holds_entropy(module):
+    if stream.kind.listen and stream.holds_entropy(module):
         watch = Watch(judge)
         undo.callback(watch.end)
-        stream.listen(module, watch.hear, watch.undo)
+        stream.kind.listen(module, watch.hear, watch.undo)
 
 
 class Sharing:
-    """Warns of threads that draw from one global stream in an order that nothing fixes."""
+    """Warns of threads that draw from one stream or generator in an order that nothing fixes."""
 
-    def __init__(self, stream: Stream, module: ModuleType, undo: ExitStack) -> None:
-        self._stream, self._module = stream, module
+    def __init__(self, name: str, generator: object, kind: Kind, undo: ExitStack) -> None:
+        self._name, self._generator, self._listen = name, generator, kind.listen
         self._last: Lineage | None = None  # The thread or task that drew last.
         self._watch: Watch | None = None
         self._tries = 8
         undo.callback(lambda: self._watch.end() if self._watch else None)
 
-    def thread_begins(self) -> None:
-        if self._last and (self._last is streams.lineage() or _is_over(self._last)):
+    def thread_begins(self, parent: Lineage) -> None:
+        if self._last and (self._last is parent or _is_over(self._last)):
             self._last = None
-        if self._stream.listen and self._tries and not (self._watch and self._watch.patience > 0):
+        if self._listen and self._tries and not (self._watch and self._watch.patience > 0):
             self._watch, self._tries = Watch(self._judge), self._tries - 1
-            self._stream.listen(self._module, self._watch.hear, self._watch.undo)
+            self._listen(self._generator, self._watch.hear, self._watch.undo)
 
     def _judge(self, watch: Watch, is_entropy: object) -> None:
-        own, found = streams.lineage(), cause(any_library=self._stream.title == "PyTorch")
-        if own is None or found is None:
+        own = streams.lineage()
+        if own is None or own is self._last or not (found := cause(any_library=self._name.startswith("PyTorch"))):
             return
         last, self._last = self._last, own
         if last is None or last.root is not own.root or last.thread is threading.current_thread():
@@ -148,9 +147,7 @@ class Sharing:
         if not (_is_over(last) and own in (last.parent, last.root)):  # Or it may have waited for the other.
             self._tries = 0
             watch.end()
-            heading = (
-                f"this line draws from {self._stream.title}'s global stream{found.through}, as another thread does"
-            )
+            heading = f"this line draws from {self._name}{found.through}, as another thread does"
             why = "Which thread gets which numbers depends on timing, whatever the seed"
             give(Verdict(heading, why, "Give each thread or task a generator of its own", found.site))
 
@@ -210,9 +207,9 @@ class Cause(NamedTuple):
 def cause(any_library: bool = False) -> Cause | None:
     """Follow the running call out to the user's line. None if there is no such line, or no reason to trouble it."""
     library = None
-    for frame, module in _stack():
-        code = frame.f_code
-        if _is_users(frame, module):
+    for frame in stack():
+        code, module = frame.f_code, module_of(frame)
+        if _is_users(frame):
             site = _unless_excused(frame)
             return Cause(site, library) if site and not _is_discarded() else None
         if code.co_name == "<module>":  # A library is being imported.
@@ -225,7 +222,7 @@ def cause(any_library: bool = False) -> Cause | None:
 
 
 def users_line() -> Site | None:
-    return next((_unless_excused(frame) for frame, module in _stack() if _is_users(frame, module)), None)
+    return next((_unless_excused(frame) for frame in stack() if _is_users(frame)), None)
 
 
 def _unless_excused(frame: FrameType) -> Site | None:
@@ -233,15 +230,8 @@ def _unless_excused(frame: FrameType) -> Site | None:
     return None if _EXCUSED.search(site.text) else site
 
 
-def _stack() -> Iterator[tuple[FrameType, str]]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame, str(frame.f_globals.get("__name__"))
-        frame = frame.f_back
-
-
-def _is_users(frame: FrameType, module: str) -> bool:
-    code = frame.f_code
+def _is_users(frame: FrameType) -> bool:
+    code, module = frame.f_code, module_of(frame)
     if code.co_filename == "<string>" and (module != "__main__" or code.co_name == "__init__"):
         return False  # Generated, as a dataclass's constructor is.
     kind = owner(code.co_filename)
@@ -250,6 +240,6 @@ def _is_users(frame: FrameType, module: str) -> bool:
 
 def _is_discarded() -> bool:
     return any(
-        frame.f_code.co_name in _DISCARDING_FUNCTIONS or f"{module}.".startswith(_DISCARDING_MODULES)
-        for frame, module in _stack()
+        frame.f_code.co_name in _DISCARDING_FUNCTIONS or f"{module_of(frame)}.".startswith(_DISCARDING_MODULES)
+        for frame in stack()
     )

@@ -7,11 +7,11 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from traceback import FrameSummary, walk_stack, walk_tb
-from types import FrameType
-from typing import NamedTuple
+from types import FrameType, ModuleType
+from typing import Any, NamedTuple
 
 _QUOTED_FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)')
 _GENERATED = re.compile(
@@ -43,6 +43,34 @@ class Site(NamedTuple):
 
     def __str__(self) -> str:
         return f"{short_path(self.file)}:{self.line}"
+
+
+def stack() -> Iterator[FrameType]:
+    """The running functions, the innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def callers() -> Iterator[str]:
+    """The module of each running function but ours, the innermost first."""
+    return (name for name in map(module_of, stack()) if not name.startswith("d9m."))
+
+
+def users_modules() -> dict[str, dict[str, Any]]:
+    """The variables of the main module and of each that is not installed, by file, in the order of their names."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, module in sorted(sys.modules.copy().items()):
+        if type(module) is ModuleType and name.partition(".")[0] not in sys.stdlib_module_names:
+            file = str(vars(module).get("__file__") or "<none>")
+            if name == "__main__" or ("-packages" not in file and owner(file) is Owner.USER):
+                found.setdefault(file, vars(module))
+    return found
 
 
 def here(frame: FrameType | None = None) -> Site | None:

@@ -4,13 +4,16 @@ import functools
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from d9m._core.frames import users_modules
 from d9m._core.streams import STREAMS, Kind
 
 _DEEPEST = 32
 _MOST_BARREN = 256  # Items in a row with no generator. Reading millions of samples would copy them into each fork.
+_MOST_OBJECTS = 200  # To look at in one variable, which may hold a dataset.
 _OPAQUE = (str, bytes, int, float, type(None), type, ModuleType)
 _NOT_DATA = frozenset({"d9m", "logging", "multiprocessing", "threading"})  # These lead to the rest of the process.
 
@@ -73,6 +76,32 @@ def generators_in(holder: object, most_objects: int = sys.maxsize) -> list[Held]
     visit(holder, "", 0)
     seen.clear()  # `visit` is in a cycle with itself, and would keep a loader, and so its workers, alive.
     return found
+
+
+def within_reach(function: object, given: Iterable[tuple[str, object]] = ()) -> Iterator[Held]:
+    """Those on the CPU that the `given` objects hold, or the variables of the function's module or of the user's."""
+    for name, value in *given, *_variables(function):
+        with suppress(Exception):  # Another thread may change a container.
+            for path, generator, kind in generators_in(value, _MOST_OBJECTS):
+                if is_on_cpu(generator):
+                    yield Held(f"`{name}{path}`", generator, kind)
+
+
+def is_on_cpu(generator: object) -> bool:
+    return str(getattr(generator, "device", "cpu")) == "cpu"
+
+
+def _variables(function: object) -> Iterator[tuple[str, object]]:
+    """With those of the modules' classes and functions."""
+    for variables in *users_modules().values(), getattr(function, "__globals__", {}):
+        module = variables.get("__name__")
+        prefix = "" if module in ("__main__", "__mp_main__") else f"{module}."
+        for name, value in list(variables.items()):
+            if type(value) not in (type, FunctionType):
+                yield from [] if name.startswith("__") else [(prefix + name, value)]
+            elif value.__module__ == module:
+                members = [pair for pair in list(vars(value).items()) if not callable(pair[1])]
+                yield from ((f"{prefix}{name}.{member}", each) for member, each in members if member[:2] != "__")
 
 
 def _attributes(value: Any) -> list[tuple[str, Any]]:

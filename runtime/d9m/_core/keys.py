@@ -11,7 +11,8 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
+
+from d9m._core.frames import callers
 
 # The innermost launcher comes first: torchrun or Horovod may itself run under Slurm or MPI.
 _LAUNCHERS = (
@@ -96,7 +97,7 @@ class Lineage:
 
     def of_this_thread(self) -> "Lineage":
         thread = threading.current_thread()
-        own: Lineage | None = vars(thread).get(_OWN)
+        own = lineage_of(thread)
         if own is not None and own.root is self:
             return own
         if thread is self.thread:
@@ -115,7 +116,7 @@ class Lineage:
     def running(self) -> Iterator[None]:
         """Be this thread's for the length of a task."""
         thread = threading.current_thread()
-        outer = vars(thread).get(_OWN)
+        outer = lineage_of(thread)
         self.hand_to(thread)
         try:
             yield
@@ -123,15 +124,10 @@ class Lineage:
             self.has_ended, vars(thread)[_OWN] = True, outer
 
 
+def lineage_of(thread: threading.Thread) -> Lineage | None:
+    return vars(thread).get(_OWN)
+
+
 def _native_id(thread: threading.Thread) -> int:
     """Systems count these up as threads start."""
     return thread.native_id or 0
-
-
-def callers() -> Iterator[str]:
-    """The module of each running function but ours, the innermost first."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if not (name := str(frame.f_globals.get("__name__"))).startswith("d9m."):
-            yield name
-        frame = frame.f_back

@@ -30,6 +30,7 @@ class Kind(NamedTuple):
     write: Callable[[Any, Any], object]
     # Whether drawing leads from one state to the other, as opposed to seeding or restoring.
     follows: Callable[[Any, Any], bool] | None = None
+    listen: Callable[[Any, Listener, ExitStack], None] | None = None
 
 
 class Stream(NamedTuple):
@@ -46,8 +47,8 @@ class Stream(NamedTuple):
     holds_entropy: Callable[[ModuleType], bool] = lambda module: False
     # If a fork passes it on: what tells the program's own seeds apart, or None if it runs on the given one.
     own_seed: Callable[[ModuleType, int | Key], int | str | None] = lambda module, given: None
-    listen: Callable[[ModuleType, Listener, ExitStack], None] | None = None
     checksums: Callable[[ModuleType], dict[str, str]] | None = None  # By generator. Far faster than `read`.
+    is_per_thread: bool = False  # Each thread has its own, which starts from entropy.
 
 
 @dataclass(eq=False)
@@ -85,6 +86,11 @@ def imported() -> list[tuple[Stream, ModuleType]]:
 def root() -> Lineage | None:
     """That of the seed in force, if there is one."""
     return _layers[-1].lineage
+
+
+def is_seeded(policy: object = None) -> bool:
+    """Serves as a patch's `wanted`."""
+    return root() is not None
 
 
 def lineage() -> Lineage | None:
@@ -153,6 +159,12 @@ def assign(key: Key | None, states: Mapping[str, Any], *, spared: Collection[str
         for name in list(_modules):
             if name not in spared:
                 _settle(name, key, states)
+
+
+def seed_thread(key: Key) -> None:
+    for stream, _ in imported():
+        if stream.is_per_thread:
+            _settle(stream.module, key, {})
 
 
 def read() -> dict[str, Any]:

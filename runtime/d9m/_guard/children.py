@@ -20,7 +20,8 @@ from typing import Any
 
 from d9m import _startup
 from d9m._core import draws, keys, report, scopes, streams
-from d9m._core.keys import Key, callers, material
+from d9m._core.frames import callers
+from d9m._core.keys import Key, material
 from d9m._core.patches import Function, Patch, wrap
 from d9m._core.scopes import Policy
 from d9m._guard import process

@@ -4,20 +4,18 @@ One that took a derived seed is seeded again for each task. The program's own se
 """
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from types import FunctionType, ModuleType
 from typing import Any
 
+from d9m._adapters import polars
 from d9m._core import draws, report, streams
-from d9m._core.generators import Held, generators_in, kind_of
+from d9m._core.generators import Held, kind_of, within_reach
 from d9m._core.keys import Key
 from d9m._core.scopes import Policy
 from d9m._guard import process
 
 _MOST_GENERATORS = 16
-_MOST_OBJECTS = 200  # To look at in one variable, which may hold a dataset.
 
 _spared: set[str] = set()  # The global streams that the initializer has seeded.
 _searched: set[object] = set()  # The code of the tasks so far.
@@ -48,6 +46,8 @@ def initialise(initializer: Callable[..., object], policy: Policy, key: Key | No
 def task(function: object, key: Key, is_alone: bool) -> Iterator[None]:
     """Seed a worker for a task, and see what that draws from."""
     process.inherit(key, _spared)
+    if not is_alone:
+        polars.reseed()
     code = getattr(function, "__code__", type(function))
     is_new = code not in _searched
     _searched.add(code)
@@ -70,36 +70,14 @@ def task(function: object, key: Key, is_alone: bool) -> Iterator[None]:
 
 
 def _search(function: object, may_seed: bool) -> None:
-    for name, value in _variables(function):
-        with suppress(Exception):  # Another thread may change a container, and a subclass may have no state.
-            for path, generator, kind in generators_in(value, _MOST_OBJECTS):
-                is_on_cpu = str(getattr(generator, "device", "cpu")) == "cpu"
-                if id(generator) not in _known and len(_known) < _MOST_GENERATORS and kind.follows and is_on_cpu:
-                    held = _known[id(generator)] = Held(f"`{name}{path}`", generator, kind)
-                    if may_seed and _is_derived(generator):
-                        _derived.append(held)
-                    else:
-                        _watched.append((held, kind.read(generator)))
-
-
-def _variables(function: object) -> Iterator[tuple[str, object]]:
-    """Those of the task's module and of all that are not installed, with those of their classes and functions."""
-    modules = [vars(each) for _, each in sorted(sys.modules.copy().items()) if type(each) is ModuleType]
-    own = [each for each in modules if _is_users(str(each.get("__file__")), str(each.get("__name__")))]
-    for variables in *own, getattr(function, "__globals__", {}):
-        module = variables.get("__name__")
-        prefix = "" if module in ("__main__", "__mp_main__") else f"{module}."
-        for name, value in list(variables.items()):
-            if type(value) not in (type, FunctionType):
-                yield from [] if name.startswith("__") else [(prefix + name, value)]
-            elif value.__module__ == module:
-                members = [pair for pair in list(vars(value).items()) if not callable(pair[1])]
-                yield from ((f"{prefix}{name}.{member}", each) for member, each in members if member[:2] != "__")
-
-
-def _is_users(file: str, name: str) -> bool:
-    is_installed = file == "None" or "-packages" in file or name.partition(".")[0] in sys.stdlib_module_names
-    return name == "__main__" or not (is_installed or name.startswith("d9m"))
+    for held in within_reach(function):
+        if id(held.generator) not in _known and len(_known) < _MOST_GENERATORS and held.kind.follows:
+            _known[id(held.generator)] = held
+            with suppress(Exception):  # A subclass may have no state.
+                if may_seed and _is_derived(held.generator):
+                    _derived.append(held)
+                else:
+                    _watched.append((held, held.kind.read(held.generator)))
 
 
 def _is_derived(generator: object, is_global: bool = False) -> bool:

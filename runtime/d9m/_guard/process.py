@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from d9m._adapters import registry
 from d9m._adapters.torch import patches as torch_patches
 from d9m._core import draws, report, scopes, streams
-from d9m._core.keys import Key, callers
+from d9m._core.frames import callers
+from d9m._core.keys import Key
 from d9m._core.patches import Patch, Patcher, lock
 from d9m._core.scopes import Policy, Scope
 
@@ -65,7 +66,7 @@ def reseed(seed: int) -> None:
 
 def inherit(key: Key, spared: Collection[str] = ()) -> None:
     """Give a child process, or its next task, streams of its own."""
-    was_seeded = streams.root() is not None
+    was_seeded = streams.is_seeded()
     streams.assign(key, {}, spared=spared, child=True)
     if not was_seeded:
         patcher.settle()

@@ -1,6 +1,6 @@
 """Key each thread by the order of starting, and each task of a pool by the order of submission.
 
-In a worker process, the key seeds every stream. In a thread it serves only what would have taken entropy, since the
+In a worker process, the key seeds every stream. In a thread it serves only what would have taken entropy, since most
 global streams belong to all threads.
 """
 
@@ -8,20 +8,27 @@ import functools
 import inspect
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from types import ModuleType
 from typing import Any
 
 from d9m._core import draws, report, scopes, streams
-from d9m._core.frames import Site
-from d9m._core.generators import kind_of
-from d9m._core.keys import Key, Lineage, number
-from d9m._core.patches import Function, Patch, fail_safe, wrap
+from d9m._core.frames import Site, here
+from d9m._core.generators import kind_of, within_reach
+from d9m._core.keys import Key, Lineage, lineage_of, number
+from d9m._core.patches import Function, Patch, fail_safe, intercept, wrap
 from d9m._core.scopes import Policy
 from d9m._guard import kept, process
 
-_sharing: dict[str, draws.Sharing] = {}
+_MOST_SHARED = 24  # Streams and generators that are watched.
+_SEARCHED_AT = (1, 8, 64)  # Which of a line's tasks start a search for generators. The first tasks may make some.
+_MOST_SEARCHES = 16  # For one line under all guards, since each step may have its own.
+
+_sharing: dict[int, draws.Sharing] = {}
+_begun: Counter[object] = Counter()  # By line and function, as is the next.
+_searches: Counter[object] = Counter()
 # As of each pool's first task. Later, a thread that takes its results may be drawing.
 _own_seeds: "weakref.WeakKeyDictionary[object, Key]" = weakref.WeakKeyDictionary()
 _seeded: list[ExitStack] = []  # The undo of the patch on threads, while it is in place.
@@ -30,10 +37,14 @@ _seeded: list[ExitStack] = []  # The undo of the patch on threads, while it is i
 class _Task:
     """A function with its key. One that is pickled is on its way to another process."""
 
-    def __init__(self, function: Function, key: Key, parent: Lineage, policy: Policy, is_alone: bool) -> None:
-        self._function, self._key, self._parent, self._policy, self._is_alone = function, key, parent, policy, is_alone
+    def __init__(self, function: Function, key: Key, parent: Lineage, policy: Policy, pool: object) -> None:
+        self._function, self._key, self._parent, self._policy = function, key, parent, policy
+        self._is_alone = 1 in (getattr(pool, "_processes", 0), getattr(pool, "_max_workers", 0))
+        self._may_be_seeded = self._is_alone or bool(getattr(pool, "_initializer", None))  # By the program.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._may_be_seeded and threading.current_thread() is not self._parent.thread:
+            streams.seed_thread(self._key)
         with Lineage(self._key, self._parent).running():
             return self._function(*args, **kwargs)
 
@@ -49,48 +60,69 @@ def _in_worker(function: Function, key: Key, policy: Policy, is_alone: bool, /, 
         return function(*args, **kwargs)
 
 
-def _tasks(pool: object) -> Callable[[Function, int], Function]:
+def _tasks(pool: object, function: object = None, arguments: object = None) -> Callable[[Function, int], Function]:
     """For one submission, what makes a task of a function and its place."""
     parent, scope = streams.lineage(), scopes.current()
     if parent is None or scope is None:
         return lambda function, place: function
-    key, is_alone = parent.next("task"), 1 in (getattr(pool, "_processes", 0), getattr(pool, "_max_workers", 0))
+    key = parent.next("task")
     if _is_threaded(pool):
-        _thread_begins(parent)
+        _thread_begins(parent, function, arguments)
     else:
         if pool not in _own_seeds:
             _own_seeds[pool] = streams.own_seeds()
         key += _own_seeds[pool]
-    return lambda function, place: _Task(function, (key, place), parent, scope.policy, is_alone)
+    return lambda function, place: _Task(function, (key, place), parent, scope.policy, pool)
 
 
-def _thread_begins(parent: Lineage) -> None:
+def _thread_begins(parent: Lineage, function: object, arguments: object) -> None:
+    """Listen to the global streams, and to the generators that a thread which calls `function` can reach."""
     for undo in _seeded if parent.thread is parent.root.thread else ():
         with fail_safe(undo):
-            for stream, module in streams.imported():
-                if stream.module not in _sharing:
-                    _sharing[stream.module] = draws.Sharing(stream, module, undo)
-                _sharing[stream.module].thread_begins()
+            found = [(f"{each.title}'s global stream", module, each.kind) for each, module in streams.imported()]
+            if _is_due_a_search(function):
+                name = getattr(function, "__name__", "function")
+                found += within_reach(function, [(name, function), ("args", arguments)])
+            for name, generator, kind in found:
+                if kind.listen and id(generator) not in _sharing and len(_sharing) < _MOST_SHARED:
+                    _sharing[id(generator)] = draws.Sharing(name, generator, kind, undo)
+            for sharing in _sharing.values():
+                sharing.thread_begins(parent)
+
+
+def _is_due_a_search(function: object) -> bool:
+    if function is None or (site := here()) is None:
+        return False
+    job = site, getattr(function, "__code__", type(function))
+    _begun[job] += 1
+    _searches[job] += _begun[job] in _SEARCHED_AT
+    return _begun[job] in _SEARCHED_AT and _searches[job] <= _MOST_SEARCHES
 
 
 def _reach_threads(module: ModuleType, undo: ExitStack) -> None:
-    def around(original: Function) -> Function:
-        def start(thread: threading.Thread, *args: Any, **kwargs: Any) -> Any:
-            if thread.ident is None and (parent := streams.lineage()):
-                Lineage(parent.next("thread"), parent).hand_to(thread)
-                if draws.cause():
-                    _thread_begins(parent)
-            return original(thread, *args, **kwargs)
+    def start(original: Function, thread: threading.Thread, *args: Any, **kwargs: Any) -> Any:
+        if thread.ident is None and (parent := streams.lineage()):
+            Lineage(parent.next("thread"), parent).hand_to(thread)
+            if draws.cause():
+                _thread_begins(parent, vars(thread).get("_target") or type(thread).run, vars(thread))
+        return original(thread, *args, **kwargs)
 
-        return start
+    intercept(threading.Thread, "start", start, undo)
 
-    wrap(threading.Thread, "start", around, undo)
+
+def _seed_threads(module: ModuleType, undo: ExitStack) -> None:
+    def begin(original: Function, thread: threading.Thread) -> None:
+        if own := lineage_of(thread):
+            streams.seed_thread(own.key)
+        original(thread)
+
+    intercept(threading.Thread, "_bootstrap_inner", begin, undo)
 
 
 def _hear_threads(module: ModuleType, undo: ExitStack) -> None:
     _seeded.append(undo)
-    undo.callback(_seeded.clear)
-    undo.callback(_sharing.clear)
+    for each in _seeded, _sharing, _begun:
+        undo.callback(each.clear)
 
 
 def _is_threaded(pool: object) -> bool:
@@ -99,7 +131,7 @@ def _is_threaded(pool: object) -> bool:
 
 def _around_submit(submit: Function) -> Function:
     def keyed(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        make = _tasks(pool)
+        make = _tasks(pool, args[0] if args else kwargs.get("func"), (*args[1:], kwargs))
         if args:
             return submit(pool, make(args[0], 0), *args[1:], **kwargs)
         return submit(
@@ -113,7 +145,7 @@ def _around_map(is_starred: bool, map_: Function) -> Function:
     """Each item is a task, so that the size of the chunks does not matter."""
 
     def keyed(pool: Any, /, func: Function, iterable: Any, *args: Any, **kwargs: Any) -> Any:
-        make = _tasks(pool)
+        make = _tasks(pool, func, iterable)
         pairs = ((make(func, place), item) for place, item in enumerate(iterable))
         return map_(pool, _apply_starred if is_starred else _apply, pairs, *args, **kwargs)
 
@@ -158,10 +190,12 @@ def _reach_thread_executor(module: ModuleType, undo: ExitStack) -> None:
     wrap(module.ThreadPoolExecutor, "submit", _around_submit, undo)
 
 
-def _watching_arguments(tasks: Iterable[Any], site: Site) -> Iterator[Any]:
-    """Pass joblib's tasks on, and report a generator that the first two are both given."""
+def _watching_joblib(tasks: Iterable[Any], site: Site, is_threaded: bool) -> Iterator[Any]:
+    """Pass its tasks on, and report a generator that the first two are both given."""
     first: list[Any] = []
     for place, task in enumerate(tasks):
+        if is_threaded and not place and (parent := streams.lineage()):
+            _thread_begins(parent, task[0], None)  # Its pool gets the function inside a `_Task`, where no search goes.
         held = [each for each in (*task[1], *task[2].values()) if kind_of(each)] if place < 2 else []
         if any(each is other for each in held for other in first):
             why = "Threads race for it, and processes get a copy for each batch, whose size depends on timing"
@@ -183,7 +217,8 @@ def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
             is_raced = (
                 found and not found.library and parallel.n_jobs not in (None, 1) and parallel.batch_size == "auto"
             )
-            given = _watching_arguments(iterable, found.site) if found and is_raced else iterable
+            is_threaded = getattr(parallel._backend, "uses_threads", False)
+            given = _watching_joblib(iterable, found.site, is_threaded) if found and is_raced else iterable
             tasks = ((make(task[0], place), *task[1:]) for place, task in enumerate(given))
             return run(parallel, list(tasks) if hasattr(iterable, "__len__") else tasks)
 
@@ -192,10 +227,12 @@ def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
     wrap(module.Parallel, "__call__", around, undo)
 
 
-_patch = functools.partial(Patch, covers="the seeds of a pool's tasks", wanted=lambda _: streams.root() is not None)
+_BOOTSTRAP = "threading.Thread._bootstrap_inner"
+_patch = functools.partial(Patch, covers="the seeds of a pool's tasks", wanted=streams.is_seeded)
 PATCHES = [
     _patch("sys", _reach_threads, covers="the generators that threads make"),
     _patch("sys", _hear_threads, covers="threads that share a stream"),
+    _patch("numba._helperlib", _seed_threads, covers="Numba's streams in threads", needs=_BOOTSTRAP),
     _patch("multiprocessing.pool", _reach_pool),
     _patch("multiprocess.pool", _reach_pool),
     _patch("concurrent.futures.process", _reach_executor),

@@ -316,5 +316,6 @@ def test_the_seed_of_lokys_initializer_wins_and_a_generator_that_joblibs_tasks_s
         Parallel(1)(delayed(draw)(each) for each in shared)
         Parallel(2, prefer="threads")(delayed(draw)(rng=each) for each in shared)
     """
-    (warning,) = (line for line in run(source).stderr.splitlines() if "Warning" in line)
+    lines = run(source).stderr.splitlines()
+    (warning,) = (line for line in lines if "Warning" in line and "as another thread does" not in line)
     assert ":17: NondeterminismWarning: this line gives one generator to several of joblib's tasks" in warning

@@ -1,5 +1,7 @@
 """Under a seed, what would take entropy repeats, and ids and secrets do not."""
 
+import copy
+import pickle
 import random
 import secrets
 import ssl
@@ -8,6 +10,7 @@ import threading
 import uuid
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from random import seed as seed_by_name
 
 import numpy as np
@@ -118,6 +121,25 @@ def test_numba_is_seeded_and_put_back():
     assert len({*first, *outside, *draw(), *d9m.guard(1)(draw)(), np.random.RandomState(0).rand()}) == 9
 
 
+def test_numba_is_seeded_in_each_thread_and_task_unless_the_program_does_that():
+    njit = pytest.importorskip("numba").njit
+    draw, seed = njit(lambda: np.random.rand()), njit(lambda: np.random.seed(5))
+
+    def in_threads(workers):
+        drawn = []
+        (thread := threading.Thread(target=lambda: drawn.append(draw()))).start()
+        thread.join(60)
+        with ThreadPoolExecutor(workers) as pool:
+            return [*drawn, *pool.map(lambda _: draw(), range(4))]
+
+    first = d9m.guard(0)(in_threads)(2)
+    assert len({*first, *d9m.guard(1)(in_threads)(2), *in_threads(2), *in_threads(2)}) == 20
+    assert d9m.guard(0)(in_threads)(3) == first
+    with d9m.guard(0), ThreadPoolExecutor(2, initializer=seed) as pool, ThreadPoolExecutor(1) as lone:
+        lone.submit(seed)
+        assert pool.submit(draw).result() == lone.submit(draw).result() == np.random.RandomState(5).rand()
+
+
 def test_polars_is_seeded_as_it_is_imported_and_keeps_an_earlier_seed(run):
     def sample(before):
         return run(
@@ -128,6 +150,57 @@ def test_polars_is_seeded_as_it_is_imported_and_keeps_an_earlier_seed(run):
     assert len({zero, sample("d9m.enable(1)"), sample("d9m.enable()"), sample("d9m.enable()")}) == 4
     assert sample("d9m.enable(0)") == zero
     assert sample(f"{own}; d9m.enable(0)") == sample(f"d9m.enable(0); {own}") == sample(own) != zero
+
+
+def test_a_polars_that_is_older_than_the_guard_is_seeded_by_each(run):
+    source = """
+        import polars as pl, d9m
+
+        def set_random_seed():
+            pass
+
+        for seed in None, 0, 1, 0:
+            with d9m.guard(seed):
+                print(*pl.Series(range(10**6)).sample(3))
+    """
+    (unseeded, *seeded), (again, *seeded_again) = (run(source).stdout.splitlines() for _ in range(2))
+    assert unseeded != again
+    assert seeded == seeded_again
+    assert seeded[0] == seeded[2] != seeded[1]
+
+
+@pytest.mark.parametrize("folder", ["project", "site-packages"])
+def test_a_seed_that_another_module_gave_polars_wins(run, tmp_path, folder):
+    (tmp_path / folder).mkdir()
+    (tmp_path / folder / "setup_run.py").write_text("import polars as pl\ndef start():\n    pl.set_random_seed(5)\n")
+    source = """
+        import polars, setup_run, d9m
+
+        for guard in d9m.guard(), d9m.guard(0):
+            setup_run.start()
+            with guard:
+                print(*polars.Series(range(10**6)).sample(3))
+    """
+    own, guarded = run(source, PYTHONPATH=folder).stdout.splitlines()
+    assert own == guarded
+
+
+def test_polars_is_seeded_for_each_task_of_a_pool(run):
+    source = """
+        import multiprocessing, sys, polars, d9m
+
+        def sample(_):
+            return tuple(polars.Series(range(10**6)).sample(3))
+
+        if __name__ == "__main__":
+            d9m.enable(0)
+            with multiprocessing.get_context("spawn").Pool(2) as pool:
+                drawn = pool.map(sample, range(4), int(sys.argv[1]))
+            print(len(set(drawn)), drawn)
+    """
+    first = run(source, "1").stdout
+    assert first.startswith("4 ")
+    assert run(source, "4").stdout == first
 
 
 GLOBAL = {"Python": lambda: random.random(), "NumPy": lambda: np.random.rand(), "PyTorch": lambda: torch.rand(1)}
@@ -156,3 +229,77 @@ def test_threads_that_take_turns_are_quiet_and_draw_as_one(draw):
             (thread := threading.Thread(target=lambda: drawn.append(draw()))).start()
             thread.join(60)
     assert drawn == expected
+
+
+OWN = {"Generator": np.random.default_rng, "RandomState": np.random.RandomState, "Random": random.Random}
+
+
+def in_executor(work, items):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, items))
+
+
+def in_pool(work, items):
+    with ThreadPool(2) as pool:
+        pool.map(work, items, 1)
+
+
+def in_plain_threads(work, items):
+    threads = [threading.Thread(target=work, args=[each]) for each in items]
+    [each.start() for each in threads]
+    [each.join(60) for each in threads]
+
+
+def in_joblib(work, items):
+    joblib = pytest.importorskip("joblib")
+    joblib.Parallel(2, prefer="threads")(joblib.delayed(work)(each) for each in items)
+
+
+@pytest.mark.parametrize("spread", [in_executor, in_pool, in_plain_threads, in_joblib])
+@pytest.mark.parametrize("make", OWN.values(), ids=OWN)
+def test_threads_that_share_a_generator_are_reported(make, spread):
+    both, rng = threading.Barrier(2, timeout=60), make(0)
+    with warnings.catch_warnings(record=True) as caught, d9m.guard(0):
+        warnings.simplefilter("always")
+        spread(lambda _: (both.wait(), rng.random(), both.wait()), range(2))
+    (warning,) = caught
+    assert ".rng`, as another thread does" in str(warning.message)
+    assert warning.filename == __file__
+
+
+def test_a_shared_generator_is_found_in_a_modules_variable_and_in_arguments(run):
+    result = run("""
+        import random, threading, d9m
+        from concurrent.futures import ThreadPoolExecutor
+
+        RNG, both = random.Random(0), threading.Barrier(2, timeout=60)
+
+        def draw(given):
+            both.wait(), RNG.random(), given.random(), both.wait()
+
+        with d9m.guard(0), ThreadPoolExecutor(2) as pool:
+            list(pool.map(draw, [random.Random(1)] * 2))
+    """)
+    assert result.stderr.count("as another thread does") == 2
+    assert "from `RNG`" in result.stderr
+    assert "from `args[0]`" in result.stderr
+
+
+@pytest.mark.parametrize("make", OWN.values(), ids=OWN)
+def test_a_generator_for_each_task_is_quiet_and_keeps_its_numbers(make):
+    def train():
+        both, rngs, parent, drawn = threading.Barrier(2, timeout=60), [make(0), make(1)], make(2), []
+
+        def normal(rng):
+            return rng.gauss(0, 1) if make is random.Random else rng.normal()  # Some keep a spare number.
+
+        def work(place, offset):
+            return both.wait() * 0, normal(rngs[place]), offset, both.wait() * 0
+
+        [normal(each) for each in rngs]
+        with ThreadPoolExecutor(2) as pool:
+            for places in (0, 1), (1, 0):
+                drawn += [each.result() for each in [pool.submit(work, at, parent.random()) for at in places]]
+        return drawn, [normal(each) for each in (*copy.deepcopy(rngs), *pickle.loads(pickle.dumps(rngs)), *rngs)]
+
+    assert d9m.guard(0)(train)() == train()

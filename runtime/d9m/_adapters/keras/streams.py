@@ -175,7 +175,7 @@ PATCHES = [
         _reach_threads3,
         _WHAT,
         _ACCESS,
-        lambda _: streams.root() is not None and release(sys.modules["keras"])[:1] != (2,),
+        lambda _: streams.is_seeded() and release(sys.modules["keras"])[:1] != (2,),
         "Keras 3.16",
     ),
     *(Patch(module, _reach_threads2, _WHAT, optional=True) for module in _BACKENDS_2.values()),

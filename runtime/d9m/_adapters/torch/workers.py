@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from d9m._core import draws, scopes
 from d9m._core.draws import Verdict
-from d9m._core.generators import generators_in, global_generators, kind_of
-from d9m._core.keys import callers
+from d9m._core.frames import callers
+from d9m._core.generators import generators_in, global_generators, is_on_cpu, kind_of
 from d9m._core.patches import fail_safe, wrap
 
 _BATCHES = 2  # The second shows a generator that is made on first use.
@@ -123,7 +123,7 @@ def _states_to_compare(fetcher: Any) -> list[tuple[str, Any, Any]]:
     for module in dict.fromkeys([type(fetcher.dataset).__module__, "__main__"]):
         variables = getattr(sys.modules.get(module), "__dict__", {})
         found += [(f"`{name}`", value) for name, value in list(variables.items()) if kind_of(value)]
-    on_cpu = [(name, each) for name, each in found[:_MOST_GENERATORS] if str(getattr(each, "device", "cpu")) == "cpu"]
+    on_cpu = [(name, each) for name, each in found[:_MOST_GENERATORS] if is_on_cpu(each)]
     return [(name, each, kind.read(each)) for name, each in on_cpu if (kind := kind_of(each)) and kind.follows]
 
 
