@@ -1,5 +1,5 @@
 import pytest
-from harness import assert_findings, cases
+from harness import assert_findings, cases, findings, output, write
 
 PROGRAMS = """
 --- each task seeds itself
@@ -191,3 +191,149 @@ print(cross_val_score(RandomForestRegressor(), [[0]], [0]))
 @pytest.mark.parametrize("program", **cases(PROGRAMS))
 def test_workers(tmp_path, program):
     assert_findings(tmp_path, program)
+
+
+START = """\
+import functools, multiprocessing, os, random, time, d9m, joblib, numpy as np
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+"""
+TASK = """\
+class Walk:
+    def __init__(self):
+        self.steps = []
+    def step(self):
+        self.steps.append(np.random.rand())
+        return self.steps[-1]
+def task(_):
+    drawn = {}
+    drawn["sum"] = np.append(Walk().step(), random.random()).sum() + np.random.default_rng().random()
+    return drawn
+def show():
+    print(task(0))
+"""
+SPREAD = {
+    "Pool": "print(multiprocessing.Pool(2).map(task, range(4)))",
+    "one spawned worker": "print(multiprocessing.get_context('spawn').Pool(1).map(task, range(4)))",
+    "an executor": "pool = ProcessPoolExecutor(2); print([f.result() for f in [pool.submit(task, n) for n in 'abc']])",
+    "joblib": "print(joblib.Parallel(2, backend='loky')(joblib.delayed(task)(n) for n in range(4)))",
+    "a child": "child = multiprocessing.get_context('spawn').Process(target=show); child.start(); child.join()",
+}
+
+
+@pytest.mark.parametrize("spread", SPREAD.values(), ids=SPREAD)
+@pytest.mark.parametrize("seed", [0, None])
+def test_the_check_and_the_runtime_agree_on_what_a_guards_seed_reaches(tmp_path, spread, seed):
+    write(tmp_path, f"{START}{TASK}if __name__ == '__main__':\n    with d9m.guard({seed}):\n        {spread}\n")
+    rules = {rule for *_, rule in findings(tmp_path)}
+    assert rules == ({"worker-rng", "unseeded-generator"} if seed is None else set())
+    assert (output(tmp_path) == output(tmp_path)) == (seed == 0)
+
+
+GUARDED = """
+--- libraries that use those pools
+import datasets
+from sklearn.linear_model import SGDRegressor
+from sklearn.model_selection import cross_val_score
+d9m.enable(0)
+print(cross_val_score(SGDRegressor(), [[0]], [0], n_jobs=2))
+datasets.load_dataset("reviews")["train"].filter(lambda row: np.random.rand() < 0.5, num_proc=4)
+--- after the guard, and with a seed but no guard
+with d9m.guard(0):
+    pool = multiprocessing.Pool(2)
+d9m.seed(0)
+print(pool.map(lambda _: np.random.rand(), range(4)))  # finding: worker-rng
+--- a guard on some paths
+if os.path.exists("data"):
+    d9m.enable(0)
+print(multiprocessing.Pool(2).map(lambda _: random.random(), range(4)))  # finding: worker-rng
+--- the parent's seed from the clock goes into the tasks' seeds
+d9m.enable(0)
+np.random.seed(int(time.time()))
+print(multiprocessing.Pool(2).map(lambda _: random.random(), range(4)))  # finding: worker-rng
+--- threads
+d9m.enable(0)
+print(list(ThreadPoolExecutor(2).map(lambda _: random.random(), range(4))))  # finding: worker-rng
+--- workers that the guard does not reach
+import ray
+d9m.enable(0)
+@ray.remote
+def trial():
+    return random.random()  # finding: worker-rng
+print([trial.remote() for _ in range(4)])
+with joblib.parallel_config("dask", n_jobs=2):
+    print(joblib.Parallel()(joblib.delayed(lambda: random.random())() for _ in "abc"))  # finding: worker-rng
+print(joblib.Parallel(2, "ray")(joblib.delayed(lambda: random.random())() for _ in "abc"))  # finding: worker-rng
+--- an initializer's seed wins, for its stream
+def start():
+    if os.path.exists("data"):
+        np.random.seed(0)
+def task(_):
+    return random.random() + (
+        np.random.rand()  # finding: worker-rng
+    )
+d9m.enable(0)
+print(multiprocessing.Pool(2, start).map(task, range(4)))
+--- an initializer's numbers
+def start():
+    global offset
+    offset = np.random.rand()  # finding: worker-rng
+d9m.enable(0)
+print(multiprocessing.Pool(2, start).map(lambda n: n + offset, range(4)))
+--- what a task keeps for the next
+table, rows, rng = {}, [], None
+@functools.cache
+def cached():
+    return np.random.rand()  # finding: worker-rng
+def by_key(n):
+    return table.setdefault(n % 2, np.random.rand())  # finding: worker-rng
+def in_list(n):
+    rows.append(np.random.rand())  # finding: worker-rng
+    return rows[0]
+def in_global(n):
+    global rng
+    rng = rng or np.random.default_rng()  # finding: unseeded-generator
+    return rng.random()
+class Noise:
+    def get(self):
+        if not hasattr(self, "value"):
+            self.value = np.random.rand()  # finding: worker-rng
+        return self.value
+noise = Noise()
+d9m.enable(0)
+pool = multiprocessing.Pool(2)
+print(pool.map(lambda _: cached(), range(4)))
+print(pool.map(by_key, range(4)))
+print(pool.map(in_list, range(4)))
+print(pool.map(in_global, range(4)))
+print(pool.map(lambda _: noise.get(), range(4)))
+--- a guard that the worker opens
+def task(n):
+    global last
+    with d9m.guard(n):
+        last = np.random.rand()
+    return last
+print(multiprocessing.Pool(2).map(task, range(4)))
+pool = multiprocessing.Pool(2, lambda: d9m.enable(0))
+print(pool.map(lambda _: np.random.default_rng().random(), range(4)))  # finding: unseeded-generator
+--- a module that a task imports
+def task(n):
+    import table
+    return n + table.OFFSET
+d9m.enable(0)
+print(multiprocessing.Pool(2).map(task, range(4)))
+# file: table.py
+import random
+OFFSET = random.random()  # finding: worker-rng
+--- spawned children repeat a seed at the top level
+d9m.enable(0)
+def work():
+    print(random.random())  # finding: worker-rng
+if __name__ == "__main__":
+    for _ in range(2):
+        multiprocessing.get_context("spawn").Process(target=work).start()
+"""
+
+
+@pytest.mark.parametrize("program", **cases(GUARDED))
+def test_workers_under_a_guard(tmp_path, program):
+    assert_findings(tmp_path, START + program)
