@@ -2,7 +2,7 @@
 
 from d9m._core.errors import NondeterminismError, NondeterminismWarning
 from d9m._core.imports import submodules as _submodules
-from d9m._guard.api import enable, guard, seed
+from d9m._guard import enable, guard, seed
 from d9m._seeder import Seeder
 
 __all__ = ["NondeterminismError", "NondeterminismWarning", "Seeder", "enable", "guard", "seed"]

@@ -7,8 +7,7 @@ from d9m._census.worker import MODES as CENSUS_MODES
 from d9m._census.worker import Job, Result
 from d9m._core.cases import SIZES, Array, Call, Case, Outcome, Scaled
 from d9m._core.scopes import MODES
-from d9m._guard.allow import checked as checked_allow
-from d9m._guard.api import checked_policy, checked_seed
+from d9m._guard import checked_allow, checked_policy, checked_seed
 from d9m._guard.children import environment as guarded_environment
 from d9m._guard.process import close_scope, open_scope
 from d9m._startup import environment, is_kept_out

@@ -1,15 +1,15 @@
 """XLA's deterministic GPU kernels, for JAX. XLA reads its flags once, when JAX starts its backends."""
 
+import functools
 import os
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from d9m._core import report
-from d9m._core.patches import Patch, set_variable, wrap
+from d9m._core.patches import Function, Patch, intercept, set_variable
 
 _VARIABLE = "XLA_FLAGS"
 _FLAG = "--xla_gpu_deterministic_ops"
@@ -24,7 +24,7 @@ def _switch_on(jax: ModuleType, undo: ExitStack) -> None:
     running = bridge._backends
     if not running:
         _set_flag(undo)
-        wrap(bridge, "_init_backend", lambda start: _flagged(start, undo), undo)
+        intercept(bridge, "_init_backend", functools.partial(_start_backend, undo), undo)
     elif any(name in running for name in _GPUS) and not (_started_with_flag or _is_set(_flags())):
         report.unchecked(
             "JAX's GPU kernels",
@@ -33,14 +33,11 @@ def _switch_on(jax: ModuleType, undo: ExitStack) -> None:
         )
 
 
-def _flagged(start: Callable[..., Any], undo: ExitStack) -> Callable[..., Any]:
-    def start_backend(*args: Any, **kwargs: Any) -> Any:
-        global _started_with_flag
-        _set_flag(undo)  # The program may have assigned the variable since.
-        _started_with_flag = True
-        return start(*args, **kwargs)
-
-    return start_backend
+def _start_backend(undo: ExitStack, start: Function, /, *args: Any, **kwargs: Any) -> Any:
+    global _started_with_flag
+    _set_flag(undo)  # The program may have assigned the variable since.
+    _started_with_flag = True
+    return start(*args, **kwargs)
 
 
 def _set_flag(undo: ExitStack) -> None:

@@ -20,7 +20,7 @@ from d9m._core import digests, draws
 from d9m._core.frames import module_of, stack
 from d9m._core.generators import occurs
 from d9m._core.keys import Key, material, number
-from d9m._core.patches import Function, Patch, set_attribute, wrap
+from d9m._core.patches import Function, Patch, intercepting, set_attribute
 from d9m._core.streams import Kind, Listener, Stream
 from d9m._core.uncompiled import uncompiled
 
@@ -205,25 +205,22 @@ def _await_draw(lock: _Lock, entropy: int, watch: draws.Watch) -> None:
         lock.listen(tell, watch.undo)
 
 
-def _around_randbits(original: Function) -> Function:
-    @uncompiled
-    def randbits(count: int) -> int:
-        if (derived := draws.take(count)) is not None:
-            return derived
-        entropy: int = original(count)
-        lock, found = vars(_making).pop("lock", None), draws.cause()
-        if found is None or module_of(_callers_frame()) == "numpy.random._pickle":
-            return entropy
-        if lock and lock.made_at == _instruction():
-            if watch := draws.made_from_entropy("NumPy"):
-                _await_draw(lock, entropy, watch)
-        elif not found.library:
-            draws.seeded_from_entropy("NumPy")
-        elif watch := draws.made_from_entropy("NumPy"):
-            _making.sequence = _instruction()[0], entropy, watch
+@uncompiled
+def _randbits(original: Function, count: int) -> int:
+    if (derived := draws.take(count)) is not None:
+        return derived
+    entropy: int = original(count)
+    lock, found = vars(_making).pop("lock", None), draws.cause()
+    if found is None or module_of(_callers_frame()) == "numpy.random._pickle":
         return entropy
-
-    return randbits
+    if lock and lock.made_at == _instruction():
+        if watch := draws.made_from_entropy("NumPy"):
+            _await_draw(lock, entropy, watch)
+    elif not found.library:
+        draws.seeded_from_entropy("NumPy")
+    elif watch := draws.made_from_entropy("NumPy"):
+        _making.sequence = _instruction()[0], entropy, watch
+    return entropy
 
 
 def _swap_locks(module: ModuleType, undo: ExitStack) -> None:
@@ -300,15 +297,10 @@ STREAMS = [
         is_per_thread=True,
     ),
 ]
+_RANDBITS = "bit_generator.randbits"
 _WHAT, _TRIED = "NumPy's generators that take entropy", "NumPy 1.23 and 2.4"
 PATCHES = [
-    Patch(
-        "numpy.random",
-        lambda module, undo: wrap(module.bit_generator, "randbits", _around_randbits, undo),
-        _WHAT,
-        ".bit_generator.randbits",
-        tried=_TRIED,
-    ),
+    Patch("numpy.random", intercepting({_RANDBITS: _randbits}), _WHAT, f".{_RANDBITS}", tried=_TRIED),
     Patch("numpy.random", _swap_locks, _WHAT, wanted=draws.is_unseeded, tried=_TRIED),
     Patch(
         "numpy.random",

@@ -8,9 +8,8 @@ from contextlib import ExitStack
 from types import ModuleType
 
 from d9m._core import frames, streams
-from d9m._core.imports import ImportWatcher
 from d9m._core.keys import number
-from d9m._core.patches import Patch, fail_safe
+from d9m._core.patches import Patch
 
 # Keras has a function of this name in `utils`, and many programs define their own.
 _SEEDING = re.compile(r"(?<!utils)\.set_random_seed|from polars\S* import (\([^)]*|.*)(set_random_seed|\*)")
@@ -43,18 +42,13 @@ def _is_seeded_by_program(*version: int) -> bool:
     return is_named or any(map(_SEEDING.search, texts))
 
 
-def _reach(module: ModuleType, undo: ExitStack) -> None:
-    def on_import(name: str, polars: ModuleType) -> None:
-        global _came_under_a_seed
+def _reach(polars: ModuleType, undo: ExitStack) -> None:
+    global _came_under_a_seed
+    if getattr(polars.__spec__, "_initializing", False):  # The program has had no time to seed it.
         _came_under_a_seed = True
-        with fail_safe(undo):
-            _seed()
-
-    if "polars" not in sys.modules:
-        (watcher := ImportWatcher(["polars"], on_import)).start()
-        undo.callback(watcher.stop)
+        _seed()
     elif not _came_under_a_seed:
         reseed()
 
 
-PATCHES = [Patch("sys", _reach, "Polars' global stream", wanted=streams.is_seeded)]
+PATCHES = [Patch("polars", _reach, "Polars' global stream", wanted=streams.is_seeded, tried="Polars 2.2")]

@@ -42,7 +42,10 @@ class Site(NamedTuple):
         return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
-        return f"{short_path(self.file)}:{self.line}"
+        try:
+            return f"{Path(self.file).relative_to(os.getcwd())}:{self.line}"
+        except (OSError, ValueError):
+            return f"{self.file}:{self.line}"
 
 
 def stack() -> Iterator[FrameType]:
@@ -91,12 +94,16 @@ def here(frame: FrameType | None = None) -> Site | None:
 
 
 def site_among(frames: Sequence[FrameSummary]) -> Site | None:
-    """The user's line in a stack that has its outermost frame first."""
-    found = users_frame(frames)
-    if found is None:
-        return None
-    inner = frames[max(index for index, frame in enumerate(frames) if frame is found) + 1 :]
-    return Site(found.filename, found.lineno or 0, found.name, tuple(frame.name for frame in reversed(inner)))
+    """The user's line in a stack that has its outermost frame first.
+
+    If the whole program is installed, it is the innermost outside the framework.
+    """
+    inner = frames[::-1]
+    for kind in Owner.USER, Owner.LIBRARY:
+        for depth, frame in enumerate(inner):
+            if owner(frame.filename) is kind:
+                return Site(frame.filename, frame.lineno or 0, frame.name, tuple(each.name for each in inner[:depth]))
+    return None
 
 
 def leading_to(error: BaseException) -> list[FrameSummary]:
@@ -117,15 +124,6 @@ def quoted_in(text: str) -> list[FrameSummary]:
     return [FrameSummary(file, int(line), name) for file, line, name in _QUOTED_FRAME.findall(text)]
 
 
-def users_frame(frames: Sequence[FrameSummary]) -> FrameSummary | None:
-    """The innermost frame of the user's. If the whole program is installed, the innermost outside the framework."""
-    for kind in Owner.USER, Owner.LIBRARY:
-        for frame in reversed(frames):
-            if owner(frame.filename) is kind:
-                return frame
-    return None
-
-
 @functools.lru_cache(maxsize=4096)
 def owner(filename: str) -> Owner:
     path = Path(filename)
@@ -136,10 +134,3 @@ def owner(filename: str) -> Owner:
     if path.is_relative_to(sysconfig.get_path("stdlib")) or path.parent == Path(sysconfig.get_path("scripts")):
         return Owner.PLUMBING
     return Owner.USER
-
-
-def short_path(filename: str) -> str:
-    try:
-        return str(Path(filename).relative_to(os.getcwd()))
-    except (OSError, ValueError):
-        return filename

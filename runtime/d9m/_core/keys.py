@@ -6,11 +6,13 @@ What `material` and `number` return is part of the stored format: old checkpoint
 import hashlib
 import itertools
 import json
+import operator
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from d9m._core.frames import callers
 
@@ -60,6 +62,14 @@ def _from_tf_config() -> tuple[int, int] | None:
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"the environment variable TF_CONFIG does not give a rank: {error!r}") from None
     return (tasks.index(own), len(tasks)) if own in tasks else None
+
+
+def integer(value: Any, demand: str) -> int:
+    """A plain `int` of what the program gave for a seed or a key. `demand` starts the error's message."""
+    with suppress(TypeError):
+        if not isinstance(value, bool):
+            return int(operator.index(value))
+    raise TypeError(f"{demand}, not {value!r}")
 
 
 def material(key: Key, size: int) -> bytes:

@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -185,6 +185,17 @@ def wrap(owner: object, name: str, around: Around, undo: ExitStack, *, innermost
 def intercept(owner: object, name: str, call: Function, undo: ExitStack) -> None:
     """Send calls to `call(original, *args, **kwargs)`."""
     wrap(owner, name, lambda original: functools.partial(call, original), undo)
+
+
+def intercepting(calls: Mapping[str, Function]) -> Install:
+    """What installs `intercept` on each of a module's functions that is named here, as `function` or `Class.method`."""
+
+    def install(module: ModuleType, undo: ExitStack) -> None:
+        for path, call in calls.items():
+            *owners, name = path.split(".")
+            intercept(functools.reduce(getattr, owners, module), name, call, undo)
+
+    return install
 
 
 class _Slot:

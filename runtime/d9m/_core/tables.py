@@ -3,7 +3,6 @@
 import functools
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +45,8 @@ def silent(library: str, op: str, problem: str) -> Offence:
     return Offence(op, problem, why, first.get("remedy", "Compute it from other ops."), _names(found) or (op,))
 
 
-def op_names() -> Iterator[str]:
-    for library in _TABLES:
-        yield from _names(rows(library))
+def op_names() -> list[str]:
+    return [name for library in _TABLES for name in _names(rows(library))]
 
 
 @functools.cache

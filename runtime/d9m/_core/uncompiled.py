@@ -14,18 +14,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _waiting: dict[CodeType, bool] = {}  # Whether what each calls is exempt too.
 
 
-def uncompiled(function: Function) -> Function:
+def uncompiled(function: Function, is_deep: bool = True) -> Function:
     """Mark a function, and so what it calls, now or once PyTorch has been imported."""
-    _waiting[function.__code__] = True
+    _waiting[function.__code__] = is_deep
     exempt()
     return function
 
 
 def transparent(function: Function) -> Function:
     """Mark a function, but not what it calls."""
-    _waiting[function.__code__] = False
-    exempt()
-    return function
+    return uncompiled(function, is_deep=False)
 
 
 def exempt(*_: object) -> None:

@@ -4,7 +4,6 @@ A forked child has the guard already. A spawned one gets it with its first messa
 """
 
 import atexit
-import functools
 import importlib
 import importlib.util
 import inspect
@@ -13,16 +12,15 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from d9m import _startup
 from d9m._core import draws, keys, report, scopes, streams
 from d9m._core.frames import callers
 from d9m._core.keys import Key, material
-from d9m._core.patches import Function, Patch, wrap
+from d9m._core.patches import Function, Patch, intercepting
 from d9m._core.scopes import Policy
 from d9m._guard import process
 
@@ -164,18 +162,13 @@ class _Call:
         return self._function, (*self._args, self._last())
 
 
-def _around_spawn(prepare: Function) -> Function:
-    def get_preparation_data(*args: Any, **kwargs: Any) -> Any:
-        data = prepare(*args, **kwargs)
-        if scope := scopes.current():
-            # The child would set its path only after it has unpickled all this, and may need it to find us.
-            path = _Call(
-                setattr, _Call(importlib.import_module, last=lambda: "sys"), "path", last=data["sys_path"].copy
-            )
-            data["d9m"] = path, _Call(_adopt_spawned, _imposed(), scope.policy, last=lambda: _next_key("spawn"))
-        return data
-
-    return get_preparation_data
+def _prepare_spawn(prepare: Function, /, *args: Any, **kwargs: Any) -> Any:
+    data = prepare(*args, **kwargs)
+    if scope := scopes.current():
+        # The child would set its path only after it has unpickled all this, and may need it to find us.
+        path = _Call(setattr, _Call(importlib.import_module, last=lambda: "sys"), "path", last=data["sys_path"].copy)
+        data["d9m"] = path, _Call(_adopt_spawned, _imposed(), scope.policy, last=lambda: _next_key("spawn"))
+    return data
 
 
 def _for_command(base: Mapping[Any, Any], command: Any) -> dict[str, str] | None:
@@ -209,56 +202,34 @@ def _clear_arrivals() -> None:
             os.rmdir(_ARRIVALS)
 
 
-def _around_popen(start: Function) -> Function:
-    signature = inspect.signature(start)
-
-    def __init__(*args: Any, **kwargs: Any) -> None:
-        call = signature.bind(*args, **kwargs).arguments
-        if "env" not in call or "env" in kwargs:
-            base = os.environ if kwargs.get("env") is None else kwargs["env"]
-            if (variables := _for_command(base, call["args"])) is not None:
-                kwargs["env"] = variables
-        start(*args, **kwargs)
-
-    return __init__
+def _popen(start: Function, /, *args: Any, **kwargs: Any) -> None:
+    call = inspect.signature(start).bind(*args, **kwargs).arguments
+    if "env" not in call or "env" in kwargs:
+        base = os.environ if kwargs.get("env") is None else kwargs["env"]
+        if (variables := _for_command(base, call["args"])) is not None:
+            kwargs["env"] = variables
+    start(*args, **kwargs)
 
 
-def _around_system(run: Function) -> Function:
-    def system(command: Any) -> Any:
-        variables = _for_command(os.environ, command) if os.name == "posix" else None
-        changed = [f"{name}={value}" for name, value in (variables or {}).items() if os.environ.get(name) != value]
-        return run(f"export {shlex.join(changed)}; {os.fsdecode(command)}" if changed else command)
-
-    return system
+def _system(run: Function, /, command: Any) -> Any:
+    variables = _for_command(os.environ, command) if os.name == "posix" else None
+    changed = [f"{name}={value}" for name, value in (variables or {}).items() if os.environ.get(name) != value]
+    return run(f"export {shlex.join(changed)}; {os.fsdecode(command)}" if changed else command)
 
 
-def _around_exec(is_child: bool, start: Function) -> Function:
-    """`exec` starts a child only after a fork, and `subprocess` has had its turn."""
-
-    def keyed(path: Any, argv: Any, env: Any, **kwargs: Any) -> Any:
-        if (is_child or os.getpid() != _OWNER) and next(callers(), "") != "subprocess":
-            env = _for_command(os.environ if env is None else env, argv) or env
-        return start(path, argv, env, **kwargs)
-
-    return keyed
+def _spawn(start: Function, /, path: Any, argv: Any, env: Any, **kwargs: Any) -> Any:
+    if next(callers(), "") != "subprocess":  # That has had its turn.
+        env = _for_command(os.environ if env is None else env, argv) or env
+    return start(path, argv, env, **kwargs)
 
 
-def _around_execv(execv: Function) -> Function:
-    return lambda path, argv: execv(path, argv) if os.getpid() == _OWNER else os.execve(path, argv, os.environ)
+def _execve(execve: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """`exec` starts a child only after a fork."""
+    return execve(*args, **kwargs) if os.getpid() == _OWNER else _spawn(execve, *args, **kwargs)
 
 
-def _reach_os(module: ModuleType, undo: ExitStack) -> None:
-    wrap(os, "system", _around_system, undo)
-    if os.name == "posix":
-        wrap(os, "execv", _around_execv, undo)
-        for name in filter(vars(os).get, ["execve", "posix_spawn", "posix_spawnp"]):
-            wrap(os, name, functools.partial(_around_exec, name != "execve"), undo)
-
-
-def _wrapper(
-    owner: str, name: str, around: Callable[[Function], Function], module: ModuleType, undo: ExitStack
-) -> None:
-    wrap(getattr(module, owner) if owner else module, name, around, undo)
+def _execv(execv: Function, path: Any, argv: Any, /) -> Any:
+    return execv(path, argv) if os.getpid() == _OWNER else os.execve(path, argv, os.environ)
 
 
 def _before_fork() -> None:
@@ -272,12 +243,14 @@ def _after_fork() -> None:
         process.inherit(key)
 
 
-_SPAWN = functools.partial(_wrapper, "", "get_preparation_data", _around_spawn)
+_SPAWN = intercepting({"get_preparation_data": _prepare_spawn})
+_POSIX: dict[str, Function] = {"execv": _execv, "execve": _execve, "posix_spawn": _spawn, "posix_spawnp": _spawn}
+_STARTERS = {name: call for name, call in _POSIX.items() if os.name == "posix" and hasattr(os, name)}
 PATCHES = [
     Patch("multiprocessing.spawn", _SPAWN, "spawned processes", ".get_preparation_data"),
     Patch("multiprocess.spawn", _SPAWN, "spawned processes", ".get_preparation_data"),
-    Patch("subprocess", functools.partial(_wrapper, "Popen", "__init__", _around_popen), "subprocesses"),
-    Patch("os", _reach_os, "subprocesses"),
+    Patch("subprocess", intercepting({"Popen.__init__": _popen}), "subprocesses"),
+    Patch("os", intercepting({"system": _system, **_STARTERS}), "subprocesses"),
 ]
 
 if hasattr(os, "register_at_fork"):

@@ -18,7 +18,7 @@ from d9m._core import draws, report, scopes, streams
 from d9m._core.frames import Site, here
 from d9m._core.generators import kind_of, within_reach
 from d9m._core.keys import Key, Lineage, lineage_of, number
-from d9m._core.patches import Function, Patch, fail_safe, intercept, wrap
+from d9m._core.patches import Function, Patch, fail_safe, intercept, intercepting
 from d9m._core.scopes import Policy
 from d9m._guard import kept, process
 
@@ -99,24 +99,18 @@ def _is_due_a_search(function: object) -> bool:
     return _begun[job] in _SEARCHED_AT and _searches[job] <= _MOST_SEARCHES
 
 
-def _reach_threads(module: ModuleType, undo: ExitStack) -> None:
-    def start(original: Function, thread: threading.Thread, *args: Any, **kwargs: Any) -> Any:
-        if thread.ident is None and (parent := streams.lineage()):
-            Lineage(parent.next("thread"), parent).hand_to(thread)
-            if draws.cause():
-                _thread_begins(parent, vars(thread).get("_target") or type(thread).run, vars(thread))
-        return original(thread, *args, **kwargs)
-
-    intercept(threading.Thread, "start", start, undo)
+def _start_thread(start: Function, thread: threading.Thread, /, *args: Any, **kwargs: Any) -> Any:
+    if thread.ident is None and (parent := streams.lineage()):
+        Lineage(parent.next("thread"), parent).hand_to(thread)
+        if draws.cause():
+            _thread_begins(parent, vars(thread).get("_target") or type(thread).run, vars(thread))
+    return start(thread, *args, **kwargs)
 
 
-def _seed_threads(module: ModuleType, undo: ExitStack) -> None:
-    def begin(original: Function, thread: threading.Thread) -> None:
-        if own := lineage_of(thread):
-            streams.seed_thread(own.key)
-        original(thread)
-
-    intercept(threading.Thread, "_bootstrap_inner", begin, undo)
+def _run_thread(run: Function, thread: threading.Thread) -> None:
+    if own := lineage_of(thread):
+        streams.seed_thread(own.key)
+    run(thread)
 
 
 def _hear_threads(module: ModuleType, undo: ExitStack) -> None:
@@ -129,27 +123,19 @@ def _is_threaded(pool: object) -> bool:
     return any(base.__name__.startswith("ThreadPool") for base in type(pool).__mro__)
 
 
-def _around_submit(submit: Function) -> Function:
-    def keyed(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-        make = _tasks(pool, args[0] if args else kwargs.get("func"), (*args[1:], kwargs))
-        if args:
-            return submit(pool, make(args[0], 0), *args[1:], **kwargs)
-        return submit(
-            pool, **{name: make(each, 0) if name in ("func", "fn") else each for name, each in kwargs.items()}
-        )
-
-    return keyed
+def _submit(submit: Function, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    make = _tasks(pool, args[0] if args else kwargs.get("func"), (*args[1:], kwargs))
+    if args:
+        return submit(pool, make(args[0], 0), *args[1:], **kwargs)
+    return submit(pool, **{name: make(each, 0) if name in ("func", "fn") else each for name, each in kwargs.items()})
 
 
-def _around_map(is_starred: bool, map_: Function) -> Function:
+def _map(
+    apply: Function, map_: Function, pool: Any, /, func: Function, iterable: Any, *args: Any, **kwargs: Any
+) -> Any:
     """Each item is a task, so that the size of the chunks does not matter."""
-
-    def keyed(pool: Any, /, func: Function, iterable: Any, *args: Any, **kwargs: Any) -> Any:
-        make = _tasks(pool, func, iterable)
-        pairs = ((make(func, place), item) for place, item in enumerate(iterable))
-        return map_(pool, _apply_starred if is_starred else _apply, pairs, *args, **kwargs)
-
-    return keyed
+    make = _tasks(pool, func, iterable)
+    return map_(pool, apply, ((make(func, place), item) for place, item in enumerate(iterable)), *args, **kwargs)
 
 
 def _apply(pair: tuple[Function, Any]) -> Any:
@@ -160,34 +146,13 @@ def _apply_starred(function: Function, args: Any) -> Any:
     return function(*args)
 
 
-def _around_start(start: Function) -> Function:
-    signature = inspect.signature(start)
-
-    def __init__(*args: Any, **kwargs: Any) -> None:
-        call, scope = signature.bind(*args, **kwargs), scopes.current()
-        if scope and callable(initializer := call.arguments.get("initializer")) and not _is_threaded(args[0]):
-            is_alone, parent = call.arguments.get("max_workers") == 1, streams.lineage()
-            key = parent.next("worker") if parent and is_alone else None
-            call.arguments["initializer"] = functools.partial(kept.initialise, initializer, scope.policy, key)
-        start(*call.args, **call.kwargs)
-
-    return __init__
-
-
-def _reach_pool(module: ModuleType, undo: ExitStack) -> None:
-    wrap(module.Pool, "__init__", _around_start, undo)
-    wrap(module.Pool, "apply_async", _around_submit, undo)
-    for name in "map", "map_async", "imap", "imap_unordered", "starmap", "starmap_async":
-        wrap(module.Pool, name, functools.partial(_around_map, name.startswith("star")), undo)
-
-
-def _reach_executor(module: ModuleType, undo: ExitStack) -> None:
-    wrap(module.ProcessPoolExecutor, "__init__", _around_start, undo)
-    wrap(module.ProcessPoolExecutor, "submit", _around_submit, undo)
-
-
-def _reach_thread_executor(module: ModuleType, undo: ExitStack) -> None:
-    wrap(module.ThreadPoolExecutor, "submit", _around_submit, undo)
+def _start_pool(start: Function, /, *args: Any, **kwargs: Any) -> None:
+    call, scope = inspect.signature(start).bind(*args, **kwargs), scopes.current()
+    if scope and callable(initializer := call.arguments.get("initializer")) and not _is_threaded(args[0]):
+        is_alone, parent = call.arguments.get("max_workers") == 1, streams.lineage()
+        key = parent.next("worker") if parent and is_alone else None
+        call.arguments["initializer"] = functools.partial(kept.initialise, initializer, scope.policy, key)
+    start(*call.args, **call.kwargs)
 
 
 def _watching_joblib(tasks: Iterable[Any], site: Site, is_threaded: bool) -> Iterator[Any]:
@@ -205,39 +170,39 @@ def _watching_joblib(tasks: Iterable[Any], site: Site, is_threaded: bool) -> Ite
         yield task
 
 
-def _reach_joblib(module: ModuleType, undo: ExitStack) -> None:
+def _run_joblib(run: Function, parallel: Any, /, iterable: Any) -> Any:
     """It batches tasks by how long they take, so they are keyed before that."""
-
-    def around(run: Function) -> Function:
-        def __call__(parallel: Any, iterable: Any) -> Any:
-            if not type(parallel._backend).__module__.startswith("joblib._parallel_backends"):
-                report.unchecked("the seeds of joblib's tasks", "their backend may run them where there is no d9m")
-                return run(parallel, iterable)
-            make, found = _tasks(parallel), draws.cause()
-            is_raced = (
-                found and not found.library and parallel.n_jobs not in (None, 1) and parallel.batch_size == "auto"
-            )
-            is_threaded = getattr(parallel._backend, "uses_threads", False)
-            given = _watching_joblib(iterable, found.site, is_threaded) if found and is_raced else iterable
-            tasks = ((make(task[0], place), *task[1:]) for place, task in enumerate(given))
-            return run(parallel, list(tasks) if hasattr(iterable, "__len__") else tasks)
-
-        return __call__
-
-    wrap(module.Parallel, "__call__", around, undo)
+    if not type(parallel._backend).__module__.startswith("joblib._parallel_backends"):
+        report.unchecked("the seeds of joblib's tasks", "their backend may run them where there is no d9m")
+        return run(parallel, iterable)
+    make, found, given = _tasks(parallel), draws.cause(), iterable
+    if found and not found.library and parallel.n_jobs not in (None, 1) and parallel.batch_size == "auto":
+        given = _watching_joblib(iterable, found.site, getattr(parallel._backend, "uses_threads", False))
+    tasks = ((make(task[0], place), *task[1:]) for place, task in enumerate(given))
+    return run(parallel, list(tasks) if hasattr(iterable, "__len__") else tasks)
 
 
-_BOOTSTRAP = "threading.Thread._bootstrap_inner"
+_MAPS = {
+    f"Pool.{name}": functools.partial(_map, _apply_starred if name.startswith("star") else _apply)
+    for name in ("map", "map_async", "imap", "imap_unordered", "starmap", "starmap_async")
+}
+_POOL = intercepting({"Pool.__init__": _start_pool, "Pool.apply_async": _submit, **_MAPS})
+_EXECUTOR = intercepting({"ProcessPoolExecutor.__init__": _start_pool, "ProcessPoolExecutor.submit": _submit})
 _patch = functools.partial(Patch, covers="the seeds of a pool's tasks", wanted=streams.is_seeded)
 PATCHES = [
-    _patch("sys", _reach_threads, covers="the generators that threads make"),
+    _patch("threading", intercepting({"Thread.start": _start_thread}), covers="the generators that threads make"),
     _patch("sys", _hear_threads, covers="threads that share a stream"),
-    _patch("numba._helperlib", _seed_threads, covers="Numba's streams in threads", needs=_BOOTSTRAP),
-    _patch("multiprocessing.pool", _reach_pool),
-    _patch("multiprocess.pool", _reach_pool),
-    _patch("concurrent.futures.process", _reach_executor),
-    _patch("concurrent.futures.thread", _reach_thread_executor),
-    _patch("loky.process_executor", _reach_executor),
-    _patch("joblib.externals.loky.process_executor", _reach_executor, optional=True),
-    _patch("joblib", _reach_joblib, tried="joblib 1.6"),
+    _patch(
+        "numba._helperlib",
+        lambda module, undo: intercept(threading.Thread, "_bootstrap_inner", _run_thread, undo),
+        covers="Numba's streams in threads",
+        needs="threading.Thread._bootstrap_inner",
+    ),
+    _patch("multiprocessing.pool", _POOL),
+    _patch("multiprocess.pool", _POOL),
+    _patch("concurrent.futures.process", _EXECUTOR),
+    _patch("concurrent.futures.thread", intercepting({"ThreadPoolExecutor.submit": _submit})),
+    _patch("loky.process_executor", _EXECUTOR),
+    _patch("joblib.externals.loky.process_executor", _EXECUTOR, optional=True),
+    _patch("joblib", intercepting({"Parallel.__call__": _run_joblib}), tried="joblib 1.6"),
 ]

@@ -1,7 +1,8 @@
 """Independent random streams for each task, epoch, rank, worker and thread."""
 
+import hashlib
 import itertools
-import operator
+import json
 import os
 import sys
 import weakref
@@ -15,11 +16,12 @@ from d9m._adapters.torch import streams as torch_streams
 from d9m._adapters.torch.workers import is_loader, retire_workers
 from d9m._core import keys, streams
 from d9m._core.keys import Key
-from d9m._seeder import state
 from d9m._seeder.registered import Registered
 
 T = TypeVar("T")
 
+_VERSION = 1  # Of the stored state, which docs/reference.md describes.
+_FIELDS = frozenset({"version", "seed", "rank", "position", "launches", "streams", "generators"})
 _SEED_LIMIT = 2**128
 _MAKERS = {"numpy": numpy.make, "random": python.make, "torch": torch_streams.make}
 _PICKED = "D9M_PICKED_SEED"  # For ranks that this process starts by running its script again, as Lightning does.
@@ -129,7 +131,7 @@ class Seeder:
     def state_dict(self) -> dict[str, Any]:
         """The seed, and this rank's global streams and registered generators as they stand, in plain Python values."""
         numpy.load()
-        return state.seal(
+        return _seal(
             {
                 "seed": self.seed,
                 "rank": self._rank(),
@@ -145,7 +147,7 @@ class Seeder:
 
         From another rank's state, this rank takes the seed and what is shared, and derives the rest anew.
         """
-        saved = state.checked(state_dict)
+        saved = _checked(state_dict)
         if missing := [label for label, held in saved["generators"].items() if held and label not in self._registered]:
             raise ValueError(f"the state has generators that are not registered: register {', '.join(missing)} first")
         fields, before = dict(vars(self)), [(entry, entry.read()) for entry in self._registered.values()]
@@ -160,7 +162,7 @@ class Seeder:
 
     def lightning_callback(self) -> Any:
         """A callback for Lightning's `Trainer` that reseeds each epoch, and keeps the state in the checkpoints."""
-        return lightning.make(self, state.checked)
+        return lightning.make(self, _checked)
 
     def keras_callback(self) -> Any:
         """A callback for Keras's `fit` that reseeds each epoch, the model's random layers and the shuffle included."""
@@ -221,6 +223,38 @@ class Seeder:
         self._launches += self._position is None
 
 
+def _seal(fields: Mapping[str, Any]) -> dict[str, Any]:
+    state = {"version": _VERSION, **fields}
+    return {**state, "checksum": _checksum(state)}
+
+
+def _checked(state: object) -> dict[str, Any]:
+    """A copy of a sound state.
+
+    A library that is not imported yet cannot judge its part, and most accept any numbers. Hence the checksum.
+    """
+    if not isinstance(state, Mapping):
+        raise TypeError(f"the state must be a dict from `Seeder.state_dict()`, not {type(state).__name__}")
+    version = state.get("version")
+    if type(version) is int and version > _VERSION:
+        raise ValueError(f"the state has version {version}, and this d9m reads up to {_VERSION}: upgrade d9mlint")
+    if missing := sorted({*_FIELDS, "checksum"}.difference(state)):
+        raise ValueError(f"the state is not one from `Seeder.state_dict()`: it lacks {', '.join(missing)}")
+    fields = {name: state[name] for name in _FIELDS}
+    try:
+        is_intact = _checksum(fields) == state["checksum"]
+    except (TypeError, ValueError):
+        is_intact = False
+    if not is_intact:
+        raise ValueError("the state was damaged or edited after `Seeder.state_dict()` made it: its checksum is wrong")
+    copy: dict[str, Any] = json.loads(json.dumps({**fields, "checksum": state["checksum"]}))
+    return copy
+
+
+def _checksum(fields: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode("ascii")).hexdigest()[:16]
+
+
 def _pick(turn: int) -> int | None:
     """Pick a seed that all ranks agree on, and tell it. None if there are other ranks, and no way to reach them yet."""
     group = distributed.process_group()
@@ -244,23 +278,14 @@ def _part(value: Any, what: str) -> int | str:
     """Other types have no spelling that is sure to be the same in the next process."""
     if isinstance(value, str):
         return str.__str__(value)  # A plain string, for an enum's member and NumPy's strings too.
-    return _integer(value, f"{what} must be an integer or a string")
+    return keys.integer(value, f"{what} must be an integer or a string")
 
 
 def _natural(value: Any, what: str) -> int:
-    result = _integer(value, f"{what} must be an integer")
+    result = keys.integer(value, f"{what} must be an integer")
     if result < 0:
         raise ValueError(f"{what} must not be negative, and is {result}")
     return result
-
-
-def _integer(value: Any, demand: str) -> int:
-    try:
-        if not isinstance(value, bool):
-            return int(operator.index(value))
-    except TypeError:
-        pass
-    raise TypeError(f"{demand}, not {value!r}")
 
 
 def _flag(shared: bool) -> bool:

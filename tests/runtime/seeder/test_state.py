@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import d9m
-from d9m._seeder.state import seal
+from d9m._seeder import _seal
 
 
 def draws(*generators):
@@ -55,7 +55,7 @@ def test_rank_0s_state_does_not_make_the_ranks_alike(shared):
 
 
 def resealed(state, **fields):
-    return seal({name: value for name, value in {**state, **fields}.items() if name != "checksum"})
+    return _seal({name: value for name, value in {**state, **fields}.items() if name != "checksum"})
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from d9m._adapters.python import PYTHON
 from d9m._core import streams
 from d9m._core.imports import release
 from d9m._core.keys import Key, number
-from d9m._core.patches import Function, Patch, set_attribute, set_item, wrap
+from d9m._core.patches import Function, Patch, intercepting, set_attribute, set_item
 from d9m._core.streams import Kind, Stream
 
 _NAME = "global_seed_generator"
@@ -79,10 +79,6 @@ def _write3(global_state: ModuleType, state: list[int] | None) -> None:
         KERAS.write(generator, state)  # In place, since traced functions refer to its variable.
 
 
-def _seed3(global_state: ModuleType, key: Key) -> None:
-    _write3(global_state, _state(key))
-
-
 def _follows3(before: list[int] | None, after: list[int] | None) -> bool:
     """Seeding drops the generator, and drawing moves only its counter."""
     return before is None or (after is not None and before[0] == after[0])
@@ -126,18 +122,13 @@ def _owed(module: str) -> Key | None:
     return lineage.key, "keras"
 
 
-def _reach_threads3(global_state: ModuleType, undo: ExitStack) -> None:
-    def around(access: Function) -> Function:
-        def seed_first(name: str, *args: Any, **kwargs: Any) -> Any:
-            if name in (_NAME, "global_random_seed") and (key := _owed(_STATE)):
-                global_state.set_global_attribute("global_random_seed", number(key, 31))
-                global_state.set_global_attribute(_NAME, _Deferred(global_state, _state(key)))
-            return access(name, *args, **kwargs)
-
-        return seed_first
-
-    wrap(global_state, "get_global_attribute", around, undo)
-    wrap(global_state, "set_global_attribute", around, undo)  # So that the thread's own seed comes second.
+def _seed_first(access: Function, /, name: str, *args: Any, **kwargs: Any) -> Any:
+    """Before a write too, so that the thread's own seed comes second."""
+    if name in (_NAME, "global_random_seed") and (key := _owed(_STATE)):
+        global_state = sys.modules[_STATE]
+        global_state.set_global_attribute("global_random_seed", number(key, 31))
+        global_state.set_global_attribute(_NAME, _Deferred(global_state, _state(key)))
+    return access(name, *args, **kwargs)
 
 
 def _reach_threads2(backend: ModuleType, undo: ExitStack) -> None:
@@ -161,18 +152,17 @@ def _reach_threads2(backend: ModuleType, undo: ExitStack) -> None:
 
 KERAS = Kind(lambda generator, key: _write_keras(generator, _state(key)), _read_keras, _write_keras)
 KINDS = {("keras", "SeedGenerator"): KERAS}
+_GLOBAL_3 = Kind(lambda global_state, key: _write3(global_state, _state(key)), _read3, _write3, _follows3)
 _ACCESS = ".get_global_attribute .set_global_attribute"
 STREAMS = [
-    Stream(
-        "keras", "Keras", _STATE, Kind(_seed3, _read3, _write3, _follows3), _start3, f".GLOBAL_STATE_TRACKER {_ACCESS}"
-    ),
+    Stream("keras", "Keras", _STATE, _GLOBAL_3, _start3, f".GLOBAL_STATE_TRACKER {_ACCESS}"),
     *(Stream(name, "Keras", module, Kind(_seed2, _read2, _write2), _start2) for name, module in _BACKENDS_2.items()),
 ]
 _WHAT = "the state of Keras's global stream"
 PATCHES = [
     Patch(
         _STATE,
-        _reach_threads3,
+        intercepting({"get_global_attribute": _seed_first, "set_global_attribute": _seed_first}),
         _WHAT,
         _ACCESS,
         lambda _: streams.is_seeded() and release(sys.modules["keras"])[:1] != (2,),

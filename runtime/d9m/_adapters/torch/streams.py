@@ -14,7 +14,7 @@ from typing import Any
 
 from d9m._core import digests, draws
 from d9m._core.keys import Key, material, number
-from d9m._core.patches import Function, wrap
+from d9m._core.patches import Function, intercept
 from d9m._core.streams import Kind, Listener, Stream
 from d9m._core.uncompiled import uncompiled
 
@@ -175,21 +175,18 @@ def _listen(torch: ModuleType, listener: Listener, undo: ExitStack) -> None:
 def reach_entropy(torch: ModuleType, undo: ExitStack) -> None:
     """`Generator.seed` is compiled, and out of reach."""
 
-    def around(manual: Function, original: Function) -> Function:
-        @uncompiled
-        def seed() -> Any:
-            if (derived := draws.take(63)) is not None:
-                return derived if manual(derived) else None  # A device's functions return nothing.
-            draws.seeded_from_entropy(
-                "PyTorch", "Call `torch.manual_seed(n)`. To read the seed, use `torch.initial_seed()`"
-            )
-            return original()
-
-        return seed
+    @uncompiled
+    def seed(manual: Function, original: Function) -> Any:
+        if (derived := draws.take(63)) is not None:
+            return derived if manual(derived) else None  # A device's functions return nothing.
+        draws.seeded_from_entropy(
+            "PyTorch", "Call `torch.manual_seed(n)`. To read the seed, use `torch.initial_seed()`"
+        )
+        return original()
 
     for module in torch, torch.random, torch.cuda, torch.cuda.random, torch.xpu, torch.xpu.random, torch.mps:
         for name in filter(vars(module).get, ["seed", "seed_all"]):
-            wrap(module, name, functools.partial(around, getattr(module, f"manual_{name}")), undo)
+            intercept(module, name, functools.partial(seed, getattr(module, f"manual_{name}")), undo)
 
 
 def checksum(generator: Any) -> str:

@@ -8,7 +8,7 @@ import hashlib
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from d9m._core import draws, scopes
 from d9m._core.draws import Verdict
 from d9m._core.frames import callers
 from d9m._core.generators import generators_in, global_generators, is_on_cpu, kind_of
-from d9m._core.patches import fail_safe, wrap
+from d9m._core.patches import Function, fail_safe, intercept
 
 _BATCHES = 2  # The second shows a generator that is made on first use.
 _MOST_GENERATORS = 64
@@ -52,11 +52,10 @@ _is_checked = False  # Whether the workers that are being forked belong to one o
 def install(torch: ModuleType, undo: ExitStack) -> None:
     data = torch.utils.data
     for fetcher in data._utils.fetch._MapDatasetFetcher, data._utils.fetch._IterableDatasetFetcher:
-        wrap(fetcher, "fetch", functools.partial(_around_fetch, undo), undo)
-    wrap(data.dataloader._MultiProcessingDataLoaderIter, "__init__", _around_start, undo)
-    wrap(
-        data.dataloader._MultiProcessingDataLoaderIter, "_process_data", functools.partial(_around_receipt, undo), undo
-    )
+        intercept(fetcher, "fetch", functools.partial(_fetch, undo), undo)
+    iterator = data.dataloader._MultiProcessingDataLoaderIter
+    intercept(iterator, "__init__", _start, undo)
+    intercept(iterator, "_process_data", functools.partial(_receive, undo), undo)
     draws.couriers.append(_withhold)
     undo.callback(draws.couriers.remove, _withhold)
     for kept in _inbox, _first_drawers, _checked:
@@ -86,28 +85,22 @@ def _withhold(verdict: Verdict) -> bool:
     return is_worker
 
 
-def _around_start(original: Callable[..., None]) -> Callable[..., None]:
-    def __init__(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
-        global _is_checked
-        _is_checked, iterator._d9m_loader = id(loader) in _checked, weakref.ref(loader)
-        original(iterator, loader, *args, **kwargs)
-
-    return __init__
+def _start(original: Function, iterator: Any, /, loader: Any, *args: Any, **kwargs: Any) -> None:
+    global _is_checked
+    _is_checked, iterator._d9m_loader = id(loader) in _checked, weakref.ref(loader)
+    original(iterator, loader, *args, **kwargs)
 
 
-def _around_fetch(undo: ExitStack, original: Callable[..., Any]) -> Callable[..., Any]:
-    def fetch(fetcher: Any, *args: Any, **kwargs: Any) -> Any:
-        if next(callers()) != "torch.utils.data._utils.worker":
-            return original(fetcher, *args, **kwargs)
-        states = _states_to_compare(fetcher)
-        batch = original(fetcher, *args, **kwargs)
-        news: list[_Start | Verdict] = [verdict for verdict, is_sent in _outbox.items() if not is_sent]
-        _outbox.update(dict.fromkeys(_outbox, True))
-        with fail_safe(undo):
-            news += _drawn_from(states)
-        return _Parcel(batch, news) if news else batch
-
-    return fetch
+def _fetch(undo: ExitStack, original: Function, fetcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if next(callers()) != "torch.utils.data._utils.worker":
+        return original(fetcher, *args, **kwargs)
+    states = _states_to_compare(fetcher)
+    batch = original(fetcher, *args, **kwargs)
+    news: list[_Start | Verdict] = [verdict for verdict, is_sent in _outbox.items() if not is_sent]
+    _outbox.update(dict.fromkeys(_outbox, True))
+    with fail_safe(undo):
+        news += _drawn_from(states)
+    return _Parcel(batch, news) if news else batch
 
 
 def _states_to_compare(fetcher: Any) -> list[tuple[str, Any, Any]]:
@@ -142,19 +135,16 @@ def _deliver(batch: object, news: list[_Start | Verdict]) -> object:
     return batch
 
 
-def _around_receipt(undo: ExitStack, original: Callable[..., Any]) -> Callable[..., Any]:
-    def receive(iterator: Any, *args: Any, **kwargs: Any) -> Any:
-        batch = original(iterator, *args, **kwargs)
-        # Not sooner: a program that looks at one batch first has not heard from the second worker.
-        with fail_safe(undo):
-            if iterator._num_yielded + 1 == _BATCHES * iterator._num_workers and hasattr(iterator, "_d9m_loader"):
-                if (loader := iterator._d9m_loader()) is not None:
-                    _checked[id(loader)] = loader
-        if _inbox:
-            _read_inbox()
-        return batch
-
-    return receive
+def _receive(undo: ExitStack, original: Function, iterator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    batch = original(iterator, *args, **kwargs)
+    # Not sooner: a program that looks at one batch first has not heard from the second worker.
+    with fail_safe(undo):
+        if iterator._num_yielded + 1 == _BATCHES * iterator._num_workers and hasattr(iterator, "_d9m_loader"):
+            if (loader := iterator._d9m_loader()) is not None:
+                _checked[id(loader)] = loader
+    if _inbox:
+        _read_inbox()
+    return batch
 
 
 def _read_inbox() -> None:
