@@ -2,6 +2,7 @@
 
 import functools
 import linecache
+import os
 import re
 import sys
 from contextlib import ExitStack
@@ -14,19 +15,27 @@ from d9m._core.patches import Patch
 # Keras has a function of this name in `utils`, and many programs define their own.
 _SEEDING = re.compile(r"(?<!utils)\.set_random_seed|from polars\S* import (\([^)]*|.*)(set_random_seed|\*)")
 
+_is_ours = False  # Whether we have seeded it.
 _came_under_a_seed = False  # Then its stream runs on through later guards.
 
 
 def reseed() -> None:
-    """Seed it from the seed in force, unless the program may have a seed of its own there."""
+    """Seed it from the seed in force, or else from entropy, unless the program may have a seed of its own there."""
     if "polars" in sys.modules and not _is_seeded_by_program(len(sys.modules), len(linecache.cache)):
         _seed()
 
 
+def after_fork() -> None:
+    """Left alone, it takes entropy at its first draw, and so would differ between children."""
+    if _is_ours:
+        reseed()
+
+
 def _seed() -> None:
-    # A module of the user's may have this name.
-    if (root := streams.root()) and (seed := getattr(sys.modules["polars"], "set_random_seed", None)):
-        seed(number((root.key, "polars"), 64))
+    global _is_ours
+    if seed := getattr(sys.modules["polars"], "set_random_seed", None):  # A module of the user's may have this name.
+        _is_ours, root = True, streams.root()
+        seed(number((root.key if root else os.urandom(16).hex(), "polars"), 64))
 
 
 @functools.lru_cache(maxsize=1)
@@ -39,7 +48,7 @@ def _is_seeded_by_program(*version: int) -> bool:
     files |= {str(each.get("__file__")) for each in modules if each.get("pl", each.get("polars")) is polars}
     texts = ["".join(linecache.getlines(file)) for file in files]
     is_named = any("set_random_seed" in code.co_names for code in running if code.co_filename.startswith("<"))
-    return is_named or any(map(_SEEDING.search, texts))
+    return is_named or any(_SEEDING.search(text) and re.search(r"\b(pl|polars)\b", text) for text in texts)
 
 
 def _reach(polars: ModuleType, undo: ExitStack) -> None:
@@ -49,6 +58,7 @@ def _reach(polars: ModuleType, undo: ExitStack) -> None:
         _seed()
     elif not _came_under_a_seed:
         reseed()
+        undo.callback(reseed)
 
 
 PATCHES = [Patch("polars", _reach, "Polars' global stream", wanted=streams.is_seeded, tried="Polars 2.2")]

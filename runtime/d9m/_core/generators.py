@@ -128,10 +128,8 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
 
 def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
+        with suppress(ValueError):  # The variable is not assigned yet.
             yield name, cell.cell_contents
-        except ValueError:  # The variable is not assigned yet.
-            continue
 
 
 def _items(value: Any) -> Iterable[tuple[int | str, Any]]:

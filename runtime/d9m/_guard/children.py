@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from d9m import _startup
+from d9m._adapters import polars
 from d9m._core import draws, keys, report, scopes, streams
 from d9m._core.frames import callers
 from d9m._core.keys import Key, material
@@ -131,11 +132,11 @@ def _arrive(folder: str | None, command: str, job: Key) -> int:
             with suppress(OSError):
                 if is_alike(pid):
                     births.add(birth(int(pid)))
-    if folder and command:
-        with suppress(OSError):
-            os.mkdir(folder, 0o700)
     if folder is None:
         return 0
+    if command:
+        with suppress(OSError):
+            os.mkdir(folder, 0o700)
     with suppress(OSError):  # It may be another user's, or have gone with its owner.
         names = [name.split("-") for name in os.listdir(folder)]
         births |= {(int(tick), int(pid)) for start, tick, pid in names if start == prefix}
@@ -241,6 +242,7 @@ def _after_fork() -> None:
         scope.offences.clear()  # The parent sums up its own.
     if key := vars(_forking).pop("key", None):
         process.inherit(key)
+    polars.after_fork()
 
 
 _SPAWN = intercepting({"get_preparation_data": _prepare_spawn})

@@ -34,10 +34,9 @@ def initialise(initializer: Callable[..., object], policy: Policy, key: Key | No
     for stream, module in streams.imported():
         if (follows := stream.kind.follows) and stream.name in after:
             state = after[stream.name]
-            was_seeded = not follows(
-                before[stream.name] if stream.name in before else streams.first_state(stream), state
-            )
-            if was_seeded and not _is_derived(stream.generator(module), is_global=True):  # By a bare `seed()`.
+            start = before[stream.name] if stream.name in before else streams.first_state(stream)
+            # A bare `seed()` gives a derived seed, which is not the program's own.
+            if not follows(start, state) and not _is_derived(stream.generator(module), is_global=True):
                 _spared.add(stream.module)
                 _watched.append((Held(f"{stream.title}'s global stream", module, stream.kind), state))
 

@@ -22,7 +22,7 @@ from d9m._core.patches import Function, Patch, fail_safe, intercept, interceptin
 from d9m._core.scopes import Policy
 from d9m._guard import kept, process
 
-_MOST_SHARED = 24  # Streams and generators that are watched.
+_MOST_SHARED = 24  # Generators are added only while fewer are watched, the global streams included.
 _SEARCHED_AT = (1, 8, 64)  # Which of a line's tasks start a search for generators. The first tasks may make some.
 _MOST_SEARCHES = 16  # For one line under all guards, since each step may have its own.
 
@@ -80,11 +80,12 @@ def _thread_begins(parent: Lineage, function: object, arguments: object) -> None
     for undo in _seeded if parent.thread is parent.root.thread else ():
         with fail_safe(undo):
             found = [(f"{each.title}'s global stream", module, each.kind) for each, module in streams.imported()]
-            if _is_due_a_search(function):
+            if len(_sharing) < _MOST_SHARED and _is_due_a_search(function):
                 name = getattr(function, "__name__", "function")
-                found += within_reach(function, [(name, function), ("args", arguments)])
+                held = within_reach(function, [(name, function), ("args", arguments)])
+                found += [each for each in held if id(each.generator) not in _sharing][: _MOST_SHARED - len(_sharing)]
             for name, generator, kind in found:
-                if kind.listen and id(generator) not in _sharing and len(_sharing) < _MOST_SHARED:
+                if kind.listen and id(generator) not in _sharing:
                     _sharing[id(generator)] = draws.Sharing(name, generator, kind, undo)
             for sharing in _sharing.values():
                 sharing.thread_begins(parent)

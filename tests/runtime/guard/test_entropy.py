@@ -1,6 +1,7 @@
 """Under a seed, what would take entropy repeats, and ids and secrets do not."""
 
 import copy
+import os
 import pickle
 import random
 import secrets
@@ -159,14 +160,33 @@ def test_a_polars_that_is_older_than_the_guard_is_seeded_by_each(run):
         def set_random_seed():
             pass
 
-        for seed in None, 0, 1, 0:
+        for seed in None, 0, 1, 0, None:
             with d9m.guard(seed):
                 print(*pl.Series(range(10**6)).sample(3))
     """
-    (unseeded, *seeded), (again, *seeded_again) = (run(source).stdout.splitlines() for _ in range(2))
-    assert unseeded != again
-    assert seeded == seeded_again
-    assert seeded[0] == seeded[2] != seeded[1]
+    first, second = (run(source).stdout.splitlines() for _ in range(2))
+    assert [one == other for one, other in zip(first, second, strict=True)] == [False, True, True, True, False]
+    assert first[1] == first[3] != first[2]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+def test_forked_children_do_not_share_the_seed_of_polars(run):
+    source = """
+        import os, polars, d9m
+
+        def fork_twice():
+            for _ in range(2):
+                if not os.fork():
+                    print(polars.Series(range(1000)).sample(8).to_list(), flush=True)
+                    os._exit(0)
+                os.wait()
+
+        d9m.guard(0)(fork_twice)()
+        fork_twice()
+    """
+    first, second = (run(source).stdout.splitlines() for _ in range(2))
+    assert first[:2] == second[:2]
+    assert len({*first, *second}) == 6
 
 
 @pytest.mark.parametrize("folder", ["project", "site-packages"])
