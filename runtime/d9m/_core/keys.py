@@ -6,12 +6,15 @@ What `material` and `number` return is part of the stored format: old checkpoint
 import hashlib
 import itertools
 import json
+import operator
 import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from d9m._core.frames import callers
 
 # The innermost launcher comes first: torchrun or Horovod may itself run under Slurm or MPI.
 _LAUNCHERS = (
@@ -61,6 +64,14 @@ def _from_tf_config() -> tuple[int, int] | None:
     return (tasks.index(own), len(tasks)) if own in tasks else None
 
 
+def integer(value: Any, demand: str) -> int:
+    """A plain `int` of what the program gave for a seed or a key. `demand` starts the error's message."""
+    with suppress(TypeError):
+        if not isinstance(value, bool):
+            return int(operator.index(value))
+    raise TypeError(f"{demand}, not {value!r}")
+
+
 def material(key: Key, size: int) -> bytes:
     """JSON spells no two keys alike: it tells 1 from "1", and ("a", "b") from ("ab",)."""
     return hashlib.shake_256(json.dumps(key, separators=(",", ":")).encode("ascii")).digest(size)
@@ -96,7 +107,7 @@ class Lineage:
 
     def of_this_thread(self) -> "Lineage":
         thread = threading.current_thread()
-        own: Lineage | None = vars(thread).get(_OWN)
+        own = lineage_of(thread)
         if own is not None and own.root is self:
             return own
         if thread is self.thread:
@@ -115,7 +126,7 @@ class Lineage:
     def running(self) -> Iterator[None]:
         """Be this thread's for the length of a task."""
         thread = threading.current_thread()
-        outer = vars(thread).get(_OWN)
+        outer = lineage_of(thread)
         self.hand_to(thread)
         try:
             yield
@@ -123,15 +134,10 @@ class Lineage:
             self.has_ended, vars(thread)[_OWN] = True, outer
 
 
+def lineage_of(thread: threading.Thread) -> Lineage | None:
+    return vars(thread).get(_OWN)
+
+
 def _native_id(thread: threading.Thread) -> int:
     """Systems count these up as threads start."""
     return thread.native_id or 0
-
-
-def callers() -> Iterator[str]:
-    """The module of each running function but ours, the innermost first."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if not (name := str(frame.f_globals.get("__name__"))).startswith("d9m."):
-            yield name
-        frame = frame.f_back
