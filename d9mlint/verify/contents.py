@@ -5,6 +5,7 @@ These lines are part of the trace format.
 
 import base64
 import contextlib
+import csv
 import gzip
 import hashlib
 import io
@@ -35,6 +36,7 @@ _CELL = re.compile(r'(?:"[^"]*"|[^,\t])*[,\t]?')
 _ENCODED_PICKLE = re.compile(r'(?<=")gA[I-X][A-Za-z0-9+/]+=*(?=")')
 _SVG_ID = re.compile(r'(?:(?<=\bid=")|(?<=href="#)|(?<=url\(#))[\w-]+')
 _EPISODE = ["r", "l", "t"]  # Gym's record of one: its return, its length and its time.
+_SET_OF_COLUMNS = re.compile(rb".*\btime/total_timesteps[,\r\n]")  # Stable-Baselines3's are in hash order.
 _LISTS_ARE_SETS = {"adapter_config.json"}  # peft writes its sets of module names in hash order.
 
 
@@ -126,6 +128,9 @@ class _Reader:
             return [_SVG_ID.sub(lambda each: ids.setdefault(each[0], str(len(ids))), line) for line in _decoded(file)]
         if ".tfevents." in name:
             return list(_events(file))
+        if name.endswith(".csv") and _SET_OF_COLUMNS.match(head):
+            header, *rows = csv.reader(_decoded(file), strict=True)
+            return [": ".join(cell) for row in rows for cell in sorted(zip(header, row, strict=True))]
         if name in _LISTS_ARE_SETS:
             return json.dumps(json.load(file, object_hook=_with_sets_sorted), indent=0).splitlines()
         return None

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from d9mlint.source.errors import InputError
-from d9mlint.verify import explanations, kernels, trials
+from d9mlint.verify import explanations, kernels, measures, trials
 from d9mlint.verify.comparison import Parting, compare, in_output
 from d9mlint.verify.findings import with_findings
 from d9mlint.verify.origins import Origin, Replays
@@ -51,7 +51,9 @@ class Diagnosis:
         except RunFailed:
             return None
         for word, mismatch in words.items():
-            if origin := replays.of_word(word):
+            origin = replays.of_word(word)
+            # A library that draws may also time itself.
+            if origin and (origin.is_drawn or not measures.find(self._runner, mismatch.lines)):
                 return explanations.by_origin(explanations.bare(in_output(mismatch), self._first, self._second), origin)
         return None
 

@@ -1,5 +1,6 @@
 """Put a difference into words: its kind, its reason and its remedy."""
 
+import re
 import shlex
 from dataclasses import replace
 
@@ -116,6 +117,9 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
         )
         found.site = next(writers, None)
         found.help += f" If the file holds no result, leave it out with `--ignore {shlex.quote(parting.file)}`."
+    elif words := re.findall(r"[A-Za-z]+(?:[ _][A-Za-z]+)*", (parting.lines or ("", ""))[0] or ""):
+        pattern = shlex.quote(max(words, key=len))
+        found.help += f" If the line holds no result, as with memory in use, leave it out with `--ignore {pattern}`."
     if parting.streams and found.cause == "unknown":
         found.cause = "random-draw"
         names = " and ".join(map(stream_name, parting.streams))

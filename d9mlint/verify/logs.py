@@ -79,6 +79,7 @@ class Details:
     statements: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
     ops: defaultdict[str, list[Event]] = field(default_factory=lambda: defaultdict(list))
     hazards: list[Event] = field(default_factory=list)
+    readings: Counter[str] = field(default_factory=Counter)  # Of a paced clock, by library. The user's have no name.
 
     @property
     def leftovers(self) -> list[Event]:
@@ -155,6 +156,8 @@ def collect(folder: Path, trace: Trace) -> Details:
                     details.statements[name].append(event)
                 case "op":
                     details.ops[name].append(event)
+                case "clock":
+                    details.readings[event["library"]] += 1
                 case "hazard":
                     details.hazards.append(event)
     if machines:

@@ -4,6 +4,7 @@ A mask can hide a real difference, so each needs evidence from the run. The mask
 """
 
 import functools
+import itertools
 import os
 import re
 import socket
@@ -11,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 MASK = "<>"
 Masked = set[tuple[str, str]]  # The kind and the text of each thing that was taken out.
@@ -63,7 +65,18 @@ _HEX = re.compile(r"(?<![0-9a-f])(?<!\d\.)(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9
 _WORD = re.compile(r"[\w.-]{8,}")
 _INTEGER = re.compile(r"(?P<label>(?i:pid|process|ipykernel|<>)[\W_]{1,3})?(?<!\d)(?<!\d\.)(?P<number>\d{2,7})(?!\d)")
 _VERSION = re.compile(r"(?P<label>version_|v_num[=:] ?)(?P<number>\d+)(?:\.0+)?(?!\d)")
+_ANY_NUMBER = re.compile(
+    r"(?<![\d.])(?<!\d:)((?:(?<= )\d{1,3}(?:,\d{3})+(?![\d,])|\d+)(?:\.\d+)?(?:[eE][-+]\d{1,3})?)|(?<=\d:)[\d.]+"
+)
 _PADDING = re.compile(rf"[\s━╸╺]*(?:{MASK}[\s━╸╺]*)+")
+
+
+class Measure(NamedTuple):
+    """A number that has been seen to follow the pace of the clock."""
+
+    shape: str  # Of its line.
+    position: int  # Among that line's numbers.
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,7 @@ class Evidence:
     uuids: frozenset[str] = field(default=frozenset(), repr=False)
     temporary_names: frozenset[str] = frozenset()
     folders: frozenset[str] = frozenset()  # The names of those that it made.
+    measures: frozenset[Measure] = frozenset()
 
     def __or__(self, other: "Evidence") -> "Evidence":
         return Evidence(*(getattr(self, each.name) | getattr(other, each.name) for each in fields(self)))
@@ -90,6 +104,9 @@ class Masks:
         self._evidence = evidence
         self._longest = max(evidence.seconds, default=0)
         self._temporary = {part for name in evidence.temporary_names for part in (name, name.rpartition(".")[0])}
+        self._measures: dict[str, dict[int, str]] = {}
+        for each in sorted(evidence.measures):
+            self._measures.setdefault(each.shape, {})[each.position] = each.kind
         self._dates = self._spellings(_DATES)
         dates = sorted(self._dates | self._spellings(_DATES_BEFORE_A_TIME), key=len, reverse=True)
         clock = _TIME.format(gap="[:_.hm-]?", optional="?")
@@ -120,6 +137,7 @@ class Masks:
         ]
 
     def apply(self, line: str, taken: Masked | None = None) -> str:
+        line = self._without_measures(line, taken) if self._measures else line
         for kind, pattern, is_shown in self._rules:
             line = pattern.sub(functools.partial(_mask, kind, is_shown, taken), line)
         return _PADDING.sub(MASK, line) if MASK in line else line
@@ -134,6 +152,21 @@ class Masks:
                 spent[words, at] += max(_seconds(match) - last.get((words, at), 0), 0) * (match[0] not in other)
                 last[words, at] = _seconds(match)
         return max(spent.values(), default=0) <= (self._longest + 0.5) * _CORES
+
+    def _without_measures(self, line: str, taken: Masked | None) -> str:
+        """Each becomes a zero, so that the other masks still know `1m 2.5s`."""
+        if not (kinds := self._measures.get(split_numbers(line)[0])):
+            return line
+        positions = itertools.count()
+
+        def zeroed(match: re.Match[str]) -> str:
+            if not match[1] or (kind := kinds.get(next(positions))) is None:
+                return match[0]
+            if taken is not None:
+                taken.add((kind, match[0]))
+            return "0"
+
+        return " ".join(_ANY_NUMBER.sub(zeroed, line).split())
 
     def _spellings(self, formats: tuple[str, ...]) -> set[str]:
         moments = (m for began, ended in self._evidence.spans for m in (*range(int(began), int(ended), _DAY), ended))
@@ -179,6 +212,12 @@ class Masks:
             for end in each[:6], each[-6:]:
                 ends.setdefault(end, []).append(each)
         return ends
+
+
+def split_numbers(line: str) -> tuple[str, list[str]]:
+    """A line's shape, which has none of its numbers or padding, and the numbers, less any minutes and seconds."""
+    shape = _ANY_NUMBER.sub(lambda match: "#" if match[1] else "", line.replace("#", "No."))
+    return "".join(shape.split()), list(filter(None, _ANY_NUMBER.findall(line)))
 
 
 def _seconds(match: re.Match[str]) -> float:

@@ -162,15 +162,25 @@ class Replays:
         return self._best(sinks, self._statements, self._hazards, 0)
 
     def of_word(self, word: str) -> Origin | None:
-        """The draw from which a line that spells `word` in a string gets its value, unless it also has the time."""
+        """The draw from which a line that spells `word` in a string gets its value, unless it also has the time.
+
+        An estimator hides the path from its draws to its predictions, so where no step was taken any draw may be it.
+        """
         spelled = re.compile(rf"""["'](?:[^"']*[^\w"'{{%\\])?{re.escape(word)}\b[^"']*["']""")
-        for sink in _one_per_line(self._statements):
+        differing = _one_per_line(self._statements)
+        draws = [each for start in differing for each, is_sure in self._roots(start) if is_sure and each.rule in DRAWN]
+        hidden = None
+        for sink in {each.site: each for each in [*self._statements, *differing]}.values():
             rows = range(sink.site[1], sink.one["last"] + 1)
             if any(spelled.search(line((sink.site[0], row)).text) for row in rows):
                 roots = list(self._roots(sink))
-                if roots and all(is_sure and each.rule in DRAWN and each.is_drawn for each, is_sure in roots):
+                if roots and all(is_sure and each.rule in DRAWN for each, is_sure in roots):
                     return roots[0][0]
-        return None
+                if sink.calls_any(_CLOCKS) or any(each.is_clock for each, _ in roots):
+                    draws = []
+                elif sink.one["step"] == 1:
+                    hidden = sink
+        return replace(draws[0], is_drawn=False) if hidden and draws else None
 
     def _forgive_pools(self, second: Details) -> None:
         """A pool may give a task to another worker. A value that the same line met in both replays is no difference."""

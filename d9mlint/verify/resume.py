@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from d9mlint.source.errors import InputError
-from d9mlint.verify import explanations
-from d9mlint.verify.comparison import Parting, compare, differs
+from d9mlint.verify import conclusions, explanations
+from d9mlint.verify.comparison import Parting, compare, differs, in_output
 from d9mlint.verify.diagnosis import Diagnosis
 from d9mlint.verify.outputs import other_tensors
 from d9mlint.verify.runner import Run, Runner
@@ -23,7 +23,7 @@ _FOUND_ANOTHER = (
     "It may have found an older checkpoint. Remove that, or write `{run}` where the command names its output folder.",
 )
 _BESIDE_THE_STEPS = (
-    "Every step agrees, and this line saves other tensors, so the resume loses something that no step depends on.",
+    "Every step agrees and this result does not, so the resume loses something that no step depends on.",
     "Save and load that too, such as an average of the weights or the best score so far.",
 )
 _NAMES = {
@@ -36,7 +36,7 @@ _NAMES = {
     "buffers": "the model's buffers",
     "scaler": "the scale of the loss",
     "gradients": "the gradients that had been accumulated for the next step",
-    "progress": "the count of steps or epochs",
+    "progress": "what ends the training: the count of steps or epochs, or the state of an early stop",
 }
 _REMEDIES = {
     "weights": "Save and load the `state_dict()` of every trained module, in full precision, before the first step.",
@@ -48,7 +48,7 @@ _REMEDIES = {
     "buffers": "Save the model's whole `state_dict()`. A buffer with `persistent=False` is not in it.",
     "scaler": "Save and load the `GradScaler`'s `state_dict()`, after its `update()`.",
     "gradients": "Save right after the optimizer's step, or save and load each parameter's `grad` too.",
-    "progress": "Save the count, and go on from the one after it.",
+    "progress": "Save the count, and go on from the one after it. An early stop needs its best score and count too.",
 }
 _REMEDIES_WITH = {
     "lightning": {
@@ -125,6 +125,8 @@ def verify_resume(runner: Runner, step: int, arguments: Sequence[str]) -> Verdic
         verdict.difference = _explained(min(found, key=lambda each: each.step), found, stopped, resumed)
     elif file := other_tensors(whole.trace.outputs, resumed.trace.outputs):
         verdict.difference = _in_a_file(runner, file, whole, resumed, verdict.notes)
+    else:
+        verdict.difference = _in_a_conclusion(runner, whole, stopped, resumed, verdict.notes)
     return settled(verdict, whole)
 
 
@@ -137,6 +139,19 @@ def _in_a_file(runner: Runner, file: str, whole: Run, resumed: Run, notes: list[
         ).explain()
     found = explanations.bare(Parting("file", lines=(None, None), file=file), whole, resumed)
     return replace(found, cause="checkpoint", why=_BESIDE_THE_STEPS[0], help=_BESIDE_THE_STEPS[1])
+
+
+def _in_a_conclusion(runner: Runner, whole: Run, stopped: Run, resumed: Run, notes: list[str]) -> Difference | None:
+    if not (unlike := conclusions.unlike(whole, resumed, stopped)):
+        return None
+    varying = conclusions.unlike(whole, runner.run("another unbroken run", None, resuming=()), stopped)
+    if lines := next((each.lines for each in varying.values()), None):
+        notes.append(f"Not compared, since it differs between unbroken runs too: `{lines[0]}`.")
+    if (lost := next((each for key, each in unlike.items() if key not in varying), None)) is None:
+        return None
+    found = explanations.bare(in_output(lost), whole, resumed)
+    site = _saving_line(stopped, _checkpoint(stopped, resumed))
+    return replace(found, cause="checkpoint", why=_BESIDE_THE_STEPS[0], help=_BESIDE_THE_STEPS[1], site=site)
 
 
 def _start(whole: Track, resumed: Track, limit: int) -> int | None:
@@ -216,8 +231,7 @@ def _explained(first: _Break, breaks: list[_Break], stopped: Run, resumed: Run) 
             remedies |= own
             if library == "transformers" and "optimizer" in first.lacks:  # It saves the generators with the optimizer.
                 remedies["generator"] = own["optimizer"]
-    read = resumed.details.leftovers
-    file = max(read, key=lambda each: stopped.details.writer(Path(each["path"])) is not None, default=None)
+    file = _checkpoint(stopped, resumed)
     if first.lacks:
         *most, last = (_NAMES[each].format(streams=streams) for each in first.lacks)
         names = " and ".join(filter(None, [", ".join(most), last]))
@@ -249,6 +263,11 @@ def _saves_with(library: str, run: Run) -> bool:
         for track in run.trace.tracks.values()
         for step in itertools.islice(track.steps(), 1)
     )
+
+
+def _checkpoint(stopped: Run, resumed: Run) -> Event | None:
+    read = resumed.details.leftovers
+    return max(read, key=lambda each: stopped.details.writer(Path(each["path"])) is not None, default=None)
 
 
 def _saving_line(stopped: Run, file: Event | None) -> tuple[str, int] | None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import platform
 import re
@@ -20,6 +21,7 @@ from d9m import _host
 from d9mlint.verify import logs, processes, sources
 from d9mlint.verify.harvest import Harvest
 from d9mlint.verify.isolation import isolated
+from d9mlint.verify.masks import Evidence, Measure
 from d9mlint.verify.progress import Progress
 from d9mlint.verify.traces import Trace, Version1
 from d9mlint.verify.workspace import Workspace
@@ -70,16 +72,18 @@ class Runner:
         self.count = 0
         self.job = job
         self.own = folder / "run"
+        self.measures: frozenset[Measure] = frozenset()  # Masked in every run from now on.
         self._workspace = workspace
         self._folder = folder
         self._progress = progress
         self._first_began: int | None = None
         self._length: int | None = None
+        self._longest = 0.0
         self._input_offset = _input_offset()
 
     def start_over(self) -> None:
         """The program has been edited, so what its earlier runs made no longer counts."""
-        self._first_began = None
+        self._first_began, self.measures = None, frozenset()
         with processes.signals_held():
             self._workspace.start_over()
 
@@ -92,8 +96,12 @@ class Runner:
         variables: Mapping[str, str] | None = None,
         is_warm: bool = False,
         resuming: Sequence[str] | None = None,
+        pace: float | None = None,
     ) -> Run:
-        """A warm run finds the last one's files. `resuming` are further arguments, in a test of a resume."""
+        """A warm run finds the last one's files. `resuming` are further arguments, in a test of a resume.
+
+        With `pace`, the program's clocks move on by that many seconds at each reading.
+        """
         self.count += 1
         folder, caches = self._folder / f"{self.count:03}", self._folder / "caches"
         if not is_warm:
@@ -105,7 +113,7 @@ class Runner:
         self.own.mkdir(exist_ok=True)
         began = folder.stat().st_mtime_ns  # Files are stamped by a coarser clock than `time`'s.
         settings: dict[str, Any] = {"folder": str(folder / "logs"), "root": os.getcwd(), "caches": str(caches)}
-        settings |= {"steps": steps, "replay": replay, "resuming": resuming is not None, "began": began}
+        settings |= {"steps": steps, "replay": replay, "resuming": resuming is not None, "began": began, "pace": pace}
         if self.job.notebook is not None:
             settings["cells"] = sources.cells(self.job.notebook)
         environment = isolated(os.environ, caches)
@@ -122,8 +130,9 @@ class Runner:
         harvest = Harvest(self._workspace, self.own, folder, self.job.outputs)
 
         trace, pythons, clock = Trace(folder, machine=_hardware()), dict[int, str](), time.time()
+        limit = 3 * self._longest + _PATIENCE if pace else math.inf  # It may wait for a time that never comes.
         try:
-            status = self._execute(name, command, environment, folder, steps or self._length, pythons)
+            status = self._execute(name, command, environment, folder, steps or self._length, pythons, limit)
         finally:
             with processes.signals_held():
                 span = clock, time.time()
@@ -139,12 +148,15 @@ class Runner:
         details.unrecorded = [line for pid, line in pythons.items() if pid not in details.processes]
         details.has_caches = bool(self._workspace.caches)
         trace.seconds = round(span[1] - span[0], 3)
+        self._longest = max(self._longest, trace.seconds)
         trace.outputs.patterns = self.job.ignore
         if status is None:
             trace.stopped_at = steps
         else:
-            harvest.gather(trace, details, written, span)
             self._length = trace.length
+        if status is not None or resuming is not None:
+            harvest.gather(trace, details, written, span)
+            trace.outputs.evidence |= Evidence(measures=self.measures)
         if self.job.for_version_1:
             trace.version1 = harvest.version_1(span) if status is not None else Version1()
         shutil.rmtree(folder / "logs", ignore_errors=True)
@@ -158,6 +170,7 @@ class Runner:
         folder: Path,
         expected: int | None,
         pythons: dict[int, str],
+        limit: float,
     ) -> int | None:
         """The exit status, or None if the run was stopped at its last step. `pythons` gets those that are seen."""
         watch = logs.Watch(folder / "logs")
@@ -176,6 +189,8 @@ class Runner:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return process.wait(min(0.005 + (time.monotonic() - began) / 5, 0.1))
                 pythons |= processes.pythons(process)
+                if time.monotonic() - began > limit:
+                    raise RunFailed(f"{name} did not end", "")
                 if watch.look():
                     moved = time.monotonic()
                 if watch.all_have_stopped or (watch.has_stopped and time.monotonic() - moved > _PATIENCE):

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from d9mlint.report.text import counted, excerpts
-from d9mlint.verify import explanations, findings, trials
+from d9mlint.verify import explanations, findings, measures, trials
 from d9mlint.verify.comparison import Parting, compare, idle_batches, in_output
 from d9mlint.verify.diagnosis import Diagnosis
+from d9mlint.verify.masks import Evidence
 from d9mlint.verify.origins import DRAWN
 from d9mlint.verify.outputs import Forgiven, no_durations
 from d9mlint.verify.runner import Run, RunFailed, Runner
@@ -42,6 +43,10 @@ class Verification:
         against = None if saved is None else compare(saved.trace, first.trace, self._forgiven)
         # A command that does not repeat here differs from any trace, so that is ruled out first.
         self._repeat(verdict, max(self.count, 2 if against or self._doubts_the_masks(first) else 1))
+        if saved is not None and against is not None and self.runner.measures:
+            self._forgiven.unmatched = []
+            if against := compare(saved.trace, first.trace, self._forgiven):
+                verdict.notes.append("A trace from `--runs 1` holds the durations that have no unit or label.")
         if against is None and (changed := no_durations(self._forgiven.too_long, self.runs[-1].trace.outputs)):
             against = in_output(changed)
         if verdict.difference is None and saved is not None and against is not None:
@@ -66,7 +71,11 @@ class Verification:
         while len(self.runs) < count:
             run = self._run()
             verdict.runs = len(self.runs)
-            if (parting := compare(first.trace, run.trace, self._forgiven)) is None:
+            parting = compare(first.trace, run.trace, self._forgiven)
+            if parting is not None and self._finds_measures(parting, verdict):
+                parting = compare(first.trace, run.trace, self._forgiven)
+                count = max(count, len(self.runs) + 1)  # Or a file that each run replaces would keep made-up times.
+            if parting is None:
                 continue
             has_filled = first is self.runs[0] and (run.details.leftovers or first.details.paths("download"))
             if has_filled and compare(first.trace, run.trace, is_lenient=True) is None:
@@ -85,6 +94,18 @@ class Verification:
             self._try_findings(verdict)
         if len(self.runs) > 1 and self.runs[-1].details.has_caches and verdict.difference is None:
             self._run_warm(verdict)
+
+    def _finds_measures(self, parting: Parting, verdict: Verdict) -> bool:
+        if self.runner.measures or not (found := measures.find(self.runner, parting.lines)):
+            return False
+        self.runner.measures = found
+        for run in self.runs:
+            run.trace.outputs.evidence |= Evidence(measures=found)
+        verdict.notes.append(
+            "Three more runs, with made-up clocks, showed which numbers are durations or speeds. "
+            "A unit, as in `1.5 s`, saves those runs."
+        )
+        return True
 
     def _try_findings(self, verdict: Verdict) -> None:
         last = self.runs[-1]

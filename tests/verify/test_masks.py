@@ -183,6 +183,11 @@ def tarred(when, score):
     return data.getvalue()
 
 
+def progress(when, score):
+    cells = [("time/total_timesteps", "64"), ("time/fps", str(when)), ("train/loss", score)][:: 1 if when == 1 else -1]
+    return "".join(",".join(row) + "\n" for row in zip(*cells, strict=True))
+
+
 def episodes(when, score):
     return base64.b64encode(pickle.dumps([{"r": float(score), "l": 9, "t": when / 7}])).decode()
 
@@ -193,6 +198,7 @@ def episodes(when, score):
         ("model.tar.gz", tarred),
         ("cv.csv", lambda when, score: f'params,mean_fit_time,score\n"1,2",{when / 7},{score}\n'),
         ("monitor.csv", lambda when, score: f"#{{}}\nr,l,t\r\n{score},9,{when / 7}\r\n"),
+        ("progress.csv", progress),
         ("data", lambda when, score: f'{{"serialized": "{episodes(when, score)}"}}'),
         ("a.pdf", lambda when, score: f"%PDF-1.4\n\0{score}\n<< /CreationDate (D:2024030110000{when}Z) >>"),
         ("a.svg", lambda when, score: f'<path id="m{when}" d="{score}"/>\n<use xlink:href="#m{when}"/>'),

@@ -105,6 +105,25 @@ def test_an_average_that_the_checkpoint_lacks_shows_in_what_is_saved(warm):
     warm.identical(source.replace("0.9 * average + ", ""), "--resume-at", "4")
 
 
+@pytest.mark.parametrize(
+    ("report", "stage"), [("print('test loss', {})", "stdout"), ("open('score.txt', 'w').write(str({}))", "file")]
+)
+def test_an_average_that_the_checkpoint_lacks_shows_in_what_is_reported(warm, report, stage):
+    source = loop().replace("\nstep = 0", "\nstep, average = 0, 0")
+    source += "        average = 0.9 * average + 0.1 * model[0].weight.sum().item()\n" + report.format("average")
+    found = warm.difference(source, "--resume-at", "4")
+    assert (found["cause"], found["stage"]) == ("checkpoint", stage)
+    warm.identical(source.replace("0.9 * average + ", ""), "--resume-at", "4")
+
+
+def test_a_resumed_run_may_log_otherwise(warm):
+    source = loop().replace("while step", "first = step\nprint('from step', first)\nwhile step")
+    source += "        open('log.txt', 'w').write(str(step - first))\n"
+    source += "print('  train_loss =', 1 / (step - first))\nprint('ticket', int.from_bytes(os.urandom(16), 'big'))\n"
+    verdict = warm.identical(source, "--resume-at", "4")
+    assert "between unbroken runs too: `ticket " in verdict["notes"][0]
+
+
 def test_a_run_that_does_not_resume_is_no_pass(warm):
     source = loop(resumes='"--resume" in sys.argv')
     assert "began from the initial weights" in warm.verdict(source, "--resume-at", "4")["message"]

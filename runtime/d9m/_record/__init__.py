@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +21,7 @@ from d9m._core.imports import release
 from d9m._core.log import Log
 from d9m._core.recorder import Recorder
 from d9m._core.streams import Stream
-from d9m._record import surroundings
+from d9m._record import clocks, surroundings
 
 _OLDEST = {"torch": (2, 3), "tensorflow": (2, 12), "keras": (), "tf_keras": (), "datasets": ()}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -43,7 +43,7 @@ def start(settings: Mapping[str, Any]) -> None:
     `replay` is the first step to follow op by op. A file written between the two times in `earlier` is the work of an
     earlier run. `output` holds the files that take the command's output, and `caches` is empty when a run starts. With
     `resuming`, each step also records what a checkpoint would have to hold. `cells` are those of a notebook.
-    `began` is when the run did, by the clock of files.
+    `began` is when the run did, by the clock of files. With `pace`, the clocks move on by that at each reading.
     """
     log = Log(settings["folder"], settings["root"], settings.get("cells", ()))
     recorder = Recorder(log, settings.get("steps"), settings.get("replay"), settings.get("resuming", False))
@@ -53,6 +53,7 @@ def start(settings: Mapping[str, Any]) -> None:
     files = surroundings.Files(recorder, settings.get("began", 0), settings.get("earlier"))
     files.start()
     recorder.wrote = log.careful(files.wrote)
+    recorder.before_stop.append(_flush)
     if settings.get("output"):
         surroundings.separate_output(recorder, settings["output"])
     recorder.watch("uuid", surroundings.watch_uuids, "the UUIDs that the program makes")
@@ -61,11 +62,18 @@ def start(settings: Mapping[str, Any]) -> None:
         recorder.watch(stream.module, functools.partial(_follow, stream), f"{stream.title}'s global stream")
     for name in _OLDEST:
         recorder.watch(name, functools.partial(_attach, name), f"what `{name}` does", decides=True)
+    if settings.get("pace"):
+        clocks.set_pace(log, settings["pace"])
     if recorder.replay:
         from d9m._record.tracer import Tracer
 
         Tracer(recorder, settings.get("output")).start()
     recorder.patcher.start()
+
+
+def _flush() -> None:
+    with suppress(AttributeError, OSError, ValueError):
+        sys.stdout.flush()
 
 
 def _follow(stream: Stream, recorder: Recorder, undo: ExitStack) -> None:

@@ -4,6 +4,7 @@ The first letter of a digest says what kind of value it is of.
 """
 
 import contextlib
+import datetime
 import enum
 import hashlib
 import inspect
@@ -77,7 +78,7 @@ def of_value(value: Any) -> str | None:
 
 def _digest(value: Any, depth: int) -> str | None:
     kind = type(value)
-    if value is None or kind in (bool, int, float, complex):
+    if value is None or kind in (bool, int, float, complex, datetime.timedelta):
         return NUMBER + _short(repr(value).encode())
     if issubclass(kind, str | bytes | enum.Enum | os.PathLike):
         return TEXT + _short(ascii(value).encode())
