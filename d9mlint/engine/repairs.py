@@ -1,11 +1,11 @@
 """The safe fixes for one entry point, and those that a run has shown it to need. Nothing is written here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from d9mlint.analysis.program import Program
+from d9mlint.analysis.program import Program, Run
 from d9mlint.checks import RULES
 from d9mlint.checks.finding import Change, Finding, settle_safety
 from d9mlint.checks.shared import requests
@@ -21,6 +21,8 @@ from d9mlint.source.files import SourceFile, display
 from d9mlint.source.project import Project, open_projects
 from d9mlint.source.settings import UNCHECKED
 from d9mlint.source.suppressions import Suppressions
+
+_Request = Callable[[Facts, Run], Finding]
 
 
 @dataclass
@@ -42,25 +44,23 @@ def repair(
     generators: Sequence[Made] = (),
     seeded_guard: bool = False,
     orders: Sequence[Made] = (),
+    seed_sweep: bool = False,
     relaunched: frozenset[Path] = frozenset(),
 ) -> Repair:
     """Raises `InputError` if the script cannot be read. A baseline hides nothing here, but a suppression holds.
 
     `seed_entry` seeds every global stream that the script does not, and `seeded_guard` adds `d9m.enable(seed=...)`.
-    `orders` are the rows at which a set or a listing is walked.
+    `orders` are the rows at which a set or a listing is walked. `seed_sweep` seeds once for all the jobs of a process.
     """
-    asked = seed_entry, generators, seeded_guard, orders
-    return with_deep_stack(partial(_repair, script.resolve(), relaunched, *asked))
+    asked: list[_Request] = [requests.for_entry] if seed_entry else []
+    asked += [requests.for_sweep] * seed_sweep
+    asked += (partial(requests.for_generator, made=made._replace(path=made.path.resolve())) for made in generators)
+    asked += [requests.for_guard] * seeded_guard
+    asked += (partial(requests.for_order, made=made._replace(path=made.path.resolve())) for made in orders)
+    return with_deep_stack(partial(_repair, script.resolve(), relaunched, asked))
 
 
-def _repair(
-    script: Path,
-    relaunched: frozenset[Path],
-    seed_entry: bool,
-    generators: Sequence[Made],
-    seeded_guard: bool,
-    orders: Sequence[Made],
-) -> Repair:
+def _repair(script: Path, relaunched: frozenset[Path], wanted: list[_Request]) -> Repair:
     project, analyser = _project_of(script, relaunched), Analyser(trees=True)
 
     def check(edited: Project) -> list[Finding]:
@@ -70,8 +70,9 @@ def _repair(
 
     fixed = fix_project(project, check(project), check)
     refused = []
-    if seed_entry or generators or seeded_guard or orders:
-        asked = _asked(fixed.project, script, seed_entry, generators, seeded_guard, orders)
+    if wanted:
+        launches = relaunched - {script} if wanted == [requests.for_sweep] else relaunched
+        asked = _asked(replace(fixed.project, relaunched=launches), script, wanted)
         for finding in (finding for finding in asked if all(fix.risk for fix in finding.fixes)):
             refused.append(finding.help if finding.fixes else f"{finding.help}: there is no edit that does so")
         more = fix_project(fixed.project, asked, check, trusted=True)
@@ -98,14 +99,7 @@ def _concerns(finding: Finding, script: Path) -> bool:
     return finding.entry == script or (script in finding.related and " in " not in finding.subject)
 
 
-def _asked(
-    project: Project,
-    script: Path,
-    seed_entry: bool,
-    generators: Sequence[Made],
-    seeded_guard: bool,
-    orders: Sequence[Made],
-) -> list[Finding]:
+def _asked(project: Project, script: Path, wanted: list[_Request]) -> list[Finding]:
     project = project.sorted_out()
     broken = frozenset(map(Path, syntax_errors(project.files.values())))
     files = {path: file for path, file in project.files.items() if path not in broken}
@@ -113,10 +107,7 @@ def _asked(
     program = Program(replace(project, files=files, unreadable=project.unreadable | broken, settings=settings))
     facts = Facts(program, Suppressions(project.settings, RULES).covers)
     run = next(run for run in program.runs if run.entry and run.entry.file.path == script)
-    asked = [requests.for_entry(facts, run)] if seed_entry else []
-    asked += (requests.for_generator(facts, run, made._replace(path=made.path.resolve())) for made in generators)
-    asked += [requests.for_guard(facts, run)] if seeded_guard else []
-    asked += (requests.for_order(facts, run, made._replace(path=made.path.resolve())) for made in orders)
+    asked = [request(facts, run) for request in wanted]
     for finding in asked:
         vet(facts, finding)
     return asked

@@ -5,7 +5,7 @@ from pathlib import Path
 from d9mlint.source.errors import InputError
 from d9mlint.verify import explanations, kernels, measures, trials
 from d9mlint.verify.comparison import Parting, compare, in_output
-from d9mlint.verify.findings import with_findings
+from d9mlint.verify.findings import check, with_findings
 from d9mlint.verify.origins import Origin, Replays
 from d9mlint.verify.outputs import Mismatch
 from d9mlint.verify.runner import Run, RunFailed, Runner
@@ -28,13 +28,15 @@ class Diagnosis:
         self._is_hash_free = trials.is_hash_free()
 
     def explain(self) -> Difference:
+        findings = check(self._runner.job, self._first)
+        self._runner.pause = trials.pause_for(findings)
         try:
             found = self._explain()
         except (RunFailed, InputError) as error:
             last = error.shown.splitlines()[-1:] if isinstance(error, RunFailed) else []
             self._notes.append(": ".join([f"The search for the cause ended early. {error}", *last]))
             found = self._found
-        return with_findings(found, self._runner.job, self._first, self._settings)
+        return with_findings(found, findings, self._settings)
 
     def explain_warm(self) -> Difference:
         """The second run was given the files of an earlier one, and runs without them agree."""

@@ -44,13 +44,12 @@ def check(job: Job, run: Run) -> list[Finding]:
     ]
 
 
-def with_findings(found: Difference, job: Job, run: Run, settings: list[Path]) -> Difference:
+def with_findings(found: Difference, findings: list[Finding], settings: list[Path]) -> Difference:
     """`settings` are the files of that kind which the run read."""
     if found.library:
         found.settings = _naming(found.library, settings)
     if found.cause in _SETTLED and found.rule is not None:
         return found
-    findings = check(job, run)
     if found.rule in ("unseeded-rng", "entropy-seed", "unseeded-generator") and not found.settings:
         seeds = (each for each in findings if each.site.file.path in settings and each.rule == "entropy-seed")
         if seed := next(seeds, None):

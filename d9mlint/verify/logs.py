@@ -65,6 +65,7 @@ class Details:
     names: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # Made up, by kind.
     scripts: dict[Path, bool] = field(default_factory=dict)  # The user's that ran, and whether each trained.
     relaunched: set[Path] = field(default_factory=set)  # Those that ran twice for one task, with no seed for each.
+    swept: set[Path] = field(default_factory=set)  # The same, as jobs in one process.
     modules: set[Path] = field(default_factory=set)  # The user's that were imported.
     has_d9m: bool = True
     entropy: list[Event] = field(default_factory=list)  # The generators that libraries made with no seed.
@@ -147,7 +148,8 @@ def collect(folder: Path, trace: Trace) -> Details:
                     task = event["path"], rank, event["seeds"], "step" in kinds or str(last_writer)
                     launch = path, event["job"]
                     if not identity["name"] and launches.setdefault(task, launch) != launch:
-                        details.relaunched.add(Path(event["path"]).resolve())
+                        again = details.swept if launches[task][0] == path else details.relaunched
+                        again.add(Path(event["path"]).resolve())
                 case "modules":
                     details.modules.update(map(Path, event["paths"]))
                 case "name":

@@ -29,6 +29,7 @@ class _Request:
     generator: Made | None = None
     seeded_guard: bool = False
     order: Made | None = None
+    seed_sweep: bool = False
 
     def repair(self, relaunched: frozenset[Path]) -> Repair:
         return repair(
@@ -37,6 +38,7 @@ class _Request:
             generators=[self.generator] if self.generator else [],
             seeded_guard=self.seeded_guard,
             orders=[self.order] if self.order else [],
+            seed_sweep=self.seed_sweep,
             relaunched=relaunched,
         )
 
@@ -48,6 +50,7 @@ class Proof:
         self._scripts = dict.fromkeys(verification.runner.job.scripts, False)
         self._has_d9m = True
         self._relaunched: frozenset[Path] = frozenset()
+        self._swept: set[Path] = set()  # Of those, the ones whose jobs share one process.
         self._tried: set[object] = set()
         self._kept: list[Repair] = []
         self._notes: list[str] = []
@@ -66,6 +69,8 @@ class Proof:
             files |= {path: (files.get(path, (edit.before[path],))[0], new) for path, new in edit.after.items()}
         verdict.edits = Edits(list(files.values()), [change for edit in self._kept for change in edit.changes])
         left = [f"Not fixed: {each.removesuffix('.')}." for each in self._refused[:3] * (verdict.status == 1)]
+        if left and self._relaunched:
+            left.append("Give each launch or job its own seed. If they may share one, run `--fix` on just one of them.")
         verdict.notes = list(dict.fromkeys([*verdict.notes, *self._notes, *left]))
         return verdict
 
@@ -110,7 +115,8 @@ class Proof:
         details = self._verification.runs[0].details
         self._scripts |= details.scripts
         self._has_d9m = details.has_d9m
-        self._relaunched |= details.relaunched
+        self._relaunched |= details.relaunched | details.swept
+        self._swept = details.swept - details.relaunched
         if (found := verdict.difference) is not None:
             self._say(
                 f"round {number}: the runs differ" + (f", from {sources.shown(found.site)}" if found.site else "")
@@ -143,7 +149,8 @@ class Proof:
         origin = found.origin
         path, row = (Path(found.site[0]), found.site[1]) if found.site else (script, 0)
         if found.rule in ("unseeded-rng", "late-seed"):
-            yield _Request(script, seed_entry=True)
+            is_swept = script.resolve() in self._swept
+            yield _Request(script, seed_entry=not is_swept, seed_sweep=is_swept)
         elif found.rule == "unseeded-generator" and origin and (origin.keyword or not origin.library):
             yield _Request(script, generator=Made(path, row, origin.keyword))
         elif found.rule in ("unordered-iteration", "unsorted-listing") and origin:

@@ -73,6 +73,7 @@ class Runner:
         self.job = job
         self.own = folder / "run"
         self.measures: frozenset[Measure] = frozenset()  # Masked in every run from now on.
+        self.pause = 0.0  # Seconds to wait before each run.
         self._workspace = workspace
         self._folder = folder
         self._progress = progress
@@ -83,7 +84,7 @@ class Runner:
 
     def start_over(self) -> None:
         """The program has been edited, so what its earlier runs made no longer counts."""
-        self._first_began, self.measures = None, frozenset()
+        self._first_began, self.measures, self.pause = None, frozenset(), 0.0
         with processes.signals_held():
             self._workspace.start_over()
 
@@ -103,6 +104,7 @@ class Runner:
         With `pace`, the program's clocks move on by that many seconds at each reading.
         """
         self.count += 1
+        time.sleep(self.pause)
         folder, caches = self._folder / f"{self.count:03}", self._folder / "caches"
         if not is_warm:
             with processes.signals_held():

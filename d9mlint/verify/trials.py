@@ -10,6 +10,7 @@ from d9mlint.verify import findings
 from d9mlint.verify.verdicts import Difference
 
 HASH_SEEDS = (0, 1, 2, 3)  # A small set has few orders, so two seeds may give the same one.
+_SHORT = 2  # Seconds. Longer runs read the clock more than one apart.
 # glibc then fills new memory with the byte 0x3F, which makes a small finite float of any width.
 _LITTER = {"MALLOC_PERTURB_": "192"}
 
@@ -28,8 +29,15 @@ def is_hash_free() -> bool:
     return os.environ.get("PYTHONHASHSEED", "random") in ("", "random")
 
 
-def for_findings(found: list[Finding]) -> Iterator[Trial]:
+def pause_for(found: list[Finding]) -> float:
+    """The seconds to leave between runs. Short ones may begin within one, and so get one seed from the clock."""
+    return float(any(each.rule == "entropy-seed" for each in found))
+
+
+def for_findings(found: list[Finding], seconds: float) -> Iterator[Trial]:
     by_rule = {finding.rule: finding for finding in reversed(found)}
+    if (finding := by_rule.get("entropy-seed")) and seconds < _SHORT:
+        yield Trial(finding, {})
     if finding := by_rule.get("uninitialised-memory"):
         yield Trial(finding, _LITTER)
     if (finding := by_rule.get("unordered-iteration")) and is_hash_free():

@@ -110,12 +110,13 @@ class Verification:
     def _try_findings(self, verdict: Verdict) -> None:
         last = self.runs[-1]
         found = findings.check(self.runner.job, last)
-        for trial in trials.for_findings(found):
+        self.runner.pause = trials.pause_for(found)
+        for trial in trials.for_findings(found, last.trace.seconds):
             try:
                 run = self._run(trial.variables)
             except RunFailed as failure:
-                how = " ".join(map("=".join, trial.variables.items()))
-                reason = f"the command fails with {how}, which tests the finding at {trial.finding.site.place}"
+                how = "".join(f" with {name}={value}" for name, value in trial.variables.items()) or " in a later run"
+                reason = f"the command fails{how}, which tests the finding at {trial.finding.site.place}"
                 raise RunFailed(reason, failure.shown) from None
             verdict.runs = len(self.runs)
             if (parting := compare(last.trace, run.trace, self._forgiven)) is None:

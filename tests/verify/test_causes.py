@@ -198,6 +198,11 @@ def test_a_set_with_two_orders_is_no_pass_half_the_time(project):
     assert [project.difference(source)["cause"] for _ in range(3)] == ["hash-order"] * 3
 
 
+def test_short_runs_do_not_share_a_seed_from_the_clock(project):
+    found = project.difference("import random, time\nrandom.seed(int(time.time()))  # here\nprint(random.random())\n")
+    assert found["rule"] == "entropy-seed"
+
+
 def test_a_finding_that_the_runs_do_not_show_is_noted(project):
     source = "import os\nnames = os.listdir('data')\nprint(names[:1])\n# file: data/a\n# file: data/b\n"
     assert any("still reports main.py:2 (unsorted-listing)" in note for note in project.identical(source)["notes"])
@@ -225,20 +230,25 @@ def test_the_members_that_a_command_starts_go_on_differing(project, command, is_
     result = d9mlint(project.folder, "verify", "--fix", "--", *shlex.split(command.replace("PYTHON", sys.executable)))
     assert (project.folder / "a").read_text() != (project.folder / "b").read_text()
     assert result.status == (not is_fixed)
+    assert ("on just one of them" in " ".join(result.out.split())) != is_fixed
     assert ("the command starts `main.py` more than once" in " ".join(result.out.split())) != is_fixed
 
 
-@pytest.mark.parametrize(("sweep", "is_fixed"), [("+repeat=1,2", False), ("seed=1,2", True)])
-def test_the_jobs_of_a_sweep_in_one_process_go_on_differing(project, sweep, is_fixed):
+@pytest.mark.parametrize(
+    ("setting", "sweep", "is_fixed"),
+    [("seed", "+repeat=1,2", False), ("seed", "seed=1,2", True), ("rate", "rate=1,2", True)],
+)
+def test_the_jobs_of_a_sweep_in_one_process_go_on_differing(project, setting, sweep, is_fixed):
     pytest.importorskip("hydra")
     source = """
         import hydra, random
         @hydra.main(version_base=None, config_path=".", config_name="config")
         def main(cfg):
             open(f"{hydra.core.hydra_config.HydraConfig.get().job.num}.txt", "w").write(str(random.random()))
-        main()
+        if __name__ == "__main__":
+            main()
     """
-    (project.folder / "config.yaml").write_text("seed: 0\n")
+    (project.folder / "config.yaml").write_text(f"{setting}: 0\n")
     result = project.run(source, "--fix", command=("main.py", "-m", sweep))
     assert (project.folder / "0.txt").read_text() != (project.folder / "1.txt").read_text()
     assert result.status == (not is_fixed)

@@ -1,6 +1,7 @@
 """Fixes that no rule has asked for: a run has shown the cause, where the analysis could not see it."""
 
 import ast
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from d9mlint.checks.shared.availability import can_import_d9m, with_reminder
 from d9mlint.checks.shared.exposure import is_builtin
 from d9mlint.checks.shared.facts import Cause, Facts
 from d9mlint.checks.shared.generators import drawn_seed, give_seed, seed_for
-from d9mlint.checks.shared.placement import runs_at_most_once, start_of_program
+from d9mlint.checks.shared.placement import Visits, runs_at_most_once, start_of_program
 from d9mlint.checks.shared.roots import roots_of
 from d9mlint.checks.shared.seed_fixes import is_taken, seed_entry, with_splits_alike
 from d9mlint.source.files import Site
@@ -33,9 +34,21 @@ class Made(NamedTuple):
 def for_entry(facts: Facts, run: Run) -> Finding:
     """Seed every global stream that nothing seeds."""
     visits = [draw for draw in facts.draws(run) if not draw.context.process][:1]
+    return _asked(run, None, "Seed the global streams", _seeding(facts, run, visits))
+
+
+def for_sweep(facts: Facts, run: Run) -> Finding:
+    """Jobs in one process go on differing if it is seeded before the first. A seed of the script's own is per job."""
+    fixes = [] if roots_of(facts, run).has_seed else _seeding(facts, run, [])
+    once = (fix for fix in fixes if all(runs_at_most_once(edit.site) for edit in fix.edits))
+    fixes = [replace(fix, note=f"{fix.note}\nA job's numbers depend on the jobs before it.") for fix in once]
+    return _asked(run, None, "Seed the sweep once, before its first job", fixes)
+
+
+def _seeding(facts: Facts, run: Run, visits: Visits) -> list[Fix]:
     gaps = (gap for gap in facts.gaps(*Cause) if gap.run is run and not gap.first.context.process)
     streams = list({gap.seeder.base: gap.seeder for gap in gaps}.values())  # Their own findings had no safe fix.
-    return _asked(run, None, "Seed the global streams", some(seed_entry(facts, run, visits, streams, is_asked=True)))
+    return some(seed_entry(facts, run, visits, streams, is_asked=True))
 
 
 def for_guard(facts: Facts, run: Run) -> Finding:
