@@ -27,10 +27,13 @@ def unlike(whole: Run, other: Run, stopped: Run) -> dict[_Key, Mismatch]:
         theirs[key].append(line)
     for key, name, line in _lines(whole, masks, logs):
         ours[key].append((name, line))
+    # A resumed run may take the next free name for its folder, and say where its results are.
+    folders = [each for each in other.trace.outputs.evidence.folders - whole.trace.outputs.evidence.folders if each[2:]]
     found: dict[_Key, Mismatch] = {}
     for key in (key for key in ours if key not in logged and len(ours[key]) == len(theirs[key])):
         for (name, one), again in zip(ours[key], theirs[key], strict=True):
-            if masks.apply(one) != masks.apply(again) and not _OF_THE_STEPS.match(one):
+            is_free = _OF_THE_STEPS.match(one) or any(each in again for each in folders)
+            if not is_free and masks.apply(one) != masks.apply(again):
                 found.setdefault(key, Mismatch(key[0], name, (one, again)))
     return found
 

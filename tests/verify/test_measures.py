@@ -10,7 +10,7 @@ TIMED = """
 import os, time
 os.mkdir(f"../{(count := len(os.listdir('..')))}")
 began = time.perf_counter()
-spent = time.perf_counter() - began + 1.37e-10 * count
+spent = time.perf_counter() - began + 1.37e-10 * (count + 1)
 """
 
 

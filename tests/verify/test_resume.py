@@ -120,6 +120,7 @@ def test_a_resumed_run_may_log_otherwise(warm):
     source = loop().replace("while step", "first = step\nprint('from step', first)\nwhile step")
     source += "        open('log.txt', 'w').write(str(step - first))\n"
     source += "print('  train_loss =', 1 / (step - first))\nprint('ticket', int.from_bytes(os.urandom(16), 'big'))\n"
+    source += "os.mkdir(f'exp{first}')\nprint(f'saved to exp{first}')\n"
     verdict = warm.identical(source, "--resume-at", "4")
     assert "between unbroken runs too: `ticket " in verdict["notes"][0]
 
