@@ -45,6 +45,7 @@ class Harvest:
                 starts[path] = min(start, starts.get(path, start))
         elsewhere = [path for path in outside if path not in files and _is_not_our_output(path)]
         saved = set(filter(outside.get, elsewhere))
+        details.accumulates = bool(self._workspace.elsewhere and saved - self._workspace.elsewhere)
         self._workspace.elsewhere |= saved
         details.elsewhere = list(map(str, elsewhere))
         details.written = {
@@ -62,6 +63,7 @@ class Harvest:
                 starts[path], output.whole = start, Output("", name, next(paths))
                 found.append((output.whole, self._lines(name, path, 0)))
             found.append((output, self._lines(name, path, starts.get(path, 0))))
+            details.accumulates |= bool(starts.get(path))
         for stream in "stdout", "stderr":
             for name, sources in self._printed(stream, details).items():
                 is_pooled = name.endswith("workers") and len(sources) > 1

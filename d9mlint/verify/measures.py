@@ -18,7 +18,7 @@ _POWERS = {"durations": 1, "speeds": -1}
 
 def find(runner: Runner, lines: tuple[str | None, str | None] | None) -> frozenset[Measure]:
     """All such numbers in the output, if one of those in which these two lines differ is among them."""
-    if not (wanted := _differing(lines)):
+    if runner.accumulates or not (wanted := _differing(lines)):  # No made-up time may stay in the user's records.
         return frozenset()
     runs: list[Run] = []
     found: frozenset[Measure] = frozenset()

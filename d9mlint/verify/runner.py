@@ -74,6 +74,7 @@ class Runner:
         self.job = job
         self.own = folder / "run"
         self.measures: frozenset[Measure] = frozenset()  # Masked in every run from now on.
+        self.accumulates = False  # Whether what each run writes stays beside the others'.
         self.pause = 0.0  # Seconds to wait before each run.
         self._workspace = workspace
         self._outside = Outside(workspace.root, folder)
@@ -161,6 +162,7 @@ class Runner:
         if status is not None or resuming is not None:
             harvest.gather(trace, details, written, self._outside.written(command, details, began), span)
             trace.outputs.evidence |= Evidence(measures=self.measures)
+            self.accumulates |= details.accumulates
         if self.job.for_version_1:
             trace.version1 = harvest.version_1(span) if status is not None else Version1()
         shutil.rmtree(folder / "logs", ignore_errors=True)

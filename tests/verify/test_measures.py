@@ -2,6 +2,9 @@
 
 import shlex
 import textwrap
+import time
+
+import pytest
 
 from d9mlint.verify.masks import Evidence, Masks, Measure, split_numbers
 
@@ -79,3 +82,12 @@ def test_the_other_masks_still_know_a_line_with_such_a_number():
     measures = frozenset([Measure(split_numbers("took 0m 1.5s, 7")[0], at, "durations") for at in (1, 2)])
     masks = Masks(Evidence(seconds=frozenset([100]), measures=measures))
     assert masks.apply("took 0m 59.5s,  9") == masks.apply("took 1m 0.5s, 10") != masks.apply("took 9m 0.5s, 10")
+
+
+@pytest.mark.parametrize("log", ["older.log", "../logs/{count}.log"])
+def test_no_made_up_time_goes_into_a_file_that_stays(project, log):
+    (project.folder / "older.log").write_text("0\n")
+    (project.folder / "../logs").mkdir()
+    project.difference(timed(f"print('lap', spent)\nprint(time.time() // 1e8, file=open(f'{log}', 'a'))"))
+    logs = [*project.folder.glob("*.log"), *project.folder.glob("../logs/*")]
+    assert {line for each in logs for line in each.read_text().split()} == {"0", str(time.time() // 1e8)}
