@@ -213,7 +213,6 @@ class Spawn(Block):
     parent_stream: Stream | None = None
     derived: tuple[Stream, ...] = ()  # Streams that each worker seeds from `parent_stream`.
     pooled: bool = False  # Tasks fall to its workers by chance.
-    guarded: bool = False  # A seeded guard gives the process, or each of its tasks, streams of its own.
     inline: bool = False  # The body is not one call of a function, at whose top a fix could put a statement.
 
 

@@ -342,7 +342,7 @@ class _Walker:
         if spawn.kind == "loader":
             parent = self._status(state, spawn.parent_stream) if spawn.parent_stream else Status(UNKNOWN)
             inner = state | dict.fromkeys(spawn.derived, Status(DERIVED)) | {"loader": parent}
-        elif spawn.kind in PROCESSES and self._is_fresh(spawn):
+        elif spawn.kind in PROCESSES and (spawn.fresh or self.trace.marks("fresh-processes")):
             # The child runs the imports again, but not the `__main__` block.
             inner = {
                 k: s for k, s in state.items() if not (s.cause and "main" in s.cause.context.scopes) or _is_object(k)
@@ -351,31 +351,11 @@ class _Walker:
             inner = {
                 key: status for key, status in state.items() if getattr(key, "name", "") != "random"
             }  # Fork reseeds it.
-        if spawn.guarded and spawn.kind in PROCESSES:
-            inner = inner | self._from_guard(spawn, context._replace(worker=worker), state)
         is_shared = spawn.kind in ("thread", "prefetch", "map")
         self._running = outer if is_shared else ()
         after = self.walk(spawn.body, context._replace(worker=worker), inner)
         self._running = outer if spawn.kind in ("loader", "map") else (*outer, worker)
         return after if is_shared else state
-
-    def _is_fresh(self, spawn: Spawn) -> bool:
-        return spawn.fresh or bool(self.trace.marks("fresh-processes"))
-
-    def _from_guard(self, spawn: Spawn, inside: Context, state: State) -> State:
-        """What a seeded guard gives a child or a task. The parent's own seeds go into that, and the child's win."""
-        guard = state.get(GUARD_SEED, _OFF)
-        if guard.kind != "on" or guard.cause is None:
-            return {}
-        streams = {stream.base for stream in guard.cause.effect.streams}
-        if any(self._status(state, stream).kind != SEEDED for stream in streams):
-            return {}
-        streams -= self._seeded(spawn.body)
-        if self._is_fresh(spawn) and not spawn.pooled:  # It runs the seeds at the top level again.
-            again = (seed for seed in self.trace.of(Seed) if "main" not in seed.context.scopes)
-            streams -= {stream.base for seed in again for stream in seed.effect.streams}
-        seed = Visit(guard.cause.effect, inside, state, self._index)
-        return {GUARD_SEED: Status("on", seed), **dict.fromkeys(streams, Status(SEEDED, seed))}
 
     def _branch(self, branch: Branch, context: Context, state: State) -> State:
         self._index += 1

@@ -10,9 +10,9 @@ from d9mlint.analysis.values import FunctionNode
 from d9mlint.checks.finding import REPEATS, Edit, Finding, Fix, Insert, Replace, SetArgument, code, shown, some
 from d9mlint.checks.shared.facts import Facts
 from d9mlint.checks.shared.generators import fixed_default, seed_each, seed_for
-from d9mlint.checks.shared.kept import is_kept_by_pool
 from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.resets import dropped_seed
+from d9mlint.checks.shared.threads import is_kept_by_pool
 
 
 def check(facts: Facts) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from d9mlint.analysis.effects import Draw, Seed
-from d9mlint.analysis.flow import GUARD_SEED, PROCESSES, SEEDED, Visit, Worker
+from d9mlint.analysis.flow import PROCESSES, SEEDED, Visit, Worker
 from d9mlint.analysis.names import dotted
 from d9mlint.analysis.program import Run
 from d9mlint.analysis.values import Const, FunctionNode
@@ -12,11 +12,11 @@ from d9mlint.checks.finding import REPEATS, Finding, Fix, Insert, Replace, code,
 from d9mlint.checks.shared.facts import Cause, Facts, Gap
 from d9mlint.checks.shared.generators import drawn_seed
 from d9mlint.checks.shared.groups import seed_in_group
-from d9mlint.checks.shared.kept import is_kept_by_pool, may_outlast_task
 from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.roots import roots_of
 from d9mlint.checks.shared.seed_fixes import argument_of, is_taken, set_argument
 from d9mlint.checks.shared.tasks import in_processes, per_batch
+from d9mlint.checks.shared.threads import is_kept_by_pool
 
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.DictComp)
 _OWN_STREAM = "Seed each worker from the task's number or the rank, as `d9m.Seeder(seed).reseed(task)` does"
@@ -69,10 +69,6 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
         return None
     elif kind == "loader":
         return _in_loader(draw, seed, worker, subject, is_inside)
-    elif _is_from_guard(seed, draw, worker):
-        if may_outlast_task(draw, worker):
-            message = f"{subject} in worker processes, which may keep the numbers for whichever tasks they take next"
-            return Finding(draw.effect.site, message, "Draw them in the parent, or anew in each task")
     elif (worker.many and kind != "rank") or (kind == "pool" and worker.is_one_of_several):
         by_initializer = is_inside and "initializer" in seed.context.scopes
         if by_initializer or not (is_inside or is_private):
@@ -80,12 +76,6 @@ def _judge(facts: Facts, run: Run, draw: Visit[Draw], worker: Worker) -> Finding
             lapse = "so its numbers depend on which worker takes the task" if kind == "pool" else "which each repeats"
             return _in_process(facts, gap, f"{subject} in worker processes, {lapse}")
     return None
-
-
-def _is_from_guard(seed: Visit[Seed], draw: Visit[Draw], worker: Worker) -> bool:
-    """Whether a guard around the worker gave this seed, and not one that the worker opened."""
-    guard = draw.state.get(GUARD_SEED)
-    return guard is not None and guard.cause is seed and seed.context == worker.parent._replace(worker=worker)
 
 
 def _is_keyed_by_task(seed: Visit[Seed], draw: Visit[Draw], worker: Worker) -> bool:

@@ -63,7 +63,7 @@ def apply(vm: Machine, bound: Bound, verdict: Verdict, name: str, subject: Value
         vm.emit(Reorder(*where, literals))
     sent = [bound.get(parameter) for parameter in row.sends]
     for value in sent:
-        workers.send(vm, value, row, site)
+        workers.send(vm, value, row.workers, site)
     return [*sent, *map(bound.get, row.reseeds), *filter(None, [bound.seed()])]
 
 

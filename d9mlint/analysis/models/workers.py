@@ -40,7 +40,6 @@ from d9mlint.tables.schema import Row
 
 FORK = "<fork>"
 _KINDS = {"processes": "pool", "threads": "thread", "map": "map"}
-_ON_GUARDED_POOLS = ("datasets", "scikit-learn")  # They give their tasks to `multiprocess` and joblib, in order.
 _NUMBER = Data("int", None, PER_WORKER)
 _SHARED = "<shared>"  # In a container that processes share. None until one of them writes to it.
 _MAKE_QUEUES = [f"{p}multiprocessing{part}" for p in ("", "torch.") for part in ("", ".Context", ".Manager")]
@@ -89,15 +88,13 @@ def _shared_queue(call: Invocation) -> Value:
     return queue
 
 
-def send(vm: Machine, value: Value, row: Row, site: Site) -> None:
+def send(vm: Machine, value: Value, where: str, site: Site) -> None:
     def work() -> Value:
         usage.use(vm, value, site)
         return UNKNOWN
 
-    jobs = vm.now.jobs
-    kind = "thread" if row.workers == "processes" and jobs and _uses_threads(jobs) else _KINDS[row.workers]
-    is_guarded = row.library.library in _ON_GUARDED_POOLS and _is_local(jobs)
-    _run(vm, Spawn([], site, kind, many=True, fresh=True, pooled=True, guarded=is_guarded), work)
+    kind = "thread" if where == "processes" and vm.now.jobs and _uses_threads(vm.now.jobs) else _KINDS[where]
+    _run(vm, Spawn([], site, kind, many=True, fresh=True, pooled=True), work)
     vm.emit(Join())
 
 
@@ -113,12 +110,6 @@ def with_default_jobs(vm: Machine, rows: tuple[Row, ...], arguments: Arguments) 
 def _uses_threads(pool: Thing) -> bool:
     backends = (text_of(_made_with(pool, name)) for name in ("prefer", "backend", "require"))
     return "Thread" in pool.type or not {"threads", "threading", "sharedmem"}.isdisjoint(backends)
-
-
-def _is_local(jobs: Thing | None) -> bool:
-    """Whether joblib's backend is one of its own, and not such as Dask's or Ray's."""
-    backend = jobs and jobs.arguments.get(int(jobs.type == "joblib.Parallel"), "backend")
-    return backend is None or is_none(backend) or text_of(backend) in ("loky", "multiprocessing")
 
 
 def keep_in_thread(vm: Machine, value: Value, site: Site) -> None:
@@ -175,7 +166,7 @@ def _start(call: Invocation) -> Value:
     if type(owner) is Instance and (run := owner.cls.find("run")):
         target, arguments = Partial(run, Arguments([owner])), Arguments()
     kind = "thread" if worker.type.startswith("threading") else "process"
-    spawn = Spawn([], worker.site, kind, fresh=_is_fresh(worker), number=_numbered(target, arguments), guarded=True)
+    spawn = Spawn([], worker.site, kind, fresh=_is_fresh(worker), number=_numbered(target, arguments))
     _run(vm, spawn, partial(calls.call, vm, target, arguments, worker.site))
     return NONE
 
@@ -197,7 +188,7 @@ def _set_start_method(call: Invocation) -> Value:
 def _spawn(call: Invocation) -> Value:
     target, arguments = call.get("fn"), _packed(call.get("args"), NONE)
     arguments.positional.insert(0, _NUMBER)
-    spawn = Spawn([], call.site, "rank", many=True, fresh=True, number=_numbered(target, arguments), guarded=True)
+    spawn = Spawn([], call.site, "rank", many=True, fresh=True, number=_numbered(target, arguments))
     _run(call.vm, spawn, partial(calls.call, call.vm, target, arguments, call.site))
     call.vm.emit(Join())
     return NONE
@@ -227,7 +218,6 @@ def _in_pool(call: Invocation, target: Value, arguments: Arguments, *, many: boo
     kind = "process" if is_serial else kind
     fresh = is_joblib or _is_fresh(pool)
     spawn = Spawn([], call.site, kind, many and not is_serial, fresh, _numbered(target, arguments), pooled=True)
-    spawn.guarded = not is_joblib or (_is_local(pool) and _is_local(defaults))
     return _run(vm, spawn, work)
 
 
@@ -314,7 +304,7 @@ def in_child(vm: Machine, fork: Site, action: Callable[[], object]) -> None:
         action()
         return UNKNOWN
 
-    _run(vm, Spawn([], fork, "process", guarded=True, inline=True), work)
+    _run(vm, Spawn([], fork, "process", inline=True), work)
 
 
 @model("os.wait", "os.waitpid")

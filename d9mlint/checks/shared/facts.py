@@ -30,7 +30,6 @@ from d9mlint.analysis.values import Const, is_none, taint_of
 from d9mlint.checks.finding import Finding, Fix
 from d9mlint.checks.shared.benchmarks import is_probe, only_measures_time, outputs_of
 from d9mlint.checks.shared.burden import assumed_draws
-from d9mlint.checks.shared.kept import may_outlast_task
 from d9mlint.checks.shared.phrases import called
 from d9mlint.checks.shared.relevance import is_in_retry, is_incidental
 from d9mlint.checks.shared.throwaway import is_throwaway
@@ -300,17 +299,10 @@ def _is_guarded(seed: Visit[Seed], draw: Visit[Draw]) -> bool:
 
     In another process it may be a copy, or be kept between tasks.
     """
-    source, process = seed.effect.source, draw.context.process
-    if not (seed.effect.row.guarded and (source is None or is_none(source))):
-        return False
-    if process and (seed.context.process is not process or may_outlast_task(seed, process)):
-        return False
-    return all(
-        (guard := visit.state.get(GUARD_SEED, Status(""))).kind == "on"
-        and guard.cause is not None
-        and guard.cause.context.process is process
-        and not (process and may_outlast_task(guard.cause, process))
-        and all(worker.spawn.kind == "thread" or worker.spawn.guarded for worker in visit.context.workers())
+    source = seed.effect.source
+    return (seed.effect.row.guarded and (source is None or is_none(source))) and all(
+        visit.state.get(GUARD_SEED, Status("")).kind == "on"
+        and all(worker.spawn.kind == "thread" for worker in visit.context.workers())
         for visit in (seed, draw)
     )
 
