@@ -157,13 +157,17 @@ def _listen(generator: Any, listener: Listener, undo: ExitStack) -> None:
 
     lock = next((each for each in gc.get_referents(generator) if type(each) is _Lock), None)  # No attribute shows it.
     if lock is None or lock is bits.lock:
+        lock, alone = None, module.Generator(module.PCG64(0))
+        if generator is not _global(module) and sys.getrefcount(bits.lock) > sys.getrefcount(alone.bit_generator.lock):
+            return  # Another generator has this lock too, and only that keeps their draws apart.
         # A generator takes its lock from its bit generator in `__init__`, which also drops a spare normal number.
-        # The lock stays, since another thread may hold it when the watch ends.
-        lock, state = _Lock(), generator.get_state(legacy=False) if type(generator) is module.RandomState else {}
-        generator.__init__(SimpleNamespace(capsule=bits.capsule, lock=lock))
-        generator._bit_generator = bits
-        if state.get("has_gauss"):
-            generator.set_state(state)
+        # No thread may draw until that is back. The lock stays, since one may hold it when the watch ends.
+        with bits.lock, (lock := _Lock()):
+            state = generator.get_state(legacy=False) if type(generator) is module.RandomState else {}
+            generator.__init__(SimpleNamespace(capsule=bits.capsule, lock=lock))
+            generator._bit_generator = bits
+            if state.get("has_gauss"):
+                generator.set_state(state)
     lock.listen(tell, undo)
 
 

@@ -6,11 +6,12 @@ import pickle
 import random
 import secrets
 import ssl
+import sys
 import tempfile
 import threading
 import uuid
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from multiprocessing.pool import ThreadPool
 from random import seed as seed_by_name
 
@@ -280,7 +281,8 @@ def in_joblib(work, items):
 def test_threads_that_share_a_generator_are_reported(make, spread):
     both, rng = threading.Barrier(2, timeout=60), make(0)
     with warnings.catch_warnings(record=True) as caught, d9m.guard(0):
-        warnings.simplefilter("always")
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", d9m.NondeterminismWarning)
         spread(lambda _: (both.wait(), rng.random(), both.wait()), range(2))
     (warning,) = caught
     assert ".rng`, as another thread does" in str(warning.message)
@@ -323,3 +325,37 @@ def test_a_generator_for_each_task_is_quiet_and_keeps_its_numbers(make):
         return drawn, [normal(each) for each in (*copy.deepcopy(rngs), *pickle.loads(pickle.dumps(rngs)), *rngs)]
 
     assert d9m.guard(0)(train)() == train()
+
+
+@pytest.mark.filterwarnings("ignore::d9m.NondeterminismWarning")
+def test_a_generator_keeps_its_numbers_if_its_thread_draws_while_the_guard_takes_it_up():
+    rng = np.random.RandomState(0)
+    drawn, tasks = [rng.normal()], []  # It now holds a spare number.
+
+    def interrupt(frame, event, _):
+        if frame.f_locals.get("generator") is rng and frame.f_code.co_name == "_listen":
+            tasks.append(submit(rng.normal, size=2))
+            wait(tasks, 0.02)
+            return interrupt
+        return None
+
+    with ThreadPoolExecutor(1) as owner:
+        submit, tracer = owner.submit, sys.gettrace()
+        submit(int).result()
+        with d9m.guard(0):
+            sys.settrace(interrupt)
+            try:
+                in_plain_threads(lambda _: rng, [0])
+            finally:
+                sys.settrace(tracer)
+    drawn += [number for each in tasks for number in each.result()]
+    assert len(drawn) > 1
+    assert [*drawn, rng.normal()] == list(np.random.RandomState(0).normal(size=len(drawn) + 1))
+
+
+def test_generators_on_one_bit_generator_keep_their_common_lock():
+    rngs = [np.random.Generator(bits) for bits in [np.random.MT19937(0)] * 2]
+    with d9m.guard(0), ThreadPoolExecutor(1) as pool:
+        pool.submit(len, rngs).result()
+        with rngs[1].bit_generator.lock:
+            assert wait([pool.submit(rngs[0].random)], 0.2).not_done
