@@ -11,8 +11,10 @@ from d9mlint.verify.masks import Masks, split_numbers
 from d9mlint.verify.mismatches import Mismatch
 from d9mlint.verify.runner import Run
 
-# The steps agree, so a training loss that does not is a mean since the last start, as `Trainer` reports.
-_OF_THE_STEPS = re.compile(r"(?i)(?!.*(?<![a-z])(test|e?val|best|ema)).*(loss|total_flos)")
+# Where the run began, or a mean or a sum since then, as `Trainer` reports. The steps themselves agree.
+_SINCE_THE_START = re.compile(
+    r"(?i)(train(ing)?[ _/-]?loss|total_flos|(?<![a-z])(start|resum)\w*( [a-z]+){0,2})\W{1,40}[\d.]+(e[-+]?\d+)?"
+)
 _Key = tuple[str, str, str]  # The kind of output, its masked name, and the shape of a line.
 
 
@@ -32,8 +34,8 @@ def unlike(whole: Run, other: Run, stopped: Run) -> dict[_Key, Mismatch]:
     found: dict[_Key, Mismatch] = {}
     for key in (key for key in ours if key not in logged and len(ours[key]) == len(theirs[key])):
         for (name, one), again in zip(ours[key], theirs[key], strict=True):
-            is_free = _OF_THE_STEPS.match(one) or any(each in again for each in folders)
-            if not is_free and masks.apply(one) != masks.apply(again):
+            left = {masks.apply(_SINCE_THE_START.sub("", line)) for line in (one, again)}
+            if len(left) > 1 and not any(each in again for each in folders):
                 found.setdefault(key, Mismatch(key[0], name, (one, again)))
     return found
 

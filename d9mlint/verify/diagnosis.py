@@ -53,11 +53,16 @@ class Diagnosis:
         except RunFailed:
             return None
         for word, mismatch in words.items():
-            origin = replays.of_word(word)
-            # A library that draws may also time itself.
-            if origin and (origin.is_drawn or not measures.find(self._runner, mismatch.lines)):
+            if (origin := replays.of_word(word)) and (origin.is_drawn or not self._is_measured(mismatch)):
                 return explanations.by_origin(explanations.bare(in_output(mismatch), self._first, self._second), origin)
         return None
+
+    def _is_measured(self, mismatch: Mismatch) -> bool:
+        """A library that draws may also time itself."""
+        count, found = self._runner.count, measures.find(self._runner, mismatch.lines)
+        if self._runner.count > count:  # Or a file that each run replaces would keep made-up times.
+            self._runner.run(f"run {self._runner.count + 1}", None)
+        return bool(found)
 
     def _explain(self) -> Difference:
         leftover = self._leftover()

@@ -12,6 +12,7 @@ from d9mlint.verify.runner import Run
 from d9mlint.verify.traces import STAGES, Event
 from d9mlint.verify.verdicts import Difference
 
+_WORDS = re.compile(r"(?<![\w/.-])[A-Za-z]+(?:[ _][A-Za-z]+)*(?![\w/])")  # Not those of a path.
 _STREAMS = {
     "random": ("Python's `random`", "random.seed(seed)"),
     "numpy": ("NumPy's global generator", "np.random.seed(seed)"),
@@ -117,7 +118,7 @@ def bare(parting: Parting, first: Run, second: Run) -> Difference:
         )
         found.site = next(writers, None)
         found.help += f" If the file holds no result, leave it out with `--ignore {shlex.quote(parting.file)}`."
-    elif words := re.findall(r"[A-Za-z]+(?:[ _][A-Za-z]+)*", (parting.lines or ("", ""))[0] or ""):
+    elif words := _WORDS.findall((parting.lines or ("", ""))[0] or ""):
         pattern = shlex.quote(max(words, key=len))
         found.help += f" If the line holds no result, as with memory in use, leave it out with `--ignore {pattern}`."
     if parting.streams and found.cause == "unknown":

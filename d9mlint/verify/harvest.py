@@ -45,7 +45,11 @@ class Harvest:
                 starts[path] = min(start, starts.get(path, start))
         elsewhere = [path for path in outside if path not in files and _is_not_our_output(path)]
         saved = set(filter(outside.get, elsewhere))
-        details.accumulates = bool(self._workspace.elsewhere and saved - self._workspace.elsewhere)
+        rewritten = set(details.paths("consumed"))
+        replaced = {Path(each["path"]) for each in details.files if each.get("anew")} - rewritten
+        changed = {each for each in (*files, *elsewhere) if not each.is_relative_to(self._own)} - replaced - downloads
+        has_new_names = bool(self._workspace.elsewhere and saved - self._workspace.elsewhere)
+        details.accumulates = has_new_names or self._workspace.keeps_any(changed)
         self._workspace.elsewhere |= saved
         details.elsewhere = list(map(str, elsewhere))
         details.written = {
@@ -55,7 +59,7 @@ class Harvest:
         }
 
         paths = (self._folder / f"output-{number}" for number in itertools.count())
-        found, rewritten = [], set(details.paths("consumed"))
+        found = []
         for name, path in details.written.items():
             output = Output("file", name, next(paths), is_optional=path in downloads, is_named=path in named)
             output.is_outside = path in saved
@@ -63,7 +67,6 @@ class Harvest:
                 starts[path], output.whole = start, Output("", name, next(paths))
                 found.append((output.whole, self._lines(name, path, 0)))
             found.append((output, self._lines(name, path, starts.get(path, 0))))
-            details.accumulates |= bool(starts.get(path))
         for stream in "stdout", "stderr":
             for name, sources in self._printed(stream, details).items():
                 is_pooled = name.endswith("workers") and len(sources) > 1

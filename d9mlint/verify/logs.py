@@ -73,7 +73,7 @@ class Details:
     written: dict[str, Path] = field(default_factory=dict)  # The files that are compared, by name.
     elsewhere: list[str] = field(default_factory=list)  # The files that it wrote and that are not compared.
     has_caches: bool = False  # Whether it wrote a file that it had looked for.
-    accumulates: bool = False  # Whether it added to an older file, or saved one outside the project by a new name.
+    accumulates: bool = False  # Whether it may have left something that the next run does not replace.
     faults: list[str] = field(default_factory=list)
     uncovered: dict[str, Event] = field(default_factory=dict)  # What the recorder could not follow, and why.
     uncompiled: str | None = None  # A compiler that a replay went without.

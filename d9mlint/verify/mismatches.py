@@ -44,6 +44,13 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
     masks = Masks(first.evidence | second.evidence)
     ours, theirs = first.by_name(masks), second.by_name(masks)
     forgiven.ignored |= first.ignored
+    groups = _renamed(ours, theirs)
+    pairs = [pair for one, other in groups if len(one) == len(other) for pair in zip(one, other, strict=True)]
+    for one, other in pairs:
+        if _SCORE.findall(masks.apply(one.name)) != _SCORE.findall(masks.apply(other.name)):
+            return Mismatch(one.kind, one.name, None)
+    names = (_own_part(one.name, other.name) | _own_part(other.name, one.name) for one, other in pairs)
+    renaming = Masks(first.evidence | second.evidence | Evidence(places=frozenset().union(*names))) if pairs else masks
     for key in sorted(
         {*ours, *theirs}, key=lambda key: (KINDS.index(key[0]), key not in ours or key not in theirs, key)
     ):
@@ -59,27 +66,25 @@ def mismatch(first: Outputs, second: Outputs, forgiven: Forgiven, *, is_lenient:
                 one.path, other.path, False
             ):
                 compare = _other_numbers if is_lenient else _first_unlike
-                unlike = compare(one, other, masks, forgiven)
-                if unlike and compare(one.whole or one, other.whole or other, masks, forgiven):
+                unlike = compare(one, other, renaming, forgiven)
+                if unlike and compare(one.whole or one, other.whole or other, renaming, forgiven):
                     return Mismatch(one.kind, one.name, unlike)
-    pairs = [] if is_lenient else _renamed(ours, theirs)
-    names = (_own_part(one.name, other.name) | _own_part(other.name, one.name) for one, other in pairs)
-    renaming = Masks(first.evidence | second.evidence | Evidence(places=frozenset().union(*names)))
+    if is_lenient:
+        return None
     for one, other in pairs:
-        if _SCORE.findall(masks.apply(one.name)) != _SCORE.findall(masks.apply(other.name)):
-            return Mismatch(one.kind, one.name, None)
         forgiven.renamed.add(one.name)
         forgiven.kinds.add("folders")
         forgiven.example = forgiven.example or (one.name, other.name)
         if unlike := _first_unlike(one, other, renaming, forgiven):
             return Mismatch(one.kind, one.name, unlike)
-    return None
+    uneven = (one[0] for one, other in groups if one and other and len(one) != len(other))
+    return next((Mismatch(each.kind, each.name, None) for each in uneven), None)
 
 
 def _renamed(
     ours: dict[tuple[str, str], list[Output]], theirs: dict[tuple[str, str], list[Output]]
-) -> list[tuple[Output, Output]]:
-    """Pair the files outside the project whose names only one run has: namesakes, then the rest in order."""
+) -> list[tuple[list[Output], list[Output]]]:
+    """Each run's files outside the project whose paths the other lacks: namesakes together, and the rest in order."""
     left = [
         [each for key in these if key not in those for each in these[key] if each.is_outside]
         for these, those in ((ours, theirs), (theirs, ours))
@@ -89,7 +94,7 @@ def _renamed(
     for number, side in enumerate(left):
         for each in side:
             groups[name if (name := Path(each.name).name) in shared else ""][number].append(each)
-    return [pair for one, other in groups.values() if len(one) == len(other) for pair in zip(one, other, strict=True)]
+    return list(groups.values())
 
 
 def _own_part(name: str, other: str) -> frozenset[str]:

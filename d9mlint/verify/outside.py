@@ -15,7 +15,8 @@ from pathlib import Path
 from d9mlint.verify.logs import Details
 from d9mlint.verify.workspace import End
 
-_PATH = re.compile(r"""(?<![\w./~}])(?:~|\.\.)?/[^\s"'`{}$%*,;:()\[\]\\]+""")
+_PATH = re.compile(r"""(?<![\w./~}])((?:~|\.\.)?/[^\s"'`{}$%*,;:()\[\]\\]+)([{$%]?)""")
+_NEXT_SETTING = re.compile(r""",(?=\s*["']?\w+["']?\s*[:=])""")
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+\b")
 _NO_RESULTS = re.compile(r"(?i:cache)|_HOME\b")
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
@@ -76,11 +77,12 @@ def _named(command: Sequence[str], sources: Iterable[Path]) -> Iterator[Path]:
     lines = [f"{flag} {value}" if flag[:1] == "-" else value for flag, value in itertools.pairwise(["", *command])]
     for path in dict.fromkeys([*(Path(each) for each in command if each.endswith((".ipynb", ".sh"))), *sources]):
         with contextlib.suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
-            lines += file.read(_MOST_READ).splitlines()
+            lines += _NEXT_SETTING.sub("\n", file.read(_MOST_READ)).splitlines()
     text = "\n".join(line for line in lines if not _NO_RESULTS.search(line))
     values = [os.environ.get(name, "") for name in sorted(set(_VARIABLE.findall(text)))]
     values += [each.rpartition("=")[2] for each in command if each in text]  # These may hold spaces.
-    for name in dict.fromkeys([*values, *_PATH.findall(text)]):
+    values += (os.path.dirname(name) if goes_on else name for name, goes_on in _PATH.findall(text))
+    for name in dict.fromkeys(values):
         with contextlib.suppress(ValueError):
             yield Path(os.path.abspath(os.path.expanduser(name)))
 

@@ -151,7 +151,8 @@ def _in_a_conclusion(runner: Runner, whole: Run, stopped: Run, resumed: Run, not
         return None
     found = explanations.bare(in_output(lost), whole, resumed)
     site = _saving_line(stopped, _checkpoint(stopped, resumed))
-    return replace(found, cause="checkpoint", why=_BESIDE_THE_STEPS[0], help=_BESIDE_THE_STEPS[1], site=site)
+    remedy = f"{_BESIDE_THE_STEPS[1]} If the line holds no result, leave it out with `--ignore`."
+    return replace(found, cause="checkpoint", why=_BESIDE_THE_STEPS[0], help=remedy, site=site)
 
 
 def _start(whole: Track, resumed: Track, limit: int) -> int | None:

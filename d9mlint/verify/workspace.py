@@ -221,6 +221,11 @@ class Workspace:
         folders = {path.parent for path in downloads if path.parent != self.root or not path.exists()}
         return {path for path in files if path in downloads or not folders.isdisjoint(path.parents)}
 
+    def keeps_any(self, files: set[Path]) -> bool:
+        """Whether a later run that did as the last one would leave any of these files, or all of its own."""
+        made = self._made or _Made()
+        return made.is_precious or not files <= made.files
+
     def grown_from(self, path: Path) -> int:
         """Where the new part starts, in a file that goes on from the line at which it ended before the run."""
         return end.size if (end := self._ends.get(path)) and end.is_passed(path) else 0

@@ -1,8 +1,10 @@
 """Durations and speeds with no unit or label, which runs with made-up clocks tell from results."""
 
+import re
 import shlex
 import textwrap
 import time
+from pathlib import Path
 
 import pytest
 
@@ -84,10 +86,25 @@ def test_the_other_masks_still_know_a_line_with_such_a_number():
     assert masks.apply("took 0m 59.5s,  9") == masks.apply("took 1m 0.5s, 10") != masks.apply("took 9m 0.5s, 10")
 
 
-@pytest.mark.parametrize("log", ["older.log", "../logs/{count}.log"])
-def test_no_made_up_time_goes_into_a_file_that_stays(project, log):
-    (project.folder / "older.log").write_text("0\n")
+@pytest.mark.parametrize(
+    "save",
+    [
+        "print(now, file=open('older.log', 'a'))",
+        "print(now, file=open(f'../logs/{count}.log', 'w'))",
+        "old = open('older.log').read()\nopen('older.log', 'w').write(now + old)",
+        "os.system(f'echo {now} >> ../logs/all')",
+        "import sqlite3\nwith sqlite3.connect('../logs/db') as db:\n    db.execute(f'create table t{count}_{now}(a)')",
+    ],
+)
+def test_no_made_up_time_goes_into_a_file_that_stays(project, save):
+    (project.folder / "older.log").write_text("from another day\n")
     (project.folder / "../logs").mkdir()
-    project.difference(timed(f"print('lap', spent)\nprint(time.time() // 1e8, file=open(f'{log}', 'a'))"))
+    project.difference(timed(f"print('lap', spent)\nnow = f'at{{time.time() // 1e8:.0f}}'\n{save}"))
     logs = [*project.folder.glob("*.log"), *project.folder.glob("../logs/*")]
-    assert {line for each in logs for line in each.read_text().split()} == {"0", str(time.time() // 1e8)}
+    assert {*re.findall(rb"at(\d\d)", b"".join(map(Path.read_bytes, logs)))} == {b"%d" % (time.time() // 1e8)}
+
+
+def test_an_older_file_that_each_run_replaces_ends_with_a_true_time(project):
+    (log := project.folder / "older.log").write_text("from another day\n")
+    project.identical(timed("print('lap', spent)\nopen('older.log', 'w').write(str(time.time() // 1e8))"))
+    assert float(log.read_text()) == time.time() // 1e8

@@ -35,12 +35,15 @@ def test_whichever_code_saves_it(project, out, save):
         ("out = sys.argv[1][6:]", "--out={}"),
         ("out = os.environ['RESULTS']", ""),
         ("out = open('settings.yaml').read().split()[1]", ""),
+        ("import json\nout = json.load(open('settings.json'))['out']", ""),
+        ("out = os.path.dirname(f'../out/score{1}')", ""),
         ("os.makedirs(out := os.getcwd()[:-7] + 'out', exist_ok=True)", ""),
         ("out = os.getcwd()[:-7] + 'out'\nif not os.path.exists(out := out + '2'):\n    os.mkdir(out)", ""),
     ],
 )
 def test_wherever_the_program_gets_the_folder(project, out, monkeypatch, find, argument):
     monkeypatch.setenv("RESULTS", str(out))
+    (project.folder / "settings.json").write_text(f'{{"out": "{out}", "use_cache": true}}')
     (project.folder / "settings.yaml").write_text(f"out: {out}\n")
     found = project.difference(f"{DRAWN}{find}\n{BY_A_SHELL}", command=["main.py", argument.format(out)])
     assert found["file"].endswith("/score")
@@ -94,9 +97,14 @@ def test_a_warning_that_the_folder_is_in_use(project, out, words):
             print({words})
         open(best := f"{{out}}/best-v{{count}}", "w").write("1")
         open(f"{{out}}/last-v{{count}}", "w").write(best)
-        print("score 1")
+        print("score 1 in", best)
     """)
     assert verdict["verdict"] == ("identical" if "out" in words else "different")
+
+
+def test_runs_that_save_other_numbers_of_files(project, out):
+    source = "for _ in range(len(os.listdir('../out')) + 1):\n    open('../out/' + os.urandom(8).hex(), 'w')"
+    assert project.difference(FIXED + source)["stage"] == "file"
 
 
 def test_a_score_in_a_name_is_data(project, out):

@@ -106,7 +106,8 @@ def test_an_average_that_the_checkpoint_lacks_shows_in_what_is_saved(warm):
 
 
 @pytest.mark.parametrize(
-    ("report", "stage"), [("print('test loss', {})", "stdout"), ("open('score.txt', 'w').write(str({}))", "file")]
+    ("report", "stage"),
+    [("print('train loss 1, dev loss', {})", "stdout"), ("open('score.txt', 'w').write(str({}))", "file")],
 )
 def test_an_average_that_the_checkpoint_lacks_shows_in_what_is_reported(warm, report, stage):
     source = loop().replace("\nstep = 0", "\nstep, average = 0, 0")
@@ -120,6 +121,7 @@ def test_a_resumed_run_may_log_otherwise(warm):
     source = loop().replace("while step", "first = step\nprint('from step', first)\nwhile step")
     source += "        open('log.txt', 'w').write(str(step - first))\n"
     source += "print('  train_loss =', 1 / (step - first))\nprint('ticket', int.from_bytes(os.urandom(16), 'big'))\n"
+    source += "print({'start_epoch': first, 'score': 1})\n"
     source += "os.mkdir(f'exp{first}')\nprint(f'saved to exp{first}')\n"
     verdict = warm.identical(source, "--resume-at", "4")
     assert "between unbroken runs too: `ticket " in verdict["notes"][0]

@@ -56,7 +56,7 @@ class Files:
             "shutil.rmtree": self._removing_folder,
             "os.link": lambda _, path, *__: self.wrote(path),
             "os.symlink": lambda _, path, *__: self.wrote(path),
-            "sqlite3.connect": self.wrote,
+            "sqlite3.connect": partial(self.wrote, replaces=False),
             "socket.connect": self._connected,
             "http.client.send": lambda *_: self._asking.add(threading.get_ident()),
             "tempfile.mkstemp": self._temporary,
@@ -106,7 +106,8 @@ class Files:
             self._consumed(name, source)
         is_new = bool(name) and _status(name or "") is None
         is_own = bool(name) and self._is_saved_by_user(name or "")
-        self._note("appended" if start else "wrote", name, start=start, new=is_new, source=source, own=is_own)
+        act = "appended" if start else "wrote"
+        self._note(act, name, start=start, new=is_new, source=source, own=is_own, anew=replaces)
 
     def read(self, path: Any) -> None:
         name = _name(path)
