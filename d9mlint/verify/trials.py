@@ -10,6 +10,8 @@ from d9mlint.verify import findings
 from d9mlint.verify.verdicts import Difference
 
 HASH_SEEDS = (0, 1, 2, 3)  # A small set has few orders, so two seeds may give the same one.
+_RACES = ("worker-rng", "completion-order")
+_RACE_RUNS = 3  # Timing may give two runs the same order.
 _SHORT = 2  # Seconds. Longer runs read the clock more than one apart.
 # glibc then fills new memory with the byte 0x3F, which makes a small finite float of any width.
 _LITTER = {"MALLOC_PERTURB_": "192"}
@@ -38,6 +40,8 @@ def for_findings(found: list[Finding], seconds: float) -> Iterator[Trial]:
     by_rule = {finding.rule: finding for finding in reversed(found)}
     if (finding := by_rule.get("entropy-seed")) and seconds < _SHORT:
         yield Trial(finding, {})
+    if finding := next(filter(None, map(by_rule.get, _RACES)), None):
+        yield from [Trial(finding, {})] * _RACE_RUNS
     if finding := by_rule.get("uninitialised-memory"):
         yield Trial(finding, _LITTER)
     if (finding := by_rule.get("unordered-iteration")) and is_hash_free():

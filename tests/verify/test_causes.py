@@ -203,6 +203,19 @@ def test_short_runs_do_not_share_a_seed_from_the_clock(project):
     assert found["rule"] == "entropy-seed"
 
 
+def test_a_race_that_the_check_reports_gets_more_runs_to_show(project):
+    source = """
+        import os
+        from concurrent.futures import ThreadPoolExecutor, as_completed
+
+        os.mkdir(f"../{(run := len(os.listdir('..')))}")
+        with ThreadPoolExecutor(2) as pool:
+            print([each.result() for each in as_completed([pool.submit(abs, -1) for _ in range(2)])], run == 4)
+    """
+    verdict = project.verdict(source)
+    assert (verdict["verdict"], verdict["runs"]) == ("different", 4)
+
+
 def test_a_finding_that_the_runs_do_not_show_is_noted(project):
     source = "import os\nnames = os.listdir('data')\nprint(names[:1])\n# file: data/a\n# file: data/b\n"
     assert any("still reports main.py:2 (unsorted-listing)" in note for note in project.identical(source)["notes"])
