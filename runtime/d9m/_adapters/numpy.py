@@ -157,7 +157,8 @@ def _listen(generator: Any, listener: Listener, undo: ExitStack) -> None:
 
     lock = next((each for each in gc.get_referents(generator) if type(each) is _Lock), None)  # No attribute shows it.
     if lock is None or lock is bits.lock:
-        lock, alone = None, module.Generator(module.PCG64(0))
+        del lock  # Or this name would count as a reference.
+        alone = module.Generator(module.PCG64(0))
         if generator is not _global(module) and sys.getrefcount(bits.lock) > sys.getrefcount(alone.bit_generator.lock):
             return  # Another generator has this lock too, and only that keeps their draws apart.
         # A generator takes its lock from its bit generator in `__init__`, which also drops a spare normal number.

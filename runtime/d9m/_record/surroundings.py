@@ -7,12 +7,12 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial, reduce
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 from d9m._core.frames import Owner, owner
-from d9m._core.patches import intercept
+from d9m._core.patches import intercept, intercepting
 from d9m._core.recorder import Recorder
 
 _MOST_LEFTOVERS = 50
@@ -79,8 +79,7 @@ class Files:
                 self._note("wrote", os.readlink(f"/proc/self/fd/{number}"), new=not os.fstat(number).st_size)
 
     def _watch_writers(self, module: str, recorder: Recorder, undo: ExitStack) -> None:
-        for *owners, name in (each.split(".") for each in _COMPILED_WRITERS[module]):
-            intercept(reduce(getattr, owners, sys.modules[module]), name, self._make, undo)
+        intercepting(dict.fromkeys(_COMPILED_WRITERS[module], self._make))(sys.modules[module], undo)
 
     def _make(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         before = {name: _status(name) for name in map(_name, (*args, *kwargs.values())) if name}
